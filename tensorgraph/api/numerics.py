@@ -1,0 +1,3 @@
+"""Top-level names."""
+
+__all__: list[str] = []

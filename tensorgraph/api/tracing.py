@@ -1,0 +1,5 @@
+"""Top-level names."""
+
+from tensorgraph.function.function import function
+
+__all__ = ["function"]

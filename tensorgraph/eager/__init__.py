@@ -1,0 +1,1 @@
+"""State and differentiation outside a graph: variables, modules and the tape."""

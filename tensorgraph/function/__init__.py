@@ -1,0 +1,1 @@
+"""From Python functions to graphs: tracing, the trace cache and control flow."""

@@ -1,0 +1,1 @@
+"""The vocabulary of every other folder: dtypes, shapes, tensors, primitives and the graph."""

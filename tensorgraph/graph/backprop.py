@@ -1,0 +1,78 @@
+"""Reverse-mode differentiation over a list of nodes: a tape's, or a graph's."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tensorgraph.graph.context import hooks, state
+from tensorgraph.graph.ir import Node
+from tensorgraph.graph.tensor import Tensor
+
+
+class Sparse:
+    """A cotangent that is zero but for one part, so that adding it need not touch the rest."""
+
+    def add_to(self, total: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def dense(self, like: Tensor) -> Tensor:
+        return self.add_to(hooks.zero_cotangent(like))
+
+
+def dense(cotangent: Any, like: Tensor) -> Tensor:
+    """A cotangent as one tensor. It may be None, or a list of sparse parts."""
+    if cotangent is None:
+        return hooks.zero_cotangent(like)
+    if not isinstance(cotangent, list):
+        return cotangent
+    return _accumulate(cotangent[0].dense(like), cotangent[1:])
+
+
+def _accumulate(total: Any, more: Any) -> Any:
+    more = [more] if isinstance(more, Sparse) else more
+    if total is None:
+        return more
+    if isinstance(total, list):
+        return total + more if isinstance(more, list) else _accumulate(more, total)
+    if not isinstance(more, list):
+        return hooks.add_cotangents(total, more)
+    for part in more:
+        total = part.add_to(total)
+    return total
+
+
+def influenced(nodes: Iterable[Node], sources: Iterable[Tensor]) -> tuple[set[int], list[Node]]:
+    """The ids of the differentiable tensors that depend on the sources, and the nodes that use them."""
+    reached, path = set(map(id, sources)), []
+    for node in nodes:
+        if not reached.isdisjoint(map(id, node.args)):
+            path.append(node)
+            reached.update(id(y) for y in node.outputs if y.dtype.kind in "fc" or y.spec.differentiable)
+    return reached, path
+
+
+def pull_back(
+    nodes: Iterable[Node], seeds: Iterable[tuple[Tensor, Any]], sources: Sequence[Tensor], zeros: bool = False
+) -> list[Any]:
+    """The cotangents of `sources`, given those of some tensors. With `zeros`, each is one tensor."""
+    reached, path = influenced(nodes, sources)
+    totals: dict[int, Any] = {}
+    for tensor, seed in seeds:
+        totals[id(tensor)] = _accumulate(totals.get(id(tensor)), seed)
+    keep = set(map(id, sources))
+    outer = state.source
+    try:
+        for node in reversed(path):
+            cotangents = [(totals.get if id(y) in keep else totals.pop)(id(y), None) for y in node.outputs]
+            if all(cotangent is None for cotangent in cotangents):
+                continue
+            state.source = node.source or outer
+            if not node.primitive.sparse_cotangent:
+                cotangents = [dense(c, y) if type(c) is list else c for c, y in zip(cotangents, node.outputs)]
+            args = node.args
+            wanted = [id(arg) in reached for arg in args]
+            for arg, want, cotangent in zip(args, wanted, node.primitive.vjp(node, cotangents, wanted)):
+                if want and cotangent is not None:
+                    totals[id(arg)] = _accumulate(totals.get(id(arg)), cotangent)
+    finally:
+        state.source = outer
+    return [dense(totals.get(id(x)), x) if zeros else totals.get(id(x)) for x in sources]

@@ -1,0 +1,1 @@
+"""The public ops, written as compositions of primitives."""

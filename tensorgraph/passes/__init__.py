@@ -1,0 +1,1 @@
+"""From a traced graph to the kernels, order and memory of one program."""

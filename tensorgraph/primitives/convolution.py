@@ -1,0 +1,193 @@
+"""Convolution in any number of dimensions, and its two transposes.
+
+The input is [batch, *space, channels] and the filter [*kernel, channels per group, outputs]. The three
+ops are the three ways to solve one trilinear form, so each one's derivatives are the other two.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorgraph.graph.basics import dims, require, same_size
+from tensorgraph.graph.dtypes import DType
+from tensorgraph.graph.spec import Dim, Dims, Spec, equal
+from tensorgraph.graph.tensor import Tensor
+from tensorgraph.loops import scalar
+from tensorgraph.loops.arrays import Array, Shape
+from tensorgraph.loops.expr import Expr, Idx, as_expr
+from tensorgraph.primitives.checks import REALS, common_dtype, not_negative, wide, with_rank
+from tensorgraph.primitives.families import Bilinear
+from tensorgraph.primitives.views import EnsureShape
+from tensorgraph.primitives.windows import Geometry
+
+
+@dataclass(frozen=True)
+class Convolution(Bilinear):
+    geometry: Geometry
+    operands = 2
+    compile_above = 2**15
+
+    def check(self, a: Tensor, b: Tensor, x: Dims, w: Dims, y: Dims | None) -> DType:
+        """Checks the shapes of the input, the filter and the output against each other."""
+        problem = ("An input of shape {} does not fit a filter of shape {}: check their channels.", x, w)
+        require((w[-2] > 0) & (x[-1] > 0), *problem)
+        require(equal(x[-1] % w[-2], 0), *problem)
+        require(equal(w[-1] % (x[-1] // w[-2]), 0), *problem)
+        if y is not None:
+            self.geometry.check_output(self, y, x[0], x[1:-1], w[:-2])
+            same_size(y[-1], w[-1], "An output of shape {} does not fit a filter of shape {}.", y, w)
+        return common_dtype(self, REALS, a, b)
+
+    def ranked(self, x: Tensor, what: str) -> Dims:
+        return with_rank(self, x, self.geometry.rank, what)
+
+    def sizes(self, x: Tensor) -> tuple[Any, ...]:
+        return dims(x if x.dims is not None else EnsureShape()(x, *[-1] * self.geometry.rank))
+
+    def padded(self, x: Array, kernel: Shape, output: Shape) -> Array:
+        """The input with its padding written out, so that the inner loops test nothing."""
+        geometry, space = self.geometry, x.shape[1:-1]
+        if geometry.padding is not None and not any(map(any, geometry.padding)):
+            return x
+        needed = [(n - 1) * s + span for n, s, span in zip(output, geometry.strides, geometry.spans(kernel))]
+
+        def at(index: Shape) -> Expr:
+            position = [i - before for i, before in zip(index[1:], geometry.before(space, kernel))]
+            return scalar.when(geometry.inside(position, space), x[(index[0], *position, index[-1])], 0)
+
+        sizes = [scalar.extreme("max", size, 0) for size in needed]
+        return Array(x.dtype, (x.shape[0], *sizes, x.shape[-1]), at).stored()
+
+    def input_at(self, x: Array, w: Shape, output: Shape, tap: Shape) -> Expr:
+        """The element of the padded input that joins an output to the weight at (*tap, output channel)."""
+        steps = zip(output[1:], tap, self.geometry.strides, self.geometry.dilations)
+        group = output[-1] // (w[-1] // (x.shape[-1] // w[-2]))
+        return x[(output[0], *[o * s + k * d for o, k, s, d in steps], group * w[-2] + tap[-1])]
+
+
+def _by_group(x: np.ndarray, groups: int) -> np.ndarray:
+    """[..., channels] as [groups, everything else, channels per group]."""
+    return x.reshape(x.size // x.shape[-1], groups, x.shape[-1] // groups).swapaxes(0, 1)
+
+
+def _joined(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return x.swapaxes(0, 1).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Conv(Convolution):
+    def infer(self, x: Tensor, w: Tensor) -> Spec:
+        xs, ws = self.ranked(x, "the input"), self.ranked(w, "the filter")
+        return Spec(self.check(x, w, xs, ws, None), (xs[0], *self.geometry.output(xs[1:-1], ws[:-2]), ws[-1]))
+
+    def reference(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
+        x, w, groups = wide(x), wide(w), x.shape[-1] // w.shape[-2]
+        y = np.zeros((len(x), *self.geometry.output(x.shape[1:-1], w.shape[:-2]), w.shape[-1]), x.dtype)
+        for tap, inputs, outputs in self.geometry.taps(x.shape[1:-1], w.shape[:-2]) if y.size else ():
+            y[outputs] += _joined(_by_group(x[inputs], groups) @ _by_group(w[tap], groups), y[outputs].shape)
+        return y
+
+    def transpose_left(self, cotangent: Tensor, x: Tensor, w: Tensor) -> Tensor:
+        return ConvInputGrad(self.geometry)(cotangent, w, *self.sizes(x))
+
+    def transpose_right(self, cotangent: Tensor, x: Tensor, w: Tensor) -> Tensor:
+        return ConvFilterGrad(self.geometry)(x, cotangent, *self.sizes(w))
+
+    def lower(self, shape: Shape, x: Array, w: Array) -> Array:
+        x = self.padded(x, w.shape[:-2], shape[1:-1])
+
+        def at(index: Shape) -> Expr:
+            return scalar.dot(
+                w.shape[:-1], lambda k: (self.input_at(x, w.shape, index, k), w[(*k, index[-1])])
+            )
+
+        return Array(x.dtype, shape, at)
+
+
+@dataclass(frozen=True)
+class ConvFilterGrad(Convolution):
+    """From an input and an output to a filter, whose shape the sizes give."""
+
+    def infer(self, x: Tensor, y: Tensor, *sizes: Dim) -> Spec:
+        return Spec(self.check(x, y, self.ranked(x, "the input"), sizes, self.ranked(y, "the output")), sizes)
+
+    def reference(self, x: np.ndarray, y: np.ndarray, *sizes: int) -> np.ndarray:
+        x, y, groups = wide(x), wide(y), x.shape[-1] // sizes[-2]
+        w = np.zeros(sizes, x.dtype)
+        for tap, inputs, outputs in self.geometry.taps(x.shape[1:-1], sizes[:-2]) if y.size else ():
+            w[tap] = _joined(_by_group(x[inputs], groups).mT @ _by_group(y[outputs], groups), sizes[-2:])
+        return w
+
+    def transpose_left(self, cotangent: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return ConvInputGrad(self.geometry)(y, cotangent, *self.sizes(x))
+
+    def transpose_right(self, cotangent: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return Conv(self.geometry)(x, cotangent)
+
+    def lower(self, shape: Shape, x: Array, y: Array, *sizes: Idx) -> Array:
+        x = self.padded(x, shape[:-2], y.shape[1:-1])
+
+        def at(index: Shape) -> Expr:
+            def factors(where: Shape) -> tuple[Expr, Expr]:
+                output = (*where, index[-1])
+                return self.input_at(x, shape, output, index[:-1]), y[output]
+
+            return scalar.dot(y.shape[:-1], factors)
+
+        return Array(x.dtype, shape, at)
+
+
+@dataclass(frozen=True)
+class ConvInputGrad(Convolution):
+    """From an output and a filter to an input, whose shape the sizes give: a transposed convolution."""
+
+    def infer(self, y: Tensor, w: Tensor, *sizes: Dim) -> Spec:
+        dtype = self.check(y, w, sizes, self.ranked(w, "the filter"), self.ranked(y, "the output"))
+        return Spec(dtype, not_negative(self, sizes))
+
+    def reference(self, y: np.ndarray, w: np.ndarray, *sizes: int) -> np.ndarray:
+        y, w, groups = wide(y), wide(w), sizes[-1] // w.shape[-2]
+        x = np.zeros(sizes, y.dtype)
+        for tap, inputs, outputs in self.geometry.taps(sizes[1:-1], w.shape[:-2]) if y.size else ():
+            x[inputs] += _joined(
+                _by_group(y[outputs], groups) @ _by_group(w[tap], groups).mT, x[inputs].shape
+            )
+        return x
+
+    def transpose_left(self, cotangent: Tensor, y: Tensor, w: Tensor) -> Tensor:
+        return Conv(self.geometry)(cotangent, w)
+
+    def transpose_right(self, cotangent: Tensor, y: Tensor, w: Tensor) -> Tensor:
+        return ConvFilterGrad(self.geometry)(cotangent, y, *self.sizes(w))
+
+    def lower(self, shape: Shape, y: Array, w: Array, *sizes: Idx) -> Array:
+        """A plain convolution with the mirrored filter, over the output spread out by the strides."""
+        geometry, space, kernel = self.geometry, shape[1:-1], w.shape[:-2]
+        spans, per_group = geometry.spans(kernel), w.shape[-1] // (shape[-1] // w.shape[-2])
+
+        def spread_at(index: Shape) -> Expr:
+            position, conditions = [], []
+            axes = zip(index[1:], geometry.before(space, kernel), spans, geometry.strides, y.shape[1:])
+            for i, before, span, stride, size in axes:
+                moved = i + before - (span - 1)
+                position.append(moved // stride)
+                conditions += scalar.inside(moved, size * stride)
+                conditions += [scalar.eq(as_expr(moved % stride), 0)] if stride > 1 else []
+            return scalar.when(conditions, y[(index[0], *position, index[-1])], 0)
+
+        padded = [size + span - 1 for size, span in zip(space, spans)]
+        spread = Array(y.dtype, (shape[0], *padded, y.shape[-1]), spread_at).stored()
+
+        def at(index: Shape) -> Expr:
+            def factors(tap: Shape) -> tuple[Expr, Expr]:
+                channel = index[-1] // w.shape[-2] * per_group + tap[-1]
+                position = [i + k * d for i, k, d in zip(index[1:], tap, geometry.dilations)]
+                mirrored = [size - 1 - k for size, k in zip(kernel, tap)]
+                return spread[(index[0], *position, channel)], w[
+                    (*mirrored, index[-1] % w.shape[-2], channel)
+                ]
+
+            return scalar.dot((*kernel, per_group), factors)
+
+        return Array(y.dtype, shape, at)

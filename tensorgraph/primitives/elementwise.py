@@ -1,0 +1,368 @@
+"""Ops on corresponding elements of operands that broadcast."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorgraph.graph import dtypes
+from tensorgraph.graph.basics import require
+from tensorgraph.graph.context import hooks, state
+from tensorgraph.graph.convert import convert
+from tensorgraph.graph.dtypes import DType, as_dtype
+from tensorgraph.graph.errors import DTypeError
+from tensorgraph.graph.ir import Node
+from tensorgraph.graph.primitive import Cotangents, Primitive
+from tensorgraph.graph.spec import Spec
+from tensorgraph.graph.tensor import EagerTensor, Tensor
+from tensorgraph.loops import scalar
+from tensorgraph.loops.arrays import Array, Shape
+from tensorgraph.loops.expr import Expr
+from tensorgraph.primitives.checks import ANY, INEXACT, NUMBERS, REALS, broadcast_dims, common_dtype, wide
+from tensorgraph.primitives.views import Unbroadcast, unbroadcast
+
+_COMMON = [as_dtype(name) for name in "float32 float64 float16 int32 int64 uint8 bool".split()]
+
+
+class Pointwise(Primitive):
+    """`element(*scalars)` gives each element of the result, whose dtype is `result_dtype(*operands)`."""
+
+    element: Any
+    result_dtype: Any
+
+    def infer(self, *args: Tensor) -> Spec:
+        return Spec(self.result_dtype(*args), broadcast_dims(self, *[x.dims for x in args]))
+
+    def lower(self, shape: Shape, *args: Array) -> Array | None:
+        try:
+            dtype = self.element(*[scalar.const(1, x.dtype) for x in args]).dtype
+        except KeyError:  # A function of complex numbers that `scalar` lacks.
+            return None
+        return Array(dtype, shape, lambda index: self.element(*[x.broadcast(index, shape) for x in args]))
+
+
+class Elementwise(Pointwise):
+    """An op on operands of one dtype.
+
+    Each of `partials` takes (result, *operands) and gives the derivative by one operand: a tensor,
+    1 or -1, or a bool tensor that is true where it is 1 and false where it is 0.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        kinds: str,
+        reference: Callable[..., Any],
+        element: str | Callable[..., Expr],
+        *partials: Callable[..., Any] | None,
+        result: Callable[[DType], DType] = lambda dtype: dtype,
+        guard: Callable[..., None] | None = None,
+        compile_above: float = math.inf,
+    ) -> None:
+        self._name, self.kinds, self.reference, self.partials = name, kinds, reference, partials
+        self._element = functools.partial(scalar.apply, element) if isinstance(element, str) else element
+        self._result, self._guard, self.compile_above = result, guard, compile_above
+        # For these dtypes a ufunc does all that is needed, and gives the dtype that they map to.
+        unchecked = kinds.replace("iu", "") if guard else kinds
+        usable = isinstance(reference, np.ufunc) and compile_above == math.inf
+        self.direct = {dtype: result(dtype) for dtype in _COMMON if usable and dtype.kind in unchecked}
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def result_dtype(self, *args: Tensor) -> DType:
+        return self._result(common_dtype(self, self.kinds, *args))
+
+    def guard(self, *args: Tensor) -> None:
+        if self._guard is not None and args[0].dtype.is_integer:
+            self._guard(*args)
+
+    def execute(self, *args: Any) -> Sequence[Tensor]:
+        dtype = self.direct.get(args[0].dtype)
+        if dtype is not None and args[-1].dtype is args[0].dtype:
+            try:
+                return [
+                    EagerTensor(np.asarray(state.quietly(self.reference, *[x._array for x in args])), dtype)
+                ]
+            except ValueError:
+                pass  # The shape rule words it better.
+        return super().execute(*args)
+
+    def element(self, *args: Expr) -> Expr:
+        return scalar.widened(self._element, *args)
+
+    def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        results = []
+        for x, rule, want in zip(node.args, self.partials, wanted):
+            scaled = _scaled(cotangents[0], rule(*node.outputs, *node.args)) if want and rule else None
+            results.append(scaled if scaled is None or len(node.args) == 1 else unbroadcast(scaled, x))
+        return results
+
+
+def _scaled(cotangent: Tensor, partial: Any) -> Tensor:
+    if isinstance(partial, int):
+        return cotangent if partial == 1 else negative(cotangent)
+    if partial.dtype.is_bool:
+        return where(partial, cotangent, 0)
+    return multiply_no_nan(conjugate(partial), cast(cotangent, partial.dtype))
+
+
+@dataclass(frozen=True)
+class Where(Pointwise):
+    def result_dtype(self, condition: Tensor, a: Tensor, b: Tensor) -> DType:
+        if not condition.dtype.is_bool:
+            raise DTypeError(f"The condition of where must be bool, not {condition.dtype.name}.")
+        return common_dtype(self, ANY, a, b)
+
+    reference = staticmethod(np.where)
+    element = staticmethod(scalar.select)
+
+    def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        [cotangent], (condition, a, b) = cotangents, node.args
+        return [
+            None,
+            unbroadcast(where(condition, cotangent, 0), a) if wanted[1] else None,
+            unbroadcast(where(condition, 0, cotangent), b) if wanted[2] else None,
+        ]
+
+
+def where(condition: Tensor, a: Any, b: Any) -> Tensor:
+    """One of `a` and `b` may be a Python number."""
+    a = a if isinstance(a, Tensor) else convert(a, b.dtype)
+    return Where()(condition, a, b if isinstance(b, Tensor) else convert(b, a.dtype))
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    """Complex to real drops the imaginary part. Float to integer rounds toward zero."""
+
+    dtype: DType
+    moves = True
+
+    def result_dtype(self, x: Tensor) -> DType:
+        if x.dtype.kind in "sh" or self.dtype.kind in "sh":
+            raise DTypeError(f"Cannot cast {x.dtype.name} to {self.dtype.name}.")
+        return self.dtype
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        if x.dtype.kind == "c" and self.dtype.kind not in "cb":
+            x = x.real
+        if as_dtype(x.dtype).is_floating and self.dtype.is_integer:
+            return _float_to_integer(wide(x), self.dtype)
+        return x.astype(self.dtype.numpy)
+
+    def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        return [cast(cotangents[0], node.args[0].dtype)]
+
+    def element(self, x: Expr) -> Expr:
+        return scalar.cast(x, self.dtype)
+
+
+def _float_to_integer(x: np.ndarray, dtype: DType) -> np.ndarray:
+    """C leaves a value out of range undefined. Here it is what x86 gives, on every machine and in every mode."""
+    if dtype is dtypes.uint64:
+        return np.where(
+            (x >= 2.0**63) & (x < 2.0**64), x.astype(np.uint64), _float_to_integer(x, dtypes.int64).view("u8")
+        )
+    wide = dtypes.int64 if dtype.size == 8 or dtype is dtypes.uint32 else dtypes.int32
+    return np.where(np.abs(x) < -float(wide.min), x.astype(wide.numpy), wide.min).astype(
+        dtype.numpy, copy=False
+    )
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else Cast(dtype)(x)
+
+
+@dataclass(frozen=True)
+class Bitcast(Pointwise):
+    """The same bits, read as a real dtype of the same size."""
+
+    dtype: DType
+
+    def result_dtype(self, x: Tensor) -> DType:
+        if x.dtype.size != self.dtype.size or x.dtype.kind not in REALS or self.dtype.kind not in REALS:
+            raise DTypeError(f"Cannot bitcast {x.dtype.name} to {self.dtype.name}.")
+        return self.dtype
+
+    def reference(self, x: np.ndarray) -> np.ndarray:
+        return x.view(self.dtype.numpy)
+
+    def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        return []
+
+    def element(self, x: Expr) -> Expr:
+        return scalar.bitcast(x, self.dtype)
+
+
+def conjugate(x: Tensor) -> Tensor:
+    return make_complex(real(x), -imag(x)) if x.dtype.is_complex else x
+
+
+def real(x: Tensor) -> Tensor:
+    return cast(x, x.dtype.real_dtype)
+
+
+def sign(x: Tensor) -> Tensor:
+    if x.dtype.is_complex:
+        return where(x == 0, 0, x / cast(absolute(x), x.dtype))
+    return where(x != x, x, cast(x > 0, x.dtype) - cast(x < 0, x.dtype))
+
+
+def _count(flags: Tensor) -> Tensor:
+    return Unbroadcast()(cast(flags, dtypes.int64))
+
+
+def _nonzero_divisor(x: Tensor, y: Tensor) -> None:
+    require(_count(y == 0) == 0, "Integer division by zero.")
+
+
+def _natural_exponent(x: Tensor, y: Tensor) -> None:
+    require(_count(y < 0) == 0, "Integers to negative integer powers are not allowed.")
+
+
+def _floor_mod(x: Expr, y: Expr) -> Expr:
+    rest = scalar.apply("rem", x, y)
+    crosses = scalar.both(scalar.ne(rest, 0), scalar.ne(scalar.lt(rest, 0), scalar.lt(y, 0)))
+    return scalar.select(crosses, scalar.add(rest, y), rest)
+
+
+def _floor_divide(x: Expr, y: Expr) -> Expr:
+    adjusted = scalar.ne(_floor_mod(x, y), scalar.apply("rem", x, y))
+    return scalar.sub(scalar.div(x, y), scalar.cast(adjusted, x.dtype))
+
+
+def _power(x: Expr, y: Expr) -> Expr:
+    """By repeated squaring for integers and for the smallest constant exponents."""
+    exponent = scalar.value_of(y)
+    if exponent in (1, 2, 3, 4):
+        return functools.reduce(scalar.mul, [x] * int(exponent))
+    if x.dtype.is_complex:
+        return scalar.select(scalar.eq(y, 0), 1, scalar.apply("exp", scalar.mul(y, scalar.apply("log", x))))
+    if x.dtype.is_floating:
+        return scalar.apply("pow", x, y)
+    result = scalar.const(1, x.dtype)
+    for bit in range(8 * x.dtype.size if exponent is None else exponent.bit_length()):
+        result = scalar.select(
+            scalar.ne(scalar.both(scalar.apply("shr", y, bit), 1), 0), scalar.mul(result, x), result
+        )
+        x = scalar.mul(x, x)
+    return result
+
+
+def _log_of_base(x: Tensor) -> Tensor:
+    return log(where(x != 0 if x.dtype.is_complex else x > 0, x, 1))
+
+
+def _product_or_zero(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    product = x * y
+    return product if np.count_nonzero(y) == y.size else np.where(y, product, product.dtype.type(0))
+
+
+def _shift(name: str, reference: Callable[..., Any], op: str) -> Elementwise:
+    """As in TensorFlow, the distance is clamped to the width of the dtype."""
+
+    def element(x: Expr, y: Expr) -> Expr:
+        return scalar.apply(op, x, scalar.apply("min", scalar.apply("max", y, 0), 8 * x.dtype.size - 1))
+
+    return Elementwise(name, "iu", lambda x, y: reference(x, np.clip(y, 0, 8 * x.itemsize - 1)), element)
+
+
+def _comparison(name: str, kinds: str, reference: Callable[..., Any], op: str) -> Elementwise:
+    return Elementwise(name, kinds, reference, op, result=lambda dtype: dtypes.bool_)
+
+
+def _complex_dtype(dtype: DType) -> DType:
+    if dtype.size < 4:
+        raise DTypeError(f"The parts of a complex number must be float32 or float64, not {dtype.name}.")
+    return as_dtype(f"complex{16 * dtype.size}")
+
+
+def _join_parts(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
+    return np.stack(np.broadcast_arrays(real, imag), -1).view(f"c{2 * real.itemsize}")[..., 0]
+
+
+class MakeComplex(Elementwise):
+    def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        return [unbroadcast(part(cotangents[0]), x) for part, x in zip((real, imag), node.args)]
+
+
+add: Elementwise = Elementwise("add", NUMBERS + "s", np.add, "add", lambda z, x, y: 1, lambda z, x, y: 1)
+subtract = Elementwise("subtract", NUMBERS, np.subtract, "sub", lambda z, x, y: 1, lambda z, x, y: -1)
+multiply = Elementwise("multiply", NUMBERS, np.multiply, "mul", lambda z, x, y: y, lambda z, x, y: x)
+divide = Elementwise("divide", INEXACT, np.divide, "div", lambda z, x, y: 1 / y, lambda z, x, y: -z / y)
+negative: Elementwise = Elementwise("negative", NUMBERS, np.negative, "neg", lambda y, x: -1)
+
+# Zero wherever y is, even against an infinity or a NaN. Every cotangent is multiplied with this.
+multiply_no_nan: Elementwise = Elementwise(
+    "multiply_no_nan",
+    INEXACT,
+    _product_or_zero,
+    lambda x, y: scalar.select(scalar.eq(y, 0), 0, scalar.mul(x, y)),
+    lambda z, x, y: y,
+    lambda z, x, y: x,
+)
+floor_divide = Elementwise("floor_divide", "iu", np.floor_divide, _floor_divide, guard=_nonzero_divisor)
+floor_mod = Elementwise(
+    "floor_mod",
+    REALS,
+    np.mod,
+    _floor_mod,
+    lambda z, x, y: 1,
+    lambda z, x, y: -(x // y),
+    guard=_nonzero_divisor,
+)
+power = Elementwise(
+    "pow",
+    NUMBERS,
+    np.power,
+    _power,
+    lambda z, x, y: multiply_no_nan(x ** (y - 1), y),
+    lambda z, x, y: multiply_no_nan(z, _log_of_base(x)),
+    guard=_natural_exponent,
+)
+maximum = Elementwise("maximum", REALS, np.maximum, "max", lambda z, x, y: x >= y, lambda z, x, y: ~(x >= y))
+minimum = Elementwise("minimum", REALS, np.minimum, "min", lambda z, x, y: x <= y, lambda z, x, y: ~(x <= y))
+relu = Elementwise(
+    "relu",
+    REALS,
+    lambda x: np.maximum(x, x.dtype.type(0)),
+    lambda x: scalar.apply("max", x, 0),
+    lambda y, x: y > 0,
+)
+absolute: Elementwise = Elementwise(
+    "abs", NUMBERS, np.abs, "abs", lambda y, x: conjugate(sign(x)), result=lambda dtype: dtype.real_dtype
+)
+floor = Elementwise("floor", "f", np.floor, "floor")
+rint = Elementwise("rint", "f", np.rint, "rint")
+sqrt = Elementwise("sqrt", INEXACT, np.sqrt, "sqrt", lambda y, x: 0.5 / y)
+exp = Elementwise("exp", INEXACT, np.exp, "exp", lambda y, x: y)
+log: Elementwise = Elementwise("log", INEXACT, np.log, "log", lambda y, x: 1 / x)
+
+equal = _comparison("equal", ANY, np.equal, "eq")
+not_equal = _comparison("not_equal", ANY, np.not_equal, "ne")
+less = _comparison("less", REALS, np.less, "lt")
+less_equal = _comparison("less_equal", REALS, np.less_equal, "le")
+
+bitwise_and = Elementwise("and", "biu", np.bitwise_and, "and")
+bitwise_or = Elementwise("or", "biu", np.bitwise_or, "or")
+bitwise_xor = Elementwise("xor", "biu", np.bitwise_xor, "xor")
+invert = Elementwise("invert", "biu", np.invert, lambda x: scalar.apply("xor", x, -1))
+left_shift = _shift("left_shift", np.left_shift, "shl")
+right_shift = _shift("right_shift", np.right_shift, "shr")
+
+make_complex: Elementwise = MakeComplex("complex", "f", _join_parts, scalar.pair, result=_complex_dtype)
+imag: Elementwise = Elementwise(
+    "imag",
+    "c",
+    np.imag,
+    lambda x: x.args[1],
+    lambda y, x: convert(-1j, x.dtype),
+    result=lambda t: t.real_dtype,
+)
+
+hooks.cast = cast

@@ -1,0 +1,42 @@
+"""Kinds of primitive whose other rules follow from one that they state."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorgraph.graph.context import hooks, using
+from tensorgraph.graph.ir import Node
+from tensorgraph.graph.primitive import Cotangents, Primitive
+from tensorgraph.graph.tensor import Tensor
+
+
+class Linear(Primitive):
+    """Linear in its first operand. Any other operands are indices or sizes."""
+
+    transpose: Callable[..., Any]
+    """(cotangent, *args) -> the cotangent of the first operand."""
+
+    def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        return [self.transpose(cotangents[0], *node.args) if wanted[0] else None]
+
+
+class Bilinear(Primitive):
+    """Linear in each of its two operands."""
+
+    transpose_left: Callable[..., Any]
+    transpose_right: Callable[..., Any]
+    """(cotangent, a, b) -> the cotangent of one operand."""
+
+    def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        rules = self.transpose_left, self.transpose_right
+        return [rule(cotangents[0], *node.args[:2]) if want else None for rule, want in zip(rules, wanted)]
+
+
+class Composite(Primitive):
+    """Defined by `expand`. It is a primitive for the sake of a better derivative, or a TensorFlow form."""
+
+    def execute(self, *args: Any) -> Sequence[Tensor]:
+        if self.is_large(args, self.specs(*args)):
+            return hooks.compile_primitive(self, args)
+        with using(recorders=()):
+            result = self.expand(*args)
+        return result if self.multiple else [result]

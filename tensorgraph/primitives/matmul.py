@@ -1,0 +1,84 @@
+"""The matrix product."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorgraph.graph.basics import dims, rank, require, same_size
+from tensorgraph.graph.spec import Spec
+from tensorgraph.graph.tensor import Tensor
+from tensorgraph.loops import scalar
+from tensorgraph.loops.arrays import Array, Shape, broadcast_index
+from tensorgraph.loops.expr import Expr
+from tensorgraph.primitives import views
+from tensorgraph.primitives.checks import NUMBERS, broadcast_dims, common_dtype, wide
+from tensorgraph.primitives.deferred import deferrable
+from tensorgraph.primitives.elementwise import conjugate
+from tensorgraph.primitives.families import Bilinear
+
+
+def _swapped(pair: Any, swap: bool) -> Any:
+    return pair[::-1] if swap else pair
+
+
+@dataclass(frozen=True)
+class MatMul(Bilinear):
+    """Multiplies the matrices in the last two axes. The axes before them broadcast."""
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+    name = "matmul"
+
+    def infer(self, a: Tensor, b: Tensor) -> Spec:
+        dtype = common_dtype(self, NUMBERS, a, b)
+        if a.dims is None or b.dims is None:
+            return Spec(dtype, None)
+        require(
+            min(len(a.dims), len(b.dims)) >= 2,
+            "matmul needs matrices, but got shapes {} and {}.",
+            a.dims,
+            b.dims,
+        )
+        rows, inner = _swapped(a.dims[-2:], self.transpose_a)
+        other, columns = _swapped(b.dims[-2:], self.transpose_b)
+        problem = "matmul got incompatible shapes {} and {}: the inner sizes {} and {} differ."
+        same_size(inner, other, problem, a.dims, b.dims, inner, other)
+        return Spec(dtype, (*(broadcast_dims(self, a.dims[:-2], b.dims[:-2]) or ()), rows, columns))
+
+    def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return wide(a.mT if self.transpose_a else a) @ wide(b.mT if self.transpose_b else b)
+
+    def transpose_left(self, cotangent: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if self.transpose_a:
+            return _product_like(a, MatMul(self.transpose_b, True), conjugate(b), cotangent)
+        return _product_like(a, MatMul(False, not self.transpose_b), cotangent, conjugate(b))
+
+    def transpose_right(self, cotangent: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if self.transpose_b:
+            return _product_like(b, MatMul(True, self.transpose_a), cotangent, conjugate(a))
+        return _product_like(b, MatMul(not self.transpose_a, False), conjugate(a), cotangent)
+
+    def lower(self, shape: Shape, a: Array, b: Array) -> Array:
+        def element(x: Array, index: Shape, position: Shape, swap: bool) -> Expr:
+            return x[(*broadcast_index(index[:-2], shape[:-2], x.shape[:-2]), *_swapped(position, swap))]
+
+        def at(index: Shape) -> Expr:
+            def factors(k: Shape) -> tuple[Expr, Expr]:
+                left = element(a, index, (index[-2], *k), self.transpose_a)
+                return left, element(b, index, (*k, index[-1]), self.transpose_b)
+
+            return scalar.dot([a.shape[-2 if self.transpose_a else -1]], factors)
+
+        return Array(a.dtype, shape, at)
+
+
+@deferrable
+def _product_like(operand: Tensor, product: MatMul, a: Tensor, b: Tensor) -> Tensor:
+    """The product, summed over the batch axes that `operand` lacks."""
+    if rank(operand) == 2 < rank(a) == rank(b) and product == MatMul(True, False):
+        # The gradient of shared weights: one long product, instead of many that are then added.
+        a, b = (views.reshape(x, [math.prod(dims(x)[:-1]), dims(x)[-1]]) for x in (a, b))
+    result = product(a, b)
+    return result if rank(result) == 2 else views.unbroadcast(result, operand)
