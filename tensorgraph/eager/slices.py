@@ -9,35 +9,50 @@ from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.primitives import views
+from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.indexing import Rows
 
 
 class IndexedSlices(TensorLike):
-    """A tensor that is zero but for the rows `indices`, to which `values` are added."""
+    """A tensor of `dense_shape` that is zero but for the rows `indices`, to which `values` are added."""
+
+    __hash__ = object.__hash__
 
     def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
-        self.values, self.indices = convert(values), convert(indices)
-        self.dense_shape = None if dense_shape is None else convert(dense_shape)
-        self.dtype = self.values.dtype
+        self.values, self.indices, self.dense_shape = values, indices, dense_shape
 
     @classmethod
     def from_rows(cls, parts: list[Rows], shape: tuple[Any, ...]) -> "IndexedSlices":
         dtype = int32 if all(part.indices.dtype is int32 for part in parts) else int64
         indices = [cast(views.reshape(part.indices, [-1]), dtype) for part in parts]
         values = [views.reshape(part.values, [*dims(i), *shape[1:]]) for part, i in zip(parts, indices)]
-        sizes = convert([convert(size, int64) for size in shape])
-        return cls(views.Concat(0)(*values), views.Concat(0)(*indices), cast(sizes, dtype))
+        sizes = cast(convert(list(shape), int64), dtype)
+        if len(parts) == 1:
+            return cls(values[0], indices[0], sizes)
+        return cls(views.Concat(0)(*values), views.Concat(0)(*indices), sizes)
+
+    dtype = property(lambda self: convert(self.values).dtype)  # type: ignore[assignment]
+    device = property(lambda self: convert(self.values).device)
 
     @property
     def shape(self) -> TensorShape:
-        return TensorShape(None if self.dense_shape is None else constant_value(self.dense_shape))
+        return TensorShape(None if self.dense_shape is None else constant_value(convert(self.dense_shape)))
 
     def _as_tensor(self) -> Tensor:
         if self.dense_shape is None:
             raise ValueError("IndexedSlices without a dense_shape cannot be converted to a tensor.")
-        total = views.zeros([views.row(self.dense_shape, 0), *dims(self.values)[1:]], self.dtype)
-        return Rows(0, self.indices, self.values).add_to(total)
+        return _dense(convert(self.values), convert(self.indices, hint=int32), convert(self.dense_shape))
+
+    def numpy(self) -> Any:
+        """The whole tensor, zeros included, as a NumPy array."""
+        return self.__array__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self._as_tensor().__array__(dtype, copy)  # type: ignore[attr-defined]
+
+    def __neg__(self) -> "IndexedSlices":
+        return IndexedSlices(-convert(self.values), self.indices, self.dense_shape)
 
     def __tf_flatten__(self) -> tuple[None, tuple[Any, ...]]:
         return None, (self.values, self.indices, self.dense_shape)
@@ -47,4 +62,11 @@ class IndexedSlices(TensorLike):
         return cls(*components)
 
     def __repr__(self) -> str:
-        return f"IndexedSlices(indices={self.indices}, values={self.values}, dense_shape={self.dense_shape})"
+        parts = f"indices={self.indices!s}, values={self.values!s}, dense_shape={self.dense_shape!s}"
+        return f"IndexedSlices({parts})"
+
+
+@deferrable
+def _dense(values: Tensor, indices: Tensor, dense_shape: Tensor) -> Tensor:
+    total = views.zeros([views.row(dense_shape, 0), *dims(values)[len(dims(indices)) :]], values.dtype)
+    return Rows(0, indices, values).add_to(total)

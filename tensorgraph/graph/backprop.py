@@ -51,18 +51,27 @@ def influenced(nodes: Iterable[Node], sources: Iterable[Tensor]) -> tuple[set[in
 
 
 def pull_back(
-    nodes: Iterable[Node], seeds: Iterable[tuple[Tensor, Any]], sources: Sequence[Tensor], zeros: bool = False
+    nodes: Iterable[Node],
+    seeds: Iterable[tuple[Tensor, Any]],
+    sources: Sequence[Tensor],
+    zeros: bool = False,
+    stops: Sequence[Tensor] = (),
 ) -> list[Any]:
-    """The cotangents of `sources`, given those of some tensors. With `zeros`, each is one tensor."""
+    """The cotangents of `sources`, given those of some tensors. None passes through `stops`.
+
+    With `zeros`, each is one tensor.
+    """
     reached, path = influenced(nodes, sources)
     totals: dict[int, Any] = {}
     for tensor, seed in seeds:
         totals[id(tensor)] = _accumulate(totals.get(id(tensor)), seed)
-    keep = set(map(id, sources))
+    keep, stopped = set(map(id, sources)), set(map(id, stops))
     outer = state.source
     try:
         for node in reversed(path):
             cotangents = [(totals.get if id(y) in keep else totals.pop)(id(y), None) for y in node.outputs]
+            if stopped:
+                cotangents = [None if id(y) in stopped else c for c, y in zip(cotangents, node.outputs)]
             if all(cotangent is None for cotangent in cotangents):
                 continue
             state.source = node.source or outer
