@@ -1,8 +1,34 @@
-"""Top-level names."""
+"""Top-level names: variables, devices and differentiation."""
 
+from tensorgraph.eager.custom_gradient import custom_gradient, grad_pass_through, recompute_grad
+from tensorgraph.eager.devices import device
 from tensorgraph.eager.module import Module
+from tensorgraph.eager.naming import get_current_name_scope, name_scope
+from tensorgraph.eager.recorder import UnconnectedGradients
 from tensorgraph.eager.slices import IndexedSlices
-from tensorgraph.eager.tape import GradientTape
-from tensorgraph.eager.variable import Variable
+from tensorgraph.eager.tape import GradientTape, gradients, hessians
+from tensorgraph.eager.variable import (
+    Variable,
+    VariableAggregation,
+    VariableSynchronization,
+    variable_creator_scope,
+)
 
-__all__ = ["GradientTape", "IndexedSlices", "Module", "Variable"]
+__all__ = [
+    "GradientTape",
+    "IndexedSlices",
+    "Module",
+    "UnconnectedGradients",
+    "Variable",
+    "VariableAggregation",
+    "VariableSynchronization",
+    "custom_gradient",
+    "device",
+    "get_current_name_scope",
+    "grad_pass_through",
+    "gradients",
+    "hessians",
+    "name_scope",
+    "recompute_grad",
+    "variable_creator_scope",
+]

@@ -80,7 +80,9 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
         def backward(*cotangents: Tensor) -> list[Any]:
             with Recorder() as recorder:
                 apart = [views.identity(x) if isinstance(x, Tensor) else x for x in leaves]
-                sources = [recorder._watch(x) for x in [x for x in apart if isinstance(x, Tensor)] + variables]
+                sources = [
+                    recorder._watch(x) for x in [x for x in apart if isinstance(x, Tensor)] + variables
+                ]
                 args, kwargs = tree.build(apart)
                 again = [convert(y) for y in nest.flatten(f(*args, **kwargs)) if y is not None]
             found = recorder._pull_back(again, cotangents, sources)
@@ -114,7 +116,9 @@ def _takes_variables(gradient: Callable[..., Any]) -> bool:
 def _counted(gradients: Any, sources: Sequence[Any], what: str) -> list[Any]:
     found = nest.flatten(gradients)
     if len(found) != len(sources):
-        raise ValueError(f"A custom gradient function returned {len(found)} gradients for {len(sources)} {what}.")
+        raise ValueError(
+            f"A custom gradient function returned {len(found)} gradients for {len(sources)} {what}."
+        )
     return found
 
 

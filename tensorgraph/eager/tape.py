@@ -45,7 +45,9 @@ class GradientTape(Recorder):
         """Makes the tape record what is computed from these tensors or variables."""
         for x in _differentiated(tensor):
             if not self._watch(x).spec.differentiable:
-                warnings.warn(f"A watched {x.dtype.name} tensor has no gradient; cast it to a float.", stacklevel=2)
+                warnings.warn(
+                    f"A watched {x.dtype.name} tensor has no gradient; cast it to a float.", stacklevel=2
+                )
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """The variables that the tape watches, in the order of their creation."""
@@ -163,7 +165,9 @@ def _for_user(cotangent: Any, source: Tensor, zeros: bool) -> Any:
     return dense(cotangent, source)
 
 
-def _for_each_seed(pull: Callable[[Tensor], list[Any]], seeds: Tensor, xs: Sequence[Tensor], zeros: bool) -> Any:
+def _for_each_seed(
+    pull: Callable[[Tensor], list[Any]], seeds: Tensor, xs: Sequence[Tensor], zeros: bool
+) -> Any:
     def row(seed: Tensor) -> list[Any]:
         return [c if c is None and not zeros else dense(c, x) for c, x in zip(pull(seed), xs)]
 
@@ -210,7 +214,9 @@ def hessians(
 
     def hessian(first: Tensor, x: Tensor) -> Tensor:
         nodes = list(state.builder.graph.nodes)
-        [rows] = _for_each_seed(lambda seed: _graph_gradients(nodes, [first], [seed], [x]), _units(first, 0), [x], True)
+        [rows] = _for_each_seed(
+            lambda seed: _graph_gradients(nodes, [first], [seed], [x]), _units(first, 0), [x], True
+        )
         return _split_rows(rows, first, 0)
 
     firsts = gradients(ys, xs, unconnected_gradients="zero")
@@ -223,7 +229,9 @@ def _in_graph(structure: Any) -> list[Tensor]:
     return [] if structure is None else list(map(Recorder()._recorded, _differentiated(structure)))
 
 
-def _graph_gradients(nodes: Any, targets: Any, seeds: Any, sources: Any, stops: Sequence[Tensor] = ()) -> list[Any]:
+def _graph_gradients(
+    nodes: Any, targets: Any, seeds: Any, sources: Any, stops: Sequence[Tensor] = ()
+) -> list[Any]:
     asked = [x for x in sources if x.spec.differentiable]
     found = dict(zip(asked, pull_back(nodes, seeded(targets, seeds), asked, stops=stops)))
     return [found.get(x) for x in sources]
