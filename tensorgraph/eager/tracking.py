@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 
-# By the id of an object: what to call when it gains an attribute, while a restore waits for one.
-waiting: dict[int, Callable[[Any], None]] = {}
+# By the id of an object and the name of a child that a restore waits for: what to call when it is set.
+waiting: dict[int, dict[str, Callable[[Any], None]]] = {}
 
 
 class Trackable:
     """An object that can be saved. It overrides the methods that it needs."""
-
-    __slots__ = ()
 
     def _trackable_children(self) -> Mapping[str, Any]:
         """The objects that it holds, by name. Those that cannot be saved are skipped."""
@@ -42,5 +40,5 @@ class AutoTrackable(Trackable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if id(self) in waiting:
-            waiting[id(self)](self)
+        if name in waiting.get(id(self), ()):
+            waiting[id(self)][name](self)

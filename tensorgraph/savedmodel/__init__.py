@@ -1,0 +1,1 @@
+"""Checkpoints and SavedModels: objects, variables and traced functions, in TensorFlow's formats."""
