@@ -13,6 +13,7 @@ from tensorgraph.eager.variable import (
     VariableSynchronization,
     variable_creator_scope,
 )
+from tensorgraph.function.vmap import vectorized_map
 
 __all__ = [
     "GradientTape",
@@ -31,4 +32,5 @@ __all__ = [
     "name_scope",
     "recompute_grad",
     "variable_creator_scope",
+    "vectorized_map",
 ]

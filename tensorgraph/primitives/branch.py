@@ -1,5 +1,6 @@
 """If: one node that runs one of two regions."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives.lists import ListGet, ListNew, ListSet
 from tensorgraph.primitives.regions import Backward, Control, add_result, append, copied, share_variables
+from tensorgraph.primitives.views import zeros
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +60,25 @@ class If(Control):
                 outputs.append([dense(results[i], node.args[asked[i]]) for i in reached])
         by_position = dict(zip([asked[i] for i in reached], join_branches(node.args[0], builders, outputs)))
         return [by_position.get(k) for k in range(len(node.args))]
+
+    def batch(self, batch: Any, condition: Tensor, *operands: Tensor) -> Sequence[Any]:
+        inner = batch.of(batch.mapped[1:])
+        if not batch.mapped[0]:
+            mapped = [a or b for a, b in zip(*map(inner.varying, self.regions))]
+            sides = [functools.partial(inner.replay, region, operands, mapped) for region in self.regions]
+            return batch.of(mapped).results(branch(condition, *sides))
+        specs = self.infer(condition)
+        inner.require_maskable(self.effect, [x.spec for x in operands], specs)
+
+        def side(region: Graph, mask: Tensor) -> Sequence[Tensor]:
+            return branch(
+                batch.any(mask),
+                lambda: inner.replay(region, inner.restricted(mask, operands)),
+                lambda: [zeros([batch.size, *spec.dims], spec.dtype) for spec in specs],
+            )
+
+        pairs = zip(side(self.then, condition), side(self.otherwise, ~condition))
+        return [batch.select(condition, a, b) for a, b in pairs]
 
 
 class BranchBackward(Backward):

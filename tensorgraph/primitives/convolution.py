@@ -94,6 +94,12 @@ class Conv(Convolution):
     def transpose_right(self, cotangent: Tensor, x: Tensor, w: Tensor) -> Tensor:
         return ConvFilterGrad(self.geometry)(x, cotangent, *self.sizes(w))
 
+    def batch(self, batch: Any, x: Tensor, w: Tensor) -> Tensor:
+        if not batch.mapped[1]:
+            return batch.split(self(batch.merged(x), w), dims(x)[1])
+        x, w = batch.spread(x, w)  # With a filter for each example, the examples are groups of channels.
+        return batch.split(self(batch.merged(x, -1), batch.merged(w, -1)), dims(w)[-1], -1)
+
     def lower(self, shape: Shape, x: Array, w: Array) -> Array:
         x = self.padded(x, w.shape[:-2], shape[1:-1])
 
@@ -124,6 +130,10 @@ class ConvFilterGrad(Convolution):
 
     def transpose_right(self, cotangent: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return Conv(self.geometry)(x, cotangent)
+
+    def batch(self, batch: Any, x: Tensor, y: Tensor, *sizes: Any) -> Tensor:
+        x, y = (batch.merged(operand, -1) for operand in batch.spread(x, y))
+        return batch.split(self(x, y, *sizes[:-1], batch.size * sizes[-1]), sizes[-1], -1)
 
     def lower(self, shape: Shape, x: Array, y: Array, *sizes: Idx) -> Array:
         x = self.padded(x, shape[:-2], y.shape[1:-1])
@@ -160,6 +170,12 @@ class ConvInputGrad(Convolution):
 
     def transpose_right(self, cotangent: Tensor, y: Tensor, w: Tensor) -> Tensor:
         return ConvFilterGrad(self.geometry)(cotangent, y, *self.sizes(w))
+
+    def batch(self, batch: Any, y: Tensor, w: Tensor, *sizes: Any) -> Tensor:
+        if not batch.mapped[1]:
+            return batch.split(self(batch.merged(y), w, batch.size * sizes[0], *sizes[1:]), sizes[0])
+        y, w = (batch.merged(operand, -1) for operand in batch.spread(y, w))
+        return batch.split(self(y, w, *sizes[:-1], batch.size * sizes[-1]), sizes[-1], -1)
 
     def lower(self, shape: Shape, y: Array, w: Array, *sizes: Idx) -> Array:
         """A plain convolution with the mirrored filter, over the output spread out by the strides."""

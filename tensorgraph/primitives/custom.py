@@ -1,7 +1,7 @@
 """A gradient that the user gives."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tensorgraph.graph.backprop import dense
@@ -9,6 +9,8 @@ from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.primitives.deferred import deferrable
+from tensorgraph.primitives.reductions import reduce
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,3 +41,26 @@ class CustomGradient(Primitive):
             *[None] * self.results,
             *self.backward(*map(dense, cotangents, node.outputs), *node.args[end:]),
         ]
+
+    def batch(self, batch: Any, *args: Tensor) -> Sequence[Tensor]:
+        end = self.results + self.inputs
+        inputs_mapped, flags = batch.mapped[self.results : end], [True] * self.results + batch.mapped[end:]
+
+        def backward(*operands: Tensor) -> Cotangents:
+            found: list[Any] = []
+
+            def present(*example: Tensor) -> list[Tensor]:
+                found[:] = self.backward(*example)
+                return [c for c in found if c is not None]
+
+            rows = iter(type(batch).along(operands, flags).call(present, *operands))
+            found = [c if c is None else next(rows) for c in found]
+            return [c if c is None or mapped else _summed(c) for c, mapped in zip(found, inputs_mapped)]
+
+        outputs = batch.spread(*args[: self.results])
+        return replace(self, backward=backward)(*outputs, *args[self.results :])
+
+
+@deferrable
+def _summed(rows: Tensor) -> Tensor:
+    return reduce("add", rows, [0])

@@ -38,6 +38,9 @@ class Deferred(Primitive):
     def infer(self, *args: Tensor) -> Sequence[Spec]:
         return self.results
 
+    def batch(self, batch: Any, *args: Tensor) -> Sequence[Tensor]:
+        return batch.deferred(self.label, self.function, self.results, args)
+
     def expand(self, *args: Tensor) -> Sequence[Tensor] | None:
         try:
             return self.function(*args)

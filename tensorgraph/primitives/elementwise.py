@@ -36,6 +36,9 @@ class Pointwise(Primitive):
     def infer(self, *args: Tensor) -> Spec:
         return Spec(self.result_dtype(*args), broadcast_dims(self, *[x.dims for x in args]))
 
+    def batch(self, batch: Any, *args: Tensor) -> Tensor:
+        return self(*batch.aligned(*args))
+
     def lower(self, shape: Shape, *args: Array) -> Array | None:
         try:
             dtype = self.element(*[scalar.const(1, x.dtype) for x in args]).dtype

@@ -60,6 +60,12 @@ class Indexed(Primitive):
             *index[end:],
         )
 
+    def end_to_end(self, batch: Any, x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+        """The examples of `x` concatenated along the axis, and mapped indices into that."""
+        size = dims(x)[self.axis + 1]
+        starts = batch.widened(views.Iota(int64)(batch.size) * size, rank(indices) - 1)
+        return batch.merged(x, self.axis), ew.cast(check_indices(indices, size), int64) + starts
+
 
 @dataclass(frozen=True)
 class Gather(Indexed, Linear):
@@ -71,6 +77,13 @@ class Gather(Indexed, Linear):
 
     def transpose(self, cotangent: Tensor, x: Tensor, indices: Tensor) -> Sparse:
         return Rows(self.axis, indices, cotangent)
+
+    def batch(self, batch: Any, x: Tensor, indices: Tensor) -> Tensor:
+        if not batch.mapped[1]:
+            return Gather(self.axis + 1)(x, indices)
+        if batch.mapped[0]:
+            x, indices = self.end_to_end(batch, x, indices)
+        return views.move_axis(self(x, indices), self.axis, 0)
 
     def lower(self, shape: Shape, x: Array, indices: Array) -> Array:
         return Array(x.dtype, shape, lambda index: x[self.position(index, indices)])
@@ -132,6 +145,13 @@ class Scatter(Indexed):
         own, given = ew.cast(x == y, x.dtype), ew.cast(updates == gather(y, indices), x.dtype)
         share = cotangent / add(own, indices, given)  # Ties share the cotangent.
         return [own * share, None, given * gather(share, indices)]
+
+    def batch(self, batch: Any, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+        x, _, updates = batch.spread(x, indices, updates, wanted=[True, False, True])
+        if not batch.mapped[1]:
+            return Scatter(self.axis + 1, self.op)(x, indices, updates)
+        result = self(*self.end_to_end(batch, x, indices), views.move_axis(updates, 0, self.axis))
+        return batch.split(result, dims(x)[self.axis + 1], self.axis)
 
     def lower(self, shape: Shape, x: Array, indices: Array, updates: Array) -> Array:
         combine = None if self.op == "set" else self.op

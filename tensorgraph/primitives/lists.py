@@ -48,6 +48,9 @@ class ListLength(Primitive):
     def reference(self, items: tuple[Any, ...]) -> int:
         return len(items)
 
+    def batch(self, batch: Any, items: Tensor) -> Any:
+        return batch.shared(self(items))
+
 
 @dataclass(frozen=True)
 class ListHas(Primitive):
@@ -60,6 +63,9 @@ class ListHas(Primitive):
 
     def reference(self, items: tuple[Any, ...], index: int) -> bool:
         return 0 <= index < len(items) and items[index] is not None
+
+    def batch(self, batch: Any, items: Tensor, index: Any) -> Any:
+        return batch.shared(self(items, index))
 
     def expand(self, items: Tensor, index: Any) -> Tensor | None:
         return convert(False) if items.spec.empty else None
@@ -82,6 +88,9 @@ class ListGet(Primitive):
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return [Item(cotangents[0], node.args[-1])]
+
+    def batch(self, batch: Any, *args: Any) -> Tensor:
+        return self(*batch.spread(*args[:-1]), args[-1])
 
 
 @dataclass(frozen=True)
@@ -126,6 +135,9 @@ class ListSet(Primitive):
         zero = hooks.zero_cotangent(item)
         inside = ListGetOr()(cotangent, zero, index)
         return [self(cotangent, zero, index) if wanted[0] else None, inside]
+
+    def batch(self, batch: Any, items: Tensor, item: Tensor, index: Any) -> Tensor:
+        return self(*batch.spread(items, item), index)
 
 
 @dataclass

@@ -14,8 +14,10 @@ from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Cotangents
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.lists import ListGet, ListNew, ListSet
 from tensorgraph.primitives.regions import Backward, Control, add_result, append, copied, share_variables
+from tensorgraph.primitives.views import zeros
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +99,44 @@ class While(Control):
             if not (more := used.intersection(body.inputs) - needed):
                 return [k for k, x in enumerate(body.inputs) if x in needed and x in sources]
             needed |= more
+
+    def batch(self, batch: Any, *args: Tensor) -> Sequence[Any]:
+        first, mapped = self.first_carry, [False, *batch.mapped[1:]]
+        while True:  # A carry is mapped if it is so at the start or after any iteration.
+            ragged, *after = batch.of(mapped).varying(self.body)
+            carried = [a or b for a, b in zip(mapped[first:], after)]
+            if carried == mapped[first:]:
+                break
+            mapped[first:] = carried
+        ragged, inner = ragged or batch.mapped[0], batch.of(mapped)
+        start, *operands = batch.spread(*args, wanted=[ragged, *mapped[1:]])
+        invariants, carries = operands[: first - 1], operands[first - 1 :]
+        if ragged:
+            return self._until_all_end(inner, start, invariants, carries)
+        specs = [batch.spec(x.spec, m) for x, m in zip(self.body.inputs[first:], carried)]
+        wanted = [False, *carried]
+        results = loop(
+            start, carries, lambda i, *xs: inner.replay(self.body, [i, *invariants, *xs], wanted), specs
+        )
+        return batch.of(wanted).results(results)
+
+    def _until_all_end(
+        self, batch: Any, start: Tensor, invariants: Sequence[Tensor], carries: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """Beside the carries go the results, which each example leaves as they are when it ends."""
+        batch.require_maskable(self.effect, [x.spec for x in self.body.inputs], self.infer())
+        carried = batch.of(batch.mapped[self.first_carry :])
+
+        def step(i: Tensor, going: Tensor, counts: Tensor, *values: Tensor) -> list[Tensor]:
+            carries, results = values[: len(values) // 2], values[len(values) // 2 :]
+            inputs = batch.restricted(going, [i, *invariants, *carries])
+            more, *carries = batch.replay(self.body, inputs, [True, *carried.mapped])
+            results = [batch.select(going, new, old) for new, old in zip(carried.spread(*carries), results)]
+            return [batch.any(going & more), going & more, counts + cast(going, int64), *carries, *results]
+
+        initial = [start, zeros([batch.size], int64), *carries, *carried.spread(*carries)]
+        _, _, counts, *values = loop(batch.any(start), initial, step)
+        return [counts, *values[len(carries) :]]
 
 
 class LoopBackward(Backward):

@@ -60,6 +60,11 @@ class MatMul(Bilinear):
             return _product_like(b, MatMul(True, self.transpose_a), cotangent, conjugate(a))
         return _product_like(b, MatMul(not self.transpose_a, False), conjugate(a), cotangent)
 
+    def batch(self, batch: Any, a: Tensor, b: Tensor) -> Tensor:
+        if not batch.mapped[1] and rank(a) == 3 and rank(b) == 2 and not self.transpose_a:
+            return batch.split(self(batch.merged(a), b), dims(a)[1])  # One tall product.
+        return self(*batch.aligned(a, b))
+
     def lower(self, shape: Shape, a: Array, b: Array) -> Array:
         def element(x: Array, index: Shape, position: Shape, swap: bool) -> Expr:
             return x[(*broadcast_index(index[:-2], shape[:-2], x.shape[:-2]), *_swapped(position, swap))]

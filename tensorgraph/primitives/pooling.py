@@ -83,6 +83,11 @@ class Pool(Primitive):
 
         return Array(y.dtype, x, at)
 
+    def batch(self, batch: Any, *args: Any) -> Tensor:
+        tensors = batch.spread(*args[: self.operands])
+        sizes = [batch.size * size if k == 0 else size for k, size in enumerate(args[len(tensors) :])]
+        return batch.split(self(*map(batch.merged, tensors), *sizes), dims(tensors[0])[1])
+
 
 @dataclass(frozen=True)
 class MaxPool(Pool):

@@ -60,6 +60,16 @@ class Philox(Primitive):
             _philox(lambda op, a, b: _NUMPY[op](a, b), low, high, key, np.arange(blocks, dtype="u8")), 1
         )
 
+    def batch(self, batch: Any, state: Tensor, blocks: Any) -> Tensor:
+        ops = {
+            "add": ew.add, "mul": ew.multiply, "and": ew.bitwise_and, "xor": ew.bitwise_xor,
+            "shr": ew.right_shift, "carry": lambda a, b: ew.cast(a < b, uint64),
+        }  # fmt: skip
+        low, high, key = (ew.cast(views.slice_axis(state, 1, k, 1), uint64) for k in range(3))
+        block = views.Iota(uint64)(blocks)
+        words = _philox(lambda op, a, b: ops[op](a, convert(b, uint64)), low, high, key, block)
+        return ew.cast(views.stack(words, 2), uint32)
+
     def lower(self, shape: Shape, state: Array, blocks: Idx) -> Array:
         def apply(op: str, a: Expr, b: Any) -> Expr:
             return scalar.cast(scalar.lt(a, b), uint64) if op == "carry" else scalar.apply(op, a, b)
@@ -92,6 +102,15 @@ class ReadAndSkip(Primitive):
             counter = (int.from_bytes(state[:2].tobytes(), "little") + 256 * count) % 2**128
             storage.replace(np.frombuffer(counter.to_bytes(16, "little") + state[2:].tobytes(), np.int64))
         return state
+
+    def batch(self, batch: Any, handle: Tensor, count: Any) -> Tensor:
+        """Each example draws from a stretch of its own."""
+        count = ew.cast(convert(count, hint=int64), int64)
+        state = self(handle, count * batch.size)
+        low, high, key = (views.row(state, k) for k in range(3))
+        moved = low + views.Iota(int64)(batch.size) * count * 256
+        carry = ew.cast(ew.cast(moved, uint64) < ew.cast(low, uint64), int64)
+        return views.stack([moved, high + carry, views.broadcast_like(key, moved)], 1)
 
     def expand(self, handle: Tensor, count: Any) -> Tensor:
         state = variables.read(handle)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,9 @@ class Reduce(Primitive):
             return [ew.multiply_no_nan(ew.conjugate(_product_of_others(x, self.axes)), cotangent)]
         chosen = ew.cast(x == keep_axes(node.outputs[0], self.axes), x.dtype)  # Ties share the cotangent.
         return [ew.multiply_no_nan(chosen / reduce("add", chosen, self.axes, keep=True), cotangent)]
+
+    def batch(self, batch: Any, x: Tensor) -> Tensor:
+        return reduce(self.op, x, [axis + 1 for axis in self.axes])
 
     def lower(self, shape: Shape, x: Array) -> Array | None:
         if x.dtype.is_complex and self.op != "add":
@@ -108,6 +112,9 @@ class ArgReduce(Primitive):
     def reference(self, x: np.ndarray) -> np.ndarray:
         return (np.argmax if self.op == "max" else np.argmin)(wide(x), self.axis)
 
+    def batch(self, batch: Any, x: Tensor) -> Tensor:
+        return replace(self, axis=self.axis + 1)(x)
+
     def expand(self, x: Tensor) -> Tensor:
         size = dims(x)[self.axis]
         dtype = int32 if isinstance(size, int) and size < 2**31 else int64
@@ -146,6 +153,9 @@ class Scan(Primitive):
         elsewhere = sum_back(ew.conjugate(y) * cotangent) / ew.conjugate(ew.where(zero, 1, x))
         return [ew.where(first, at_first, elsewhere)]
 
+    def batch(self, batch: Any, x: Tensor) -> Tensor:
+        return replace(self, axis=self.axis + 1)(x)
+
     def expand(self, x: Tensor) -> Tensor | None:
         return ew.cast(self(ew.cast(x, float32)), x.dtype) if scalar.is_half(x.dtype) else None
 
@@ -173,6 +183,9 @@ class Softmax(Composite):
     def infer(self, x: Tensor) -> Spec:
         require(x.dims != (), "softmax needs at least one axis, but got a scalar.")
         return Spec(common_dtype(self, "f", x), x.dims)
+
+    def batch(self, batch: Any, x: Tensor) -> Tensor:
+        return self(x)
 
     def expand(self, x: Tensor) -> Tensor:
         if scalar.is_half(x.dtype):
@@ -210,6 +223,9 @@ class ArgSort(Primitive):
         if not self.descending:
             return np.argsort(wide(x), kind="stable")
         return x.shape[-1] - 1 - np.argsort(wide(x)[..., ::-1], kind="stable")[..., ::-1]
+
+    def batch(self, batch: Any, x: Tensor) -> Tensor:
+        return self(x)
 
     def expand(self, x: Tensor) -> Tensor | None:
         return self(ew.cast(x, float32)) if scalar.is_half(x.dtype) else None

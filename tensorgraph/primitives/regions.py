@@ -56,14 +56,20 @@ def add_result(node: Node, spec: Spec) -> Value:
     return node.outputs[-1]
 
 
+def announce_variables(builder: Builder) -> None:
+    """Tells the tapes and the trace around a region which variables it uses."""
+    for ref in builder.variables.values():
+        if (variable := ref()) is not None:
+            note_variable(variable)
+
+
 def share_variables(builders: Sequence[Builder]) -> None:
     """Announces the variables that regions use, and reads those that they cannot change outside, once.
 
     A gradient then need not keep a copy of the weights for each iteration.
     """
     for builder in builders:
-        for variable in filter(lambda v: v is not None, [ref() for ref in builder.variables.values()]):
-            note_variable(variable)
+        announce_variables(builder)
     nodes = [node for builder in builders for node in builder.graph.nodes]
     if any(node.primitive.effect & Effect.WORLD for node in nodes):
         return

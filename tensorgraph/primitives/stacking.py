@@ -64,6 +64,12 @@ class ListStack(Linear):
     def transpose(self, cotangent: Tensor, *args: Any) -> Tensor:
         return ListUnstack()(cotangent)
 
+    def batch(self, batch: Any, items: Tensor, count: Any, *sizes: Any) -> Tensor:
+        declared = items.spec.element.dims
+        if sizes or (declared and is_static(declared[1:])):  # An empty list does not know the batch's size.
+            sizes = (batch.size, *(sizes or declared[1:]))
+        return views.move_axis(self(items, count, *sizes), 1, 0)
+
     def expand(self, items: Tensor, count: Any, *sizes: Any) -> Tensor | None:
         element = items.spec.element
         if items.spec.empty:
@@ -115,6 +121,9 @@ class ListUnstack(Linear):
     def transpose(self, cotangent: Tensor, x: Tensor) -> Tensor:
         return _stack_like(cotangent, x) if x.dims is None else ListStack()(cotangent, *dims(x))
 
+    def batch(self, batch: Any, x: Tensor) -> Tensor:
+        return self(views.move_axis(x, 0, 1))
+
     def expand(self, x: Tensor) -> Tensor | None:
         count, start = dims(x)[0], empty_list(self.infer(x).element)
         return repeat(count, [start], lambda index, items: [ListSet()(items, views.row(x, index), index)])[0]
@@ -141,6 +150,9 @@ class ListAdd(Primitive):
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return [*cotangents, *cotangents]
+
+    def batch(self, batch: Any, a: Tensor, b: Tensor) -> Tensor:
+        return self(*batch.spread(a, b))
 
     def expand(self, a: Tensor, b: Tensor) -> Tensor:
         if a.spec.empty or b.spec.empty:

@@ -59,6 +59,9 @@ class Identity(Linear):
     def transpose(self, cotangent: Any, x: Tensor) -> Any:
         return None if self.stops else cotangent
 
+    def batch(self, batch: Any, x: Tensor) -> Tensor:
+        return self(x)
+
     def expand(self, x: Tensor) -> Tensor:
         return x
 
@@ -85,6 +88,9 @@ class EnsureShape(View):
 
     def transpose(self, cotangent: Tensor, *args: Any) -> Tensor:
         return cotangent
+
+    def batch(self, batch: Any, x: Tensor, *sizes: Any) -> Tensor:
+        return self(x, -1, *sizes)
 
     def source(self, index: Shape, *rest: Any) -> Shape:
         return index
@@ -123,6 +129,9 @@ class Reshape(View):
 
     def transpose(self, cotangent: Tensor, x: Tensor, *sizes: Any) -> Tensor:
         return reshape_like(cotangent, x)
+
+    def batch(self, batch: Any, x: Tensor, *sizes: Any) -> Tensor:
+        return self(x, batch.size, *sizes)
 
     def source(self, index: Shape, new: Shape, old: Shape, *sizes: Idx) -> Shape:
         """Only the runs of axes that are really merged or split go through a flat offset."""
@@ -163,6 +172,9 @@ class Transpose(View):
     def transpose(self, cotangent: Tensor, x: Tensor) -> Tensor:
         return permute(cotangent, self.source(range(len(self.permutation))))
 
+    def batch(self, batch: Any, x: Tensor) -> Tensor:
+        return permute(x, [0, *(axis + 1 for axis in self.permutation)])
+
     def source(self, index: Sequence[Idx], *shapes: Shape) -> Shape:
         return tuple(index[self.permutation.index(axis)] for axis in range(len(index)))
 
@@ -192,6 +204,9 @@ class Broadcast(View):
 
     def transpose(self, cotangent: Tensor, x: Tensor, *sizes: Any) -> Tensor:
         return unbroadcast(cotangent, x)
+
+    def batch(self, batch: Any, x: Tensor, *sizes: Any) -> Tensor:
+        return self(batch.widened(x, len(sizes)), batch.size, *sizes)
 
     def lower(self, shape: Shape, x: Array, *sizes: Idx) -> Array:
         return Array(x.dtype, shape, lambda index: x.broadcast(index, shape))
@@ -236,6 +251,9 @@ class Unbroadcast(Linear):
 
     def transpose(self, cotangent: Tensor, x: Tensor, *sizes: Any) -> Tensor:
         return broadcast_like(cotangent, x)
+
+    def batch(self, batch: Any, x: Tensor, *sizes: Any) -> Tensor:
+        return reshape(self(x, batch.size, *[1] * (rank(x) - 1 - len(sizes)), *sizes), [batch.size, *sizes])
 
     def lower(self, shape: Shape, x: Array, *sizes: Idx) -> Array:
         extra = len(x.shape) - len(shape)
@@ -299,6 +317,10 @@ class Slice(View):
     def transpose(self, cotangent: Tensor, x: Tensor, *sizes: Any) -> Sparse:
         return Window(cotangent, sizes)
 
+    def batch(self, batch: Any, x: Tensor, *sizes: Any) -> Tensor:
+        starts, counts, steps = thirds(sizes)
+        return self(x, 0, *starts, batch.size, *counts, 1, *steps)
+
     def source(self, index: Shape, new: Shape, old: Shape, *sizes: Idx) -> Shape:
         return _in_window(index, sizes)
 
@@ -343,6 +365,10 @@ class Update(Primitive):
         inside = Slice()(cotangent, *sizes)
         return [cotangent if self.adds else self(cotangent, zeros_like(inside), *sizes), inside]
 
+    def batch(self, batch: Any, x: Tensor, update: Tensor, *sizes: Any) -> Tensor:
+        starts, counts, steps = thirds(sizes)
+        return self(*batch.spread(x, update), 0, *starts, batch.size, *counts, 1, *steps)
+
     def lower(self, shape: Shape, x: Array, update: Array, *sizes: Idx) -> Array:
         part = Part(update.shape, lambda i: [(_in_window(i, sizes), update[i])], "add" if self.adds else None)
         return Buffer(x.dtype, shape, Writes(x, [part]))
@@ -384,6 +410,9 @@ class Concat(Primitive):
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return _split_like(cotangents[0], node.args, self.axis)
+
+    def batch(self, batch: Any, *parts: Tensor) -> Tensor:
+        return Concat(self.axis + 1)(*batch.spread(*parts))
 
     def lower(self, shape: Shape, *parts: Array) -> Array:
         def place(x: Array, start: Idx) -> Part:
@@ -436,6 +465,15 @@ class Pad(Primitive):
         inside = (*amounts[:count], *sizes, *[1] * count)
         border = unbroadcast(Update()(cotangent, zeros(sizes, x.dtype), *inside), fill) if wanted[1] else None
         return [Slice()(cotangent, *inside), border]
+
+    def batch(self, batch: Any, x: Tensor, fill: Tensor, *amounts: Any) -> Tensor:
+        count = len(amounts) // 2
+        if not batch.mapped[1]:
+            return self(x, fill, 0, *amounts[:count], 0, *amounts[count:])
+        [x] = batch.spread(x)
+        sizes = [size + before + after for size, before, after in zip(dims(x)[1:], amounts, amounts[count:])]
+        filled = broadcast(batch.widened(fill, count), [batch.size, *sizes])
+        return Update()(filled, x, 0, *amounts[:count], *dims(x), *[1] * (count + 1))
 
     def lower(self, shape: Shape, x: Array, fill: Array, *amounts: Idx) -> Array:
         def at(index: Shape) -> Expr:
