@@ -130,7 +130,7 @@ class Variable(TensorLike, metaclass=_Intercepted):
         if shape is not None and not value.shape.is_compatible_with(shape):
             raise ValueError(f"The initial value has shape {value.shape}, which does not fit {shape}.")
         spec = value.spec if shape is None else Spec(value.dtype, dims_of(shape))
-        self.handle: Tensor = variables.new_handle(value._array, spec)
+        self.handle: Tensor = variables.new_handle(value._array.copy(), spec)  # DLPack may share the value.
         self.dtype, self._serial = value.dtype, next(_serials)
         if state.builder is not None:
             state.builder.variable_created(self)
@@ -211,6 +211,13 @@ class Variable(TensorLike, metaclass=_Intercepted):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self.read_value().__array__(dtype, copy)  # type: ignore[attr-defined]
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """A copy of the value."""
+        return self.__array__().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.read_value().__dlpack_device__()  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         return len(self.read_value())

@@ -61,7 +61,8 @@ class Reference:
 class Tensor(TensorLike):
     """An immutable array: concrete when ops run eagerly, symbolic while a function is traced."""
 
-    __slots__ = ("dtype",)
+    __slots__ = ("assign", "dtype")
+    assign: Any  # Only on a slice of a variable.
     spec: Spec
     dims: Any  # As in Spec. `primitives.dims` gives sizes that can be computed with.
     known: Any  # The elements, as far as they are known without running the graph.
@@ -126,6 +127,16 @@ class EagerTensor(Tensor):
             view.flags.writeable = False
             return np.asarray(view, dtype, copy=False)
         return np.array(self._array, dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Shares the memory, unless it is read-only or reversed, which some consumers cannot take."""
+        array = self._array
+        if options.get("copy") is not False and (not array.flags.writeable or min((0, *array.strides)) < 0):
+            array = array.copy()
+        return array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
 
     def __bool__(self) -> bool:
         return bool(self._array)

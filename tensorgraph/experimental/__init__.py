@@ -1,0 +1,5 @@
+"""What TensorFlow keeps under `experimental`."""
+
+from tensorgraph.experimental import dlpack
+
+__all__ = ["dlpack"]
