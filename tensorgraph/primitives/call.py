@@ -5,16 +5,17 @@ While another graph is built, a call is inlined instead.
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorgraph.graph.backprop import dense, pull_back
 from tensorgraph.graph.builder import interpret, replay
 from tensorgraph.graph.context import hooks, state
+from tensorgraph.graph.dtypes import resource
 from tensorgraph.graph.errors import InternalError
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Cotangents, Effect, Primitive
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import Tensor
+from tensorgraph.graph.tensor import Tensor, concrete
 from tensorgraph.primitives.regions import Backward, copied
 
 Pattern = tuple[bool, ...]
@@ -28,7 +29,8 @@ class Call(Primitive):
         self.graph = graph
         self._compiled: Any = None
         self._keeping: dict[tuple[Pattern, bool], Call] = {}
-        self._backward: dict[tuple[Pattern, Pattern], tuple[Call, list[int], list[int]]] = {}
+        self._gradients: dict[tuple[Pattern, Pattern], Gradient] = {}
+        self._complete: Gradient | None = None  # With every seed. The residuals are those that it needs.
 
     @property
     def compiled(self) -> Any:
@@ -52,47 +54,62 @@ class Call(Primitive):
         key = wanted, len(watching) > 1 or watching[0].persistent
         if key not in self._keeping:
             self._keeping[key] = self._with_residuals(*key)
-        outputs = self._keeping[key].execute(*args)
+        outputs = list(map(_distinct, self._keeping[key].execute(*args)))
         for recorder in watching:
             recorder.record(Node(self._keeping[key], args, outputs))
         return outputs[: len(self.graph.outputs)]
 
     def _with_residuals(self, wanted: Pattern, any_order: bool) -> "Call":
         """A call that also returns what its gradient needs, and if `any_order`, what theirs does too."""
-        forward, count = copied(self.graph), -1
-        while count < len(forward.outputs):
-            count = len(forward.outputs)
+        call, count = Call(copied(self.graph)), -1
+        while count < len(outputs := call.graph.outputs):
+            count = len(outputs)
             try:
-                _differentiate(
-                    forward, tuple(output.spec.differentiable for output in forward.outputs), wanted
-                )
+                call._complete = _differentiate(call.graph, [y.spec.differentiable for y in outputs], wanted)
             except LookupError:  # An op has no gradient. That is an error only if one is asked for.
                 for k in range(count):
                     with contextlib.suppress(LookupError):
-                        _differentiate(forward, tuple(j == k for j in range(count)), wanted)
+                        _differentiate(call.graph, [j == k for j in range(count)], wanted)
             if not any_order:
                 break
-        return Call(forward)
+        return call
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         key = tuple(cotangent is not None for cotangent in cotangents), tuple(wanted)
-        if key not in self._backward:
-            forward = copied(self.graph)
-            backward, needs, reached = _differentiate(forward, *key)
-            if len(forward.outputs) > len(node.outputs):
-                raise InternalError(
-                    None, None, f"The call of {forward.name} did not keep what its gradient needs."
-                )
-            self._backward[key] = Call(backward), needs, reached
-        call, needs, reached = self._backward[key]
+        if key not in self._gradients:
+            self._gradients[key] = self._gradient(*key)
+        call, seeded, needs, reached = self._gradients[key]
         known = [*node.args, *node.outputs]
-        found = dict(
-            zip(reached, call(*[c for c in cotangents if c is not None], *[known[k] for k in needs]))
-        )
+        seeds = [dense(cotangents[k], node.outputs[k]) for k in seeded]
+        found = dict(zip(reached, call(*seeds, *[known[k] for k in needs])))
         return [found.get(k) for k in range(len(node.args))]
+
+    def _gradient(self, seeded: Pattern, wanted: Pattern) -> "Gradient":
+        forward = copied(self.graph)
+        exact = _differentiate(forward, seeded, wanted)
+        if len(forward.outputs) == len(self.graph.outputs):
+            return exact
+        # Fewer seeds can need more: the sizes of the zeros that take their place inside a loop.
+        if self._complete is None:
+            raise InternalError(None, None, f"The call of {forward.name} did not keep what its gradient needs.")
+        return self._complete._replace(reached=[k if k in exact.reached else None for k in self._complete.reached])
 
     def __str__(self) -> str:
         return f"Call{{{self.graph.name}}}"
+
+
+class Gradient(NamedTuple):
+    """A backward call, with positions in the forward one."""
+
+    call: Call
+    seeded: list[int]  # The outputs whose cotangents it takes first,
+    needs: list[int]  # the inputs and outputs that it takes then,
+    reached: Sequence[int | None]  # and the inputs whose cotangents it returns.
+
+
+def _distinct(y: Any) -> Tensor:
+    """A tape goes by identity, and a graph may return an input, a constant or one value twice."""
+    return y if y.dtype is resource else concrete(y._array, y.spec)
 
 
 class CallBackward(Backward):
@@ -118,12 +135,12 @@ class CallBackward(Backward):
         return self.input((self.forward.inputs + self.forward.outputs)[position].spec)
 
 
-def _differentiate(forward: Graph, seeded: Pattern, wanted: Pattern) -> tuple[Graph, list[int], list[int]]:
-    """The backward graph, what it needs after the cotangents, and which inputs' cotangents it returns."""
+def _differentiate(forward: Graph, seeded: Sequence[bool], wanted: Pattern) -> Gradient:
+    """Adds what the gradient needs to the outputs of `forward`."""
     with CallBackward(forward) as builder:
         seeds = [(y, builder.input(y.spec)) for y, seed in zip(forward.outputs, seeded) if seed]
         asked = [k for k, want in enumerate(wanted) if want]
         found = dict(zip(asked, pull_back(forward.nodes, seeds, [forward.inputs[k] for k in asked])))
         reached = [k for k in asked if found[k] is not None]
         graph = builder.finish([dense(found[k], forward.inputs[k]) for k in reached])
-    return graph, builder.needs, reached
+    return Gradient(Call(graph), [k for k, seed in enumerate(seeded) if seed], builder.needs, reached)

@@ -222,5 +222,5 @@ def test_gradient_of_a_variable_matches_eager(program, inside):
             y = f(x)
         return tape.gradient(y, W)
 
-    found = traced(functools.partial(gradient, program))(X) if inside else gradient(traced(program), convert(X))
+    found = traced(functools.partial(gradient, program))(convert(X)) if inside else gradient(traced(program), convert(X))
     assert float(found) == pytest.approx(float(gradient(program, convert(X))))
