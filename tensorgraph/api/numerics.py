@@ -1,3 +1,6 @@
-"""Top-level names."""
+"""Top-level names: products and norms."""
 
-__all__: list[str] = []
+from tensorgraph.ops.linalg.norms import norm
+from tensorgraph.ops.linalg.products import einsum, matmul, tensordot
+
+__all__ = ["einsum", "matmul", "norm", "tensordot"]

@@ -1,0 +1,1 @@
+"""Ops on an image [height, width, channels], or on a batch of them."""

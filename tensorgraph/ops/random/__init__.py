@@ -1,0 +1,1 @@
+"""Random numbers. A stream gives a state, and a distribution is a pure function of that state."""

@@ -1,0 +1,23 @@
+"""`tf.random.experimental`."""
+
+from tensorgraph.ops.random.generator import (
+    Algorithm,
+    Generator,
+    create_rng_state,
+    get_global_generator,
+    set_global_generator,
+)
+from tensorgraph.ops.random.stateless import fold_in as stateless_fold_in
+from tensorgraph.ops.random.stateless import split as stateless_split
+from tensorgraph.ops.random.stateless import stateless_shuffle
+
+__all__ = [
+    "Algorithm",
+    "Generator",
+    "create_rng_state",
+    "get_global_generator",
+    "set_global_generator",
+    "stateless_fold_in",
+    "stateless_shuffle",
+    "stateless_split",
+]

@@ -1,0 +1,1 @@
+"""Fourier transforms, and the framing and windows of short-time analysis."""
