@@ -14,6 +14,14 @@ from tensorgraph.eager.variable import (
     variable_creator_scope,
 )
 from tensorgraph.function.vmap import vectorized_map
+from tensorgraph.ops import assignment  # noqa: F401
+from tensorgraph.ops.initializers import (
+    constant_initializer,
+    ones_initializer,
+    random_normal_initializer,
+    random_uniform_initializer,
+    zeros_initializer,
+)
 
 __all__ = [
     "GradientTape",
@@ -33,4 +41,5 @@ __all__ = [
     "recompute_grad",
     "variable_creator_scope",
     "vectorized_map",
+"constant_initializer","ones_initializer","random_normal_initializer","random_uniform_initializer","zeros_initializer",
 ]

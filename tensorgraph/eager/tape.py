@@ -45,9 +45,7 @@ class GradientTape(Recorder):
         """Makes the tape record what is computed from these tensors or variables."""
         for x in _differentiated(tensor):
             if not self._watch(x).spec.differentiable:
-                warnings.warn(
-                    f"A watched {x.dtype.name} tensor has no gradient; cast it to a float.", stacklevel=2
-                )
+                warnings.warn(f"A watched {x.dtype.name} tensor has no gradient.", stacklevel=2)
 
     def watched_variables(self) -> tuple[Variable, ...]:
         """The variables that the tape watches, in the order of their creation."""
@@ -73,11 +71,10 @@ class GradientTape(Recorder):
         targets, (leaves, tree) = _differentiated(target), nest.split(sources)
         seeds = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
         xs = [self._recorded(x) for x in leaves]
-        with self._differentiating():
-            found = self._pull_back(targets, seeds, xs)
-            if not zeros:
-                self._explain_if_none(found, leaves)
-            return tree.build([_for_user(cotangent, x, zeros) for cotangent, x in zip(found, xs)])
+        self._begin()
+        found = self._pull_back(targets, seeds, xs)
+        self._end(found, leaves, zeros)
+        return tree.build([_for_user(cotangent, x, zeros) for cotangent, x in zip(found, xs)])
 
     def jacobian(
         self,
@@ -89,10 +86,9 @@ class GradientTape(Recorder):
     ) -> Any:
         """The derivative of each element of `target` by each source, of shape target.shape + source.shape."""
         leaves, tree = nest.split(sources)
-        with self._differentiating():
-            y = filled(0, self._recorded(target))
-            found = self._rows(target, _units(y, 0), leaves, unconnected_gradients)
-            return tree.build([rows if rows is None else _split_rows(rows, y, 0) for rows in found])
+        y = filled(0, self._recorded(target))
+        found = self._rows(target, _units(y, 0), leaves, unconnected_gradients)
+        return tree.build([rows if rows is None else _split_rows(rows, y, 0) for rows in found])
 
     def batch_jacobian(
         self,
@@ -108,47 +104,46 @@ class GradientTape(Recorder):
         require(y.dims != () and x.dims != (), *problem)
         if y.dims and x.dims:
             same_size(y.dims[0], x.dims[0], *problem)
-        with self._differentiating():
-            [rows] = self._rows(target, _units(y, 1), [source], unconnected_gradients)
-            return rows if rows is None else _split_rows(rows, y, 1)
+        [rows] = self._rows(target, _units(y, 1), [source], unconnected_gradients)
+        return rows if rows is None else _split_rows(rows, y, 1)
 
     def _rows(self, target: Any, seeds: Tensor, sources: Sequence[Any], unconnected: Any) -> list[Any]:
         zeros = UnconnectedGradients(unconnected) is not NONE
         xs = [self._recorded(x) for x in sources]
+        self._begin()
         found = _for_each_seed(lambda seed: self._pull_back([target], [seed], xs), seeds, xs, zeros)
-        self._explain_if_none(found, sources, 4)
+        self._end(found, sources, zeros, depth=4)
         return found
 
-    @contextlib.contextmanager
-    def _differentiating(self) -> Iterator[None]:
+    def _begin(self) -> None:
         if self._spent:
             raise RuntimeError("A tape gives one set of gradients, unless it is made with persistent=True.")
         if not self.persistent and self in state.recorders:
             state.recorders = self._others()
-        yield
+
+    def _end(self, found: Sequence[Any], sources: Sequence[Any], zeros: bool, depth: int = 3) -> None:
+        if sources and not zeros and all(cotangent is None for cotangent in found):
+            warnings.warn(f"Every gradient is None: {self._why_none(sources[0])}.", stacklevel=depth)
         if not self.persistent:
             self._spent, self._nodes, self._live, self._roots = True, [], set(), []
 
-    def _explain_if_none(self, found: Sequence[Any], sources: Sequence[Any], stacklevel: int = 3) -> None:
-        if not sources or any(cotangent is not None for cotangent in found):
-            return
-        x = sources[0]
+    def _why_none(self, x: Any) -> str:
         if not self._recorded(x).spec.differentiable:
-            reason = f"the source is of dtype {x.dtype.name}, and only floats and complex numbers have any"
-        elif self.watches(self._recorded(x)):
-            reason = (
+            return f"the source is of dtype {x.dtype.name}, and only floats and complex numbers have any"
+        if self.watches(self._recorded(x)):
+            return (
                 "no recorded op leads from the watched sources to the target. It may have been computed "
                 "outside the `with` block, or by way of NumPy, integers, stop_gradient or an assignment"
             )
-        elif isinstance(x, Variable) and x.trainable and self._watch_accessed:
-            reason = f"the tape did not watch {x.name}, which was not read inside the `with` block"
-        else:
-            reason = "the tape did not watch the source. Call tape.watch on it before it is used"
-        warnings.warn(f"Every gradient is None: {reason}.", stacklevel=stacklevel)
+        if isinstance(x, Variable) and x.trainable and self._watch_accessed:
+            return f"the tape did not watch {x.name}, which was not read inside the `with` block"
+        return "the tape did not watch the source. Call tape.watch on it before it is used"
 
 
 def _differentiated(structure: Any) -> list[Any]:
     """The tensors and variables of a structure. IndexedSlices vary by their values."""
+    if isinstance(structure, Tensor):
+        return [structure]
     return [x.values if isinstance(x, IndexedSlices) else x for x in nest.flatten(structure)]
 
 

@@ -182,7 +182,7 @@ class Variable(TensorLike, metaclass=_Intercepted):
     ) -> Any:
         """Replaces the value. Every update returns the variable, or None without `read_value`."""
         value = convert(value, self.dtype)
-        with self._locked():
+        with locked(self.handle):
             variables.assign(self.handle, value)
         return self if read_value else None
 
@@ -202,12 +202,9 @@ class Variable(TensorLike, metaclass=_Intercepted):
 
     def _update(self, function: Callable[..., Tensor], *args: Any) -> Self:
         """Assigns `function(value, *args)`, with no other thread's update in between."""
-        with self._locked():
+        with locked(self.handle):
             variables.assign(self.handle, function(variables.read(self.handle), *args))
         return self
-
-    def _locked(self) -> Any:
-        return self.handle._array.lock if state.builder is None else contextlib.nullcontext()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self.read_value().__array__(dtype, copy)  # type: ignore[attr-defined]
@@ -238,6 +235,11 @@ class Variable(TensorLike, metaclass=_Intercepted):
     def __repr__(self) -> str:
         value = "" if isinstance(self.handle, Value) else f", numpy={show(self.handle._array.array)}"
         return f"<tf.Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}{value}>"
+
+
+def locked(handle: Tensor) -> Any:
+    """A block in which no other thread updates the variable."""
+    return handle._array.lock if state.builder is None else contextlib.nullcontext()
 
 
 def _combined(value: Tensor, op: Callable[[Tensor, Tensor], Tensor], delta: Tensor) -> Tensor:

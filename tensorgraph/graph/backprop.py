@@ -46,7 +46,9 @@ def influenced(nodes: Iterable[Node], sources: Iterable[Tensor]) -> tuple[set[in
     for node in nodes:
         if not reached.isdisjoint(map(id, node.args)):
             path.append(node)
-            reached.update(id(y) for y in node.outputs if y.dtype.kind in "fc" or y.spec.differentiable)
+            for y in node.outputs:
+                if y.dtype.kind in "fc" or y.spec.differentiable:
+                    reached.add(id(y))
     return reached, path
 
 
@@ -69,19 +71,21 @@ def pull_back(
     outer = state.source
     try:
         for node in reversed(path):
-            cotangents = [(totals.get if id(y) in keep else totals.pop)(id(y), None) for y in node.outputs]
-            if stopped:
-                cotangents = [None if id(y) in stopped else c for c, y in zip(cotangents, node.outputs)]
-            if all(cotangent is None for cotangent in cotangents):
+            cotangents, seeded = [], False
+            for y in node.outputs:
+                key = id(y)
+                total = None if key in stopped else totals.get(key) if key in keep else totals.pop(key, None)
+                seeded = seeded or total is not None
+                joins = type(total) is list and not node.primitive.sparse_cotangent
+                cotangents.append(dense(total, y) if joins else total)
+            if not seeded:
                 continue
             state.source = node.source or outer
-            if not node.primitive.sparse_cotangent:
-                cotangents = [dense(c, y) if type(c) is list else c for c, y in zip(cotangents, node.outputs)]
-            args = node.args
-            wanted = [id(arg) in reached for arg in args]
-            for arg, want, cotangent in zip(args, wanted, node.primitive.vjp(node, cotangents, wanted)):
-                if want and cotangent is not None:
-                    totals[id(arg)] = _accumulate(totals.get(id(arg)), cotangent)
+            keys = list(map(id, node.args))
+            wanted = list(map(reached.__contains__, keys))
+            for key, cotangent in zip(keys, node.primitive.vjp(node, cotangents, wanted)):
+                if cotangent is not None and key in reached:
+                    totals[key] = _accumulate(totals.get(key), cotangent)
     finally:
         state.source = outer
     return [dense(totals.get(id(x)), x) if zeros else totals.get(id(x)) for x in sources]

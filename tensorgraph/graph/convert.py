@@ -22,7 +22,7 @@ class ConversionError(DTypeError, ValueError):
 
 def convert(value: Any, dtype: Any = None, hint: Any = None) -> Tensor:
     """A tensor for `value`. `dtype` is required of it; `hint` is used if the data fits it."""
-    if dtype is not None:
+    if dtype is not None and type(dtype) is not DType:
         dtype = as_dtype(dtype)
     if isinstance(value, TensorLike):
         tensor = value._as_tensor()
@@ -32,6 +32,8 @@ def convert(value: Any, dtype: Any = None, hint: Any = None) -> Tensor:
                 "Tensors are never converted silently; use tf.cast."
             )
         return tensor
+    if type(value) in (float, int) and dtype is not None and dtype.kind == "f":
+        return from_array(state.quietly(np.array, value, dtype.numpy), dtype)
     if isinstance(value, list | tuple) and (inside := first_tensor(value)) is not None:
         return hooks.stack([convert(item, dtype or inside.dtype) for item in value])
     return from_array(*to_array(value, dtype, hint and as_dtype(hint)))
@@ -66,8 +68,6 @@ def first_tensor(values: Sequence[Any]) -> TensorLike | None:
 
 def to_array(value: Any, dtype: DType | None = None, hint: DType | None = None) -> tuple[np.ndarray, DType]:
     """A fresh array of data that holds no tensors, and its dtype."""
-    if type(value) is float and dtype is not None and dtype.kind == "f":
-        return state.quietly(np.array, value, dtype.numpy), dtype
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -14,6 +14,8 @@ from tensorgraph.graph.tensor import Tensor, concrete
 
 Cotangents = Sequence[Any]  # Each is a tensor, a `Sparse` part, or None for zero.
 
+_recent_specs: dict[tuple[Any, ...], Sequence[Spec]] = {}
+
 
 class Effect(enum.Flag):
     """What a node does besides computing its outputs. Effects happen in program order."""
@@ -72,24 +74,35 @@ class Primitive:
 
     def apply(self, *args: Any) -> Sequence[Tensor]:
         """Runs the op, or adds it to the graph being built."""
-        if state.builder is not None:
-            return state.builder.apply(self, args)
+        thread = state.__dict__  # One look-up of the thread instead of two.
+        if thread["builder"] is not None:
+            return thread["builder"].apply(self, args)
         if self.operands is not None:
             args = (*args[: self.operands], *map(operator.index, args[self.operands :]))
         outputs = self.execute(*args)
-        for recorder in state.recorders:
+        for recorder in thread["recorders"]:
             recorder.record(Node(self, args, outputs))
         return outputs
 
     def execute(self, *args: Any) -> Sequence[Tensor]:
         """Runs the op on eager tensors."""
-        specs = self.specs(*args)
-        if self.is_large(args, specs):
+        specs = self.specs(*args) if self.lower is None else self._remembered_specs(args)
+        if self.compile_above != math.inf and self.is_large(args, specs):
             return hooks.compile_primitive(self, args)
         if self.guard is not None:
             self.guard(*args)
         result = state.quietly(self.reference, *[x if type(x) is int else x._array for x in args])
         return list(map(concrete, result, specs)) if self.multiple else [concrete(result, specs[0])]
+
+    def _remembered_specs(self, args: Sequence[Any]) -> Sequence[Spec]:
+        """Eager code repeats itself, and on small tensors a shape rule costs more than the arithmetic."""
+        key = self, *[x if type(x) is int else (x.dtype, x._array.shape) for x in args]
+        specs = _recent_specs.get(key)
+        if specs is None:
+            if len(_recent_specs) >= 4096:
+                _recent_specs.clear()
+            specs = _recent_specs[key] = self.specs(*args)
+        return specs
 
     def is_large(self, args: Sequence[Any], specs: Sequence[Spec]) -> bool:
         """Whether an eager call is worth a program of its own."""

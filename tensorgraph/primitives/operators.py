@@ -26,6 +26,10 @@ def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     return ew.floor(ew.divide(x, y)) if x.dtype.is_floating else ew.floor_divide(x, y)
 
 
+def _like(x: Any, other: Tensor) -> Tensor:
+    return x._as_tensor() if isinstance(x, TensorLike) else convert(x, other.dtype)
+
+
 def _operator(op: Callable[..., Tensor], reflected: bool = False, short: Any = None) -> Callable[..., Any]:
     """A method for `op`. Where it amounts to one ufunc of the primitive `short`, eager calls go straight there."""
     direct, ufunc = (short.direct, short.reference) if short else ({}, None)
@@ -34,8 +38,10 @@ def _operator(op: Callable[..., Tensor], reflected: bool = False, short: Any = N
     def method(a: Any, b: Any) -> Any:
         if reflected:
             a, b = b, a
-        if type(a) is not EagerTensor or type(b) is not EagerTensor:
-            a, b = convert_alike(a, b)
+        if type(a) is not EagerTensor:
+            a, b = (_like(a, b), b) if type(b) is EagerTensor else convert_alike(a, b)
+        elif type(b) is not EagerTensor:
+            b = _like(b, a)
         dtype, thread = direct.get(a.dtype), state.__dict__
         if dtype is None or a.dtype is not b.dtype or thread["builder"] is not None:
             return op(a, b)

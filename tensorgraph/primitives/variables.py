@@ -14,7 +14,7 @@ from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Effect, Primitive
 from tensorgraph.graph.spec import UNKNOWN, Spec
-from tensorgraph.graph.tensor import Handle, Tensor
+from tensorgraph.graph.tensor import EagerTensor, Handle, Tensor
 
 
 class Storage:
@@ -51,8 +51,8 @@ class ReadVariable(Primitive):
     def infer(self, handle: Tensor) -> Spec:
         return handle.spec.element
 
-    def reference(self, storage: Storage) -> np.ndarray:
-        return storage.array
+    def execute(self, handle: Any) -> Sequence[Tensor]:  # type: ignore[override]
+        return [EagerTensor(handle._array.array, handle.spec.element.dtype)]
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return cotangents
@@ -75,8 +75,9 @@ class AssignVariable(Primitive):
                     same_size(size, given, *problem)
         return []
 
-    def reference(self, storage: Storage, value: np.ndarray) -> list[Any]:
-        storage.replace(value)
+    def execute(self, handle: Any, value: Tensor) -> Sequence[Tensor]:  # type: ignore[override]
+        self.infer(handle, value)
+        handle._array.replace(value._array)
         return []
 
 

@@ -1,0 +1,109 @@
+"""The methods of Variable that read or change a part of it."""
+
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorgraph.eager.slices import IndexedSlices
+from tensorgraph.eager.variable import Variable, locked
+from tensorgraph.graph.basics import dims, rank
+from tensorgraph.graph.context import eagerly, state
+from tensorgraph.graph.convert import convert
+from tensorgraph.graph.dtypes import int64
+from tensorgraph.graph.tensor import EagerTensor, Tensor
+from tensorgraph.ops import gathering
+from tensorgraph.ops.arguments import as_indices
+from tensorgraph.ops.elementwise import truncatediv
+from tensorgraph.ops.indexing import getitem, locate
+from tensorgraph.primitives import variables, views
+from tensorgraph.primitives.deferred import deferrable
+from tensorgraph.primitives.indexing import Scatter, check_indices
+
+
+def _getitem(variable: Variable, key: Any) -> Tensor:
+    """`variable[key]`, with a method `assign` that writes to that slice."""
+    result = getitem(variable, key)
+    handle, alive = variable.handle, weakref.ref(variable)  # A graph may keep the result for long.
+
+    def assign(value: Any, name: str | None = None) -> Any:
+        with locked(handle):
+            whole = variables.read(handle)
+            window, shape = locate(dims(whole), key)
+            part = views.reshape(views.broadcast(convert(value, whole.dtype), shape), views.thirds(window)[1])
+            variables.assign(handle, views.Update()(whole, part, *window))
+        return variables.read(handle) if alive() is None else alive()
+
+    result.assign = assign
+    return result
+
+
+def _by_rows(merge: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Callable[..., Variable]:
+    def method(self: Variable, sparse_delta: Any, use_locking: bool = False, name: Any = None) -> Variable:
+        """Merges IndexedSlices into the rows that they name. One scalar may stand for all the values."""
+        if not isinstance(sparse_delta, IndexedSlices):
+            raise TypeError(f"sparse_delta must be a tf.IndexedSlices, not {sparse_delta!r}.")
+        indices, values = as_indices(sparse_delta.indices), convert(sparse_delta.values, self.dtype)
+        if state.builder is not None:
+            return self._update(lambda x: merge(x, indices, _for_rows(values, x, indices)))
+        storage = self.handle._array
+        with storage.lock, eagerly():  # In place, so that the cost is that of the rows and not of the table.
+            rows, positions = np.unique(check_indices(indices, len(storage.array))._array, return_inverse=True)
+            x = EagerTensor(storage.array[rows], self.dtype)
+            merged = merge(x, convert(positions), _for_rows(values, x, indices))
+            storage.writable()[rows] = merged._array
+        return self
+
+    return method
+
+
+@deferrable
+def _for_rows(values: Tensor, x: Tensor, indices: Tensor) -> Tensor:
+    return views.broadcast(values, [*dims(indices), *dims(x)[1:]]) if rank(values) == 0 else values
+
+
+def _divided(x: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+    divisors = Scatter(0, "mul")(views.zeros_like(x) + 1, indices, values)
+    return truncatediv(x, divisors) if x.dtype.is_integer else x / divisors
+
+
+def _by_coordinates(op: Callable[..., Tensor]) -> Callable[..., Variable]:
+    def method(self: Variable, indices: Any, updates: Any, name: str | None = None) -> Variable:
+        """Merges updates in at the coordinates in the last axis of `indices`."""
+        return self._update(op, as_indices(indices), convert(updates, self.dtype))
+
+    return method
+
+
+def _batch_scatter_update(self: Variable, sparse_delta: Any, use_locking: bool = False, name: Any = None) -> Variable:
+    """Like `scatter_update` along the last axis of the indices, whose other axes pair with the variable's."""
+    return self._update(_set_in_batches, as_indices(sparse_delta.indices), convert(sparse_delta.values, self.dtype))
+
+
+@deferrable
+def _set_in_batches(x: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+    leading, count = dims(x)[: rank(indices)], math.prod(dims(x)[: rank(indices)])
+    numbered = views.reshape(views.Iota(int64)(count), leading)
+    positions = gathering.gather(numbered, indices, batch_dims=rank(indices) - 1)
+    flat = views.reshape(x, [count, *dims(x)[len(leading) :]])
+    return views.reshape_like(Scatter(0, "set")(flat, positions, values), x)
+
+
+_METHODS = {
+    "__getitem__": _getitem,
+    "sparse_read": lambda self, indices, name=None: gathering.gather(self, indices),
+    "gather_nd": lambda self, indices, name=None: gathering.gather_nd(self, indices),
+    "scatter_update": _by_rows(Scatter(0, "set")),
+    "scatter_sub": _by_rows(lambda x, indices, values: Scatter(0, "add")(x, indices, -values)),
+    "scatter_div": _by_rows(_divided),
+    "batch_scatter_update": _batch_scatter_update,
+    **{f"scatter_{op}": _by_rows(Scatter(0, op)) for op in ("add", "mul", "min", "max")},
+    **{
+        f"scatter_nd_{op}": _by_coordinates(getattr(gathering, f"tensor_scatter_nd_{op}"))
+        for op in ("update", "add", "sub", "min", "max")
+    },
+}
+for _name, _method in _METHODS.items():
+    setattr(Variable, _name, _method)
