@@ -14,7 +14,7 @@ from tensorgraph.graph.context import eagerly, state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.tensor import EagerTensor, Tensor
-from tensorgraph.ops import gathering
+from tensorgraph.ops import gathering, scattering
 from tensorgraph.ops.arguments import as_indices
 from tensorgraph.ops.elementwise import truncatediv
 from tensorgraph.ops.indexing import getitem, locate
@@ -50,7 +50,9 @@ def _by_rows(merge: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Callable[...,
             return self._update(lambda x: merge(x, indices, _for_rows(values, x, indices)))
         storage = self.handle._array
         with storage.lock, eagerly():  # In place, so that the cost is that of the rows and not of the table.
-            rows, positions = np.unique(check_indices(indices, len(storage.array))._array, return_inverse=True)
+            rows, positions = np.unique(
+                check_indices(indices, len(storage.array))._array, return_inverse=True
+            )
             x = EagerTensor(storage.array[rows], self.dtype)
             merged = merge(x, convert(positions), _for_rows(values, x, indices))
             storage.writable()[rows] = merged._array
@@ -77,9 +79,13 @@ def _by_coordinates(op: Callable[..., Tensor]) -> Callable[..., Variable]:
     return method
 
 
-def _batch_scatter_update(self: Variable, sparse_delta: Any, use_locking: bool = False, name: Any = None) -> Variable:
+def _batch_scatter_update(
+    self: Variable, sparse_delta: Any, use_locking: bool = False, name: Any = None
+) -> Variable:
     """Like `scatter_update` along the last axis of the indices, whose other axes pair with the variable's."""
-    return self._update(_set_in_batches, as_indices(sparse_delta.indices), convert(sparse_delta.values, self.dtype))
+    return self._update(
+        _set_in_batches, as_indices(sparse_delta.indices), convert(sparse_delta.values, self.dtype)
+    )
 
 
 @deferrable
@@ -101,7 +107,7 @@ _METHODS = {
     "batch_scatter_update": _batch_scatter_update,
     **{f"scatter_{op}": _by_rows(Scatter(0, op)) for op in ("add", "mul", "min", "max")},
     **{
-        f"scatter_nd_{op}": _by_coordinates(getattr(gathering, f"tensor_scatter_nd_{op}"))
+        f"scatter_nd_{op}": _by_coordinates(getattr(scattering, f"tensor_scatter_nd_{op}"))
         for op in ("update", "add", "sub", "min", "max")
     },
 }
