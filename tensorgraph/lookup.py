@@ -1,0 +1,23 @@
+"""Tables from keys to values."""
+
+import types
+
+from tensorgraph.ops.lookup import (
+    KeyValueTensorInitializer,
+    StaticHashTable,
+    StaticVocabularyTable,
+    TextFileIndex,
+    TextFileInitializer,
+)
+from tensorgraph.ops.lookup import MutableHashTable as _MutableHashTable
+
+experimental = types.SimpleNamespace(MutableHashTable=_MutableHashTable)
+
+__all__ = [
+    "KeyValueTensorInitializer",
+    "StaticHashTable",
+    "StaticVocabularyTable",
+    "TextFileIndex",
+    "TextFileInitializer",
+    "experimental",
+]
