@@ -77,7 +77,8 @@ class Value(Tensor):
 class Node:
     """One application of a primitive. A tape holds these too, with eager tensors in place of values."""
 
-    __slots__ = ("args", "outputs", "primitive", "source")
+    __slots__ = ("args", "guarded", "outputs", "primitive", "source")
+    guarded: bool  # Once specialised: it is safe only after the run-time checks that come before it.
 
     def __init__(self, primitive: Any, args: Sequence[Any], outputs: Any, source: Source | None = None):
         self.primitive = primitive
@@ -92,6 +93,8 @@ class Node:
     def uses(self) -> list[Value]:
         """Every value that must exist first: arguments, run-time sizes and what the regions read."""
         used = [arg for arg in self.args if isinstance(arg, Value)]
+        if self.type != "Size":
+            used += [size for arg in used for size in sizes_in(arg.spec)]
         for output in self.outputs:
             used += [size for size in sizes_in(output.spec) if not _measures(size, output)]
         for region in self.primitive.regions:
@@ -120,7 +123,7 @@ class Graph:
 
     def free_values(self) -> list[Value]:
         """The values of enclosing graphs that this one reads."""
-        used = [size for value in self.inputs for size in sizes_in(value.spec)]
+        used = [size for value in self.inputs + self.outputs for size in sizes_in(value.spec)]
         used += [value for node in self.nodes for value in node.uses()]
         return list(dict.fromkeys(value for value in used + self.outputs if value.graph is not self))
 

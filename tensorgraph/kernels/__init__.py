@@ -1,14 +1,20 @@
-"""From an optimised graph to machine code, and the run time that calls it."""
+"""From an optimised graph to machine code, and the run time that calls it. It is imported on first use."""
 
-from tensorgraph.graph.builder import interpret
-from tensorgraph.graph.context import hooks, using
+from typing import Any
 
-hooks.compile = lambda graph: lambda args: interpret(graph, args)
-
-
-def _primitive(primitive, args):
-    with using(interpreting=True):
-        return primitive.execute(*args)
+from tensorgraph.graph.context import hooks
 
 
-hooks.compile_primitive = _primitive
+def _compile(graph: Any) -> Any:
+    from tensorgraph.kernels.compiled import Compiled
+
+    return Compiled(graph)
+
+
+def _run_primitive(primitive: Any, args: Any) -> Any:
+    from tensorgraph.kernels.compiled import run_primitive
+
+    return run_primitive(primitive, args)
+
+
+hooks.compile, hooks.compile_primitive = _compile, _run_primitive

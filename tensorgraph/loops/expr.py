@@ -25,11 +25,12 @@ class Expr:
     reduce(op, vars, *factors)    combines the one factor with `op`, or sums the product of two
     """
 
-    __slots__ = ("__weakref__", "args", "dtype", "op", "order", "vars")
+    __slots__ = ("__weakref__", "args", "dtype", "op", "order", "reduces", "vars")
     op: str
     dtype: DType
     args: tuple[Any, ...]
     vars: frozenset["Expr"]  # The loop variables that it depends on.
+    reduces: bool  # Whether it holds a reduction.
     order: int  # Sorts the terms of a polynomial the same way in every process.
 
     def __new__(cls, op: str, dtype: DType, *args: Any) -> "Expr":
@@ -38,6 +39,7 @@ class Expr:
             self = _INTERNED[key] = object.__new__(cls)
             self.op, self.dtype, self.args = op, dtype, args
             self.order = hash(tuple(map(_order, (op, *args))))
+            self.reduces = op == "reduce" or any(type(arg) is Expr and arg.reduces for arg in args)
             if op == "var":
                 self.vars = frozenset([self])
             elif op == "reduce":
@@ -188,12 +190,12 @@ def upper_bound(index: Idx) -> Idx | None:
     """The largest value over all loop variables, in terms of sizes alone. None if it is not known."""
     total = 0
     for atoms, factor in terms_of(index).items():
-        for atom in atoms:
-            low, high = _range(atom)
-            if low is None or high is None:
-                return None
-            factor = factor * (high if terms_of(index)[atoms] > 0 else low)
-        total = total + factor
+        ranges = list(map(_range, atoms))
+        ends = [high if factor > 0 else low for low, high in ranges]
+        # A product's factors must be known not to be negative, unless the one that may be stands alone.
+        if None in ends or (len(atoms) > 1 and None in [low for low, _ in ranges]):
+            return None
+        total = total + math.prod(ends, start=factor)
     return total
 
 
@@ -205,6 +207,8 @@ def _range(atom: Expr) -> tuple[Idx | None, Idx | None]:
     if atom.op == "idiv" and isinstance(atom.args[1], int) and never_negative(atom.args[0]):
         high = upper_bound(atom.args[0])
         return 0, high // atom.args[1] if isinstance(high, int) else None
+    if atom.op == "min" and all(arg.op == "index" for arg in atom.args):
+        return None, next((arg.args[0] for arg in atom.args if isinstance(arg.args[0], int)), None)
     return None, None
 
 

@@ -140,23 +140,23 @@ def loop_vars(prefix: str, shape: Sequence[Idx]) -> tuple[tuple[Expr, ...], tupl
 def reduce(op: str, shape: Sequence[Idx], body: Callable[[tuple[Idx, ...]], Expr]) -> Expr:
     """Combines `body(index)` over a shape with "add", "mul", "max" or "min", in any fixed order."""
     variables, index = loop_vars("r", shape)
-    return _reduce(op, variables, body(index))
+    return reduction(op, variables, body(index))
 
 
 def dot(shape: Sequence[Idx], body: Callable[[tuple[Idx, ...]], tuple[Expr, Expr]]) -> Expr:
     """Sums the products of two factors over a shape. They may be fused multiply-adds."""
     variables, index = loop_vars("r", shape)
-    return _reduce("add", variables, *body(index))
+    return reduction("add", variables, *body(index))
 
 
-def _reduce(op: str, variables: tuple[Expr, ...], *factors: Expr) -> Expr:
+def reduction(op: str, variables: tuple[Expr, ...], *factors: Expr) -> Expr:
     dtype = factors[0].dtype
     if not variables:
         return functools.reduce(mul, factors)
     if dtype.is_complex:  # Only sums get here.
-        return pair(*[_reduce(op, variables, part) for part in functools.reduce(mul, factors).args])
+        return pair(*[reduction(op, variables, part) for part in functools.reduce(mul, factors).args])
     if is_half(dtype):
-        return widened(functools.partial(_reduce, op, variables), *factors)
+        return widened(functools.partial(reduction, op, variables), *factors)
     return Expr("reduce", dtype, op, variables, *factors)
 
 

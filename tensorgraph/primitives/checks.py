@@ -49,7 +49,7 @@ def not_negative(primitive: Primitive, sizes: Dims) -> Dims:
 
 def is_measured(size: Dim) -> bool:
     """Whether this is the run-time size of some tensor's axis, and so not negative."""
-    return isinstance(size, Sym) and size is not UNKNOWN and getattr(size.value.node, "type", "") == "Size"
+    return isinstance(size, Sym) and size is not UNKNOWN and size.value.known is not None
 
 
 def choose(condition: Any, a: Dim, b: Dim) -> Dim:

@@ -52,7 +52,8 @@ class ReadVariable(Primitive):
         return handle.spec.element
 
     def execute(self, handle: Any) -> Sequence[Tensor]:  # type: ignore[override]
-        return [EagerTensor(handle._array.array, handle.spec.element.dtype)]
+        with handle._array.lock:  # Wait for a compiled call that is writing in place.
+            return [EagerTensor(handle._array.array, handle.spec.element.dtype)]
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return cotangents

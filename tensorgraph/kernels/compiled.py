@@ -1,0 +1,104 @@
+"""The programs of one traced graph.
+
+The first call gets a program for exactly its shapes. Once a size has been seen to vary, the next program takes
+it at run time, with one symbol for sizes that were equal.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tensorgraph.graph.builder import Builder
+from tensorgraph.graph.context import eagerly
+from tensorgraph.graph.ir import Graph
+from tensorgraph.graph.primitive import Primitive
+from tensorgraph.graph.spec import Spec
+from tensorgraph.graph.tensor import Tensor
+from tensorgraph.kernels import loader
+from tensorgraph.kernels.executable import Executable, Runner
+from tensorgraph.kernels.explain import explain
+
+RUNNERS, PROGRAMS = 1024, 64  # The most that a graph keeps.
+Types = tuple[Any, ...]  # For each argument its Spec, or the position of an earlier one that is the same variable.
+
+
+class Compiled:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._programs: dict[Types, Executable] = {}
+        self._runners: dict[Types, Runner] = {}
+
+    def __call__(self, args: Sequence[Tensor]) -> list[Tensor]:
+        return self.specialised(args)(*args)
+
+    def specialised(self, args: Sequence[Tensor]) -> Runner:
+        """A function of any arguments that have these types, and repeat the same variables."""
+        types = _types(args)
+        runner = self._runners.get(types)
+        if runner is None:
+            with loader.lock:
+                program, sizes = self._program(types)
+                runner = _remember(self._runners, types, program.runner(sizes), RUNNERS)
+        return runner
+
+    def explain(self, args: Sequence[Tensor]) -> str:
+        with loader.lock:
+            return explain(self._program(_types(args))[0].optimised)
+
+    def _program(self, types: Types) -> tuple[Executable, list[int]]:
+        relatives = [known for known in self._programs if _outline(known) == _outline(types)]
+        for known in relatives:
+            if (sizes := _bind(known, types)) is not None:
+                return self._programs[known], sizes
+        symbols: dict[int, int] = {}
+        wanted = list(types)
+        for k, spec in enumerate(types):
+            if isinstance(spec, Spec):
+                varied = [any(known[k].dims[axis] != n for known in relatives) for axis, n in enumerate(spec.dims)]
+                dims = [symbols.setdefault(n, -1 - len(symbols)) if v else n for n, v in zip(spec.dims, varied)]
+                wanted[k] = spec._replace(dims=tuple(dims))
+        return _remember(self._programs, tuple(wanted), Executable(self.graph, wanted, len(symbols)), PROGRAMS), list(symbols)
+
+
+def _types(args: Sequence[Tensor]) -> Types:
+    firsts: dict[int, int] = {}
+    types: list[Any] = []
+    for k, arg in enumerate(args):
+        spec = arg.spec
+        first = firsts.setdefault(id(arg._array), k) if spec.is_variable else k
+        types.append(spec if first == k else first)
+    return tuple(types)
+
+
+def _outline(types: Types) -> list[Any]:
+    return [spec._replace(dims=len(spec.dims)) if isinstance(spec, Spec) else spec for spec in types]
+
+
+def _bind(known: Types, types: Types) -> list[int] | None:
+    """The values of a program's symbols for these types, if it can take them."""
+    sizes: dict[int, int] = {}
+    for pattern, spec in zip(known, types):
+        for wanted, size in zip(pattern.dims, spec.dims) if isinstance(spec, Spec) else ():
+            if (sizes.setdefault(wanted, size) if wanted < 0 else wanted) != size:
+                return None
+    return list(sizes.values())
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any, limit: int) -> Any:
+    if len(cache) >= limit:
+        del cache[next(iter(cache))]
+    cache[key] = value
+    return value
+
+
+def run_primitive(primitive: Primitive, args: Sequence[Any]) -> list[Tensor]:
+    """Runs one eager op as a program of its own."""
+    tensors = args[: primitive.operands]
+    return _one_node(primitive, _types(tensors), tuple(args[len(tensors) :]))(*tensors)
+
+
+@functools.lru_cache(256)
+def _one_node(primitive: Primitive, types: Types, sizes: tuple[int, ...]) -> Runner:
+    with eagerly(), Builder(primitive.name) as builder:
+        graph = builder.finish(primitive.apply(*map(builder.input, types), *sizes))
+    return Executable(graph, types).runner()

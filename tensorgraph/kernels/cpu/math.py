@@ -1,0 +1,139 @@
+"""Math functions as plain arithmetic, so that they run on whole vectors. Halves are converted here too."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tensorgraph.graph import dtypes
+from tensorgraph.graph.dtypes import DType, float32, int32, uint32
+from tensorgraph.loops.expr import Expr
+from tensorgraph.loops.scalar import add, apply, bitcast, both, cast, const, div, either, eq, fma, le, lt, mul, ne, neg, select, sub
+
+# ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+_LN2 = {4: (0.693359375, -2.12194440054690583e-4), 8: (6.93147180369123816490e-01, 1.90821492927058770002e-10)}
+
+
+def _format(dtype: DType) -> tuple[DType, int, int]:
+    """The integers of a float's width, the bits of its fraction, and the bias of its exponent."""
+    return (int32, 23, 127) if dtype is float32 else (dtypes.int64, 52, 1023)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """The lowest power comes first."""
+    total = const(coefficients[-1], x.dtype)
+    for coefficient in coefficients[-2::-1]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _clamp(x: Expr, low: float, high: float) -> Expr:
+    x = select(lt(x, low), low, x)  # A NaN passes.
+    return select(lt(high, x), high, x)
+
+
+def _reduced(x: Expr) -> tuple[Expr, Expr]:
+    """The integer n and exp(r) - 1, where x = n ln 2 + r."""
+    integers, fraction, _ = _format(x.dtype)
+    rounder = const(1.5 * 2**fraction, x.dtype)  # Adding this leaves an integer, in the low bits.
+    shifted = fma(x, 1 / math.log(2), rounder)
+    n, (high, low) = sub(shifted, rounder), _LN2[x.dtype.size]
+    r = fma(n, -low, fma(n, -high, x))
+    series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype is float32 else 14)]
+    return sub(bitcast(shifted, integers), bitcast(rounder, integers)), fma(mul(r, r), _polynomial(r, series), r)
+
+
+def _two_to(n: Expr, dtype: DType) -> Expr:
+    _, fraction, bias = _format(dtype)
+    return bitcast(apply("shl", add(n, bias), fraction), dtype)
+
+
+def exp(x: Expr) -> Expr:
+    n, rest = _reduced(_clamp(x, *((-104, 89) if x.dtype is float32 else (-746, 710))))
+    half = apply("shr", n, 1)  # In two steps, each of which is a normal number.
+    return mul(mul(add(rest, 1), _two_to(half, x.dtype)), _two_to(sub(n, half), x.dtype))
+
+
+def _moderate_expm1(x: Expr) -> Expr:
+    n, rest = _reduced(x)
+    scale = _two_to(n, x.dtype)
+    return fma(scale, rest, sub(scale, 1))
+
+
+def expm1(x: Expr) -> Expr:
+    return select(eq(x, 0), x, select(lt(40, x), exp(x), _moderate_expm1(_clamp(x, -40, 40))))
+
+
+def tanh(x: Expr) -> Expr:
+    size = apply("abs", x)
+    grown = _moderate_expm1(mul(select(lt(20, size), 20, size), 2))
+    return apply("copysign", div(grown, add(grown, 2)), x)
+
+
+def sigmoid(x: Expr) -> Expr:
+    small = exp(neg(apply("abs", x)))
+    return div(select(lt(x, 0), small, 1), add(small, 1))
+
+
+def log(x: Expr) -> Expr:
+    """With x = 2^n (1 + f) and s = f / (2 + f), log(1 + f) = 2 atanh(s)."""
+    integers, fraction, _ = _format(x.dtype)
+    tiny = lt(x, np.finfo(x.dtype.numpy).tiny)
+    bits = bitcast(select(tiny, mul(x, 2.0**fraction), x), integers)
+    exponent = apply("shr", sub(bits, bitcast(const(math.sqrt(0.5), x.dtype), integers)), fraction)
+    f = sub(bitcast(sub(bits, apply("shl", exponent, fraction)), x.dtype), 1)
+    n = sub(cast(cast(exponent, int32), x.dtype), select(tiny, const(fraction, x.dtype), 0))
+    s = div(f, add(f, 2))
+    square, (high, low) = mul(s, s), _LN2[x.dtype.size]
+    tail = mul(square, _polynomial(square, [2 / k for k in range(3, 11 if x.dtype is float32 else 23, 2)]))
+    result = fma(n, high, add(f, fma(s, sub(tail, f), mul(n, low))))
+    special = select(eq(x, 0), -math.inf, select(lt(x, 0), math.nan, x))
+    return select(both(lt(0, x), lt(x, math.inf)), result, special)
+
+
+def log1p(x: Expr) -> Expr:
+    """The quotient makes up for what rounding 1 + x lost."""
+    whole = add(x, 1)
+    return select(either(eq(whole, 1), eq(x, math.inf)), x, mul(log(whole), div(x, sub(whole, 1))))
+
+
+def widen_half(x: Expr) -> Expr:
+    bits = cast(bitcast(x, dtypes.uint16), uint32)
+    if x.dtype is dtypes.bfloat16:
+        return bitcast(apply("shl", bits, 16), float32)
+    moved = apply("shl", both(bits, 0x7FFF), 13)
+    finite = bitcast(mul(bitcast(moved, float32), 2.0**112), uint32)
+    size = select(lt(moved, 0x7C00 << 13), finite, either(moved, 0x7F800000))
+    return bitcast(either(size, apply("shl", both(bits, 0x8000), 16)), float32)
+
+
+def round_to_half(x: Expr, dtype: DType) -> Expr:
+    """To the nearest, and on a tie to the even one."""
+
+    def dropping(bits: Expr, count: int) -> Expr:
+        odd = both(apply("shr", bits, count), 1)
+        return apply("shr", add(add(bits, 2 ** (count - 1) - 1), odd), count)
+
+    size = apply("abs", x)
+    if dtype is dtypes.bfloat16:
+        rounded = dropping(bitcast(size, uint32), 16)
+    else:
+        subnormal = sub(bitcast(add(size, 0.5), uint32), 0x3F000000)  # The sum rounds at the right bit.
+        normal = dropping(sub(bitcast(size, uint32), 112 << 23), 13)
+        rounded = select(le(65520, size), 0x7C00, select(lt(size, 2.0**-14), subnormal, normal))
+    sign = both(apply("shr", bitcast(x, uint32), 16), 0x8000)
+    return bitcast(cast(select(ne(x, x), 0x7FFF, either(rounded, sign)), dtypes.uint16), dtype)
+
+
+def to_integer(x: Expr, dtype: DType) -> Expr:
+    """Follows the reference of Cast where a value is out of range."""
+    if dtype is dtypes.uint64:
+        large = both(le(2.0**63, x), lt(x, 2.0**64))
+        return select(large, Expr("truncate", dtype, x), cast(to_integer(x, dtypes.int64), dtype))
+    wide = dtypes.int64 if dtype.size == 8 or dtype is uint32 else int32
+    return cast(select(lt(apply("abs", x), -float(wide.min)), Expr("truncate", wide, x), wide.min), dtype)
+
+
+FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
+    function.__name__: function for function in (exp, expm1, tanh, sigmoid, log, log1p)
+}

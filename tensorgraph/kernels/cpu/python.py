@@ -1,0 +1,57 @@
+"""The run time's functions that talk to CPython: the way in, and the ways back."""
+
+from tensorgraph.kernels.cpu.code import Cell, Code, Reg
+from tensorgraph.kernels.cpu.runtime import NOT_CONTIGUOUS, OK, RAISED
+from tensorgraph.kernels.cpu.threads import now
+
+# Where NumPy's PyArrayObject has these fields, in bytes after the object's head. They are part of its ABI.
+ARRAY_DATA, ARRAY_FLAGS = object.__basicsize__, object.__basicsize__ + 48
+CONTIGUOUS_AND_ALIGNED = 0x101
+POLL_NANOSECONDS = 10**8
+
+
+def enter(code: Code, program: Reg, objects: Reg, count: Reg) -> None:
+    """A built-in function of (callback, *arrays). Its `self` is an array of the program's and the table's address.
+
+    It returns the program's status.
+    """
+    addresses = program.at(ARRAY_DATA, "i8").load("ptr")
+    arguments = code.emit("ptr", f"alloca ptr, {count}")
+    with code.count(1, count) as k:
+        array = objects.at(k).load("ptr")
+        flags = array.at(ARRAY_FLAGS, "i8").load("i32", 4)
+        with code.when((flags & CONTIGUOUS_AND_ALIGNED).differs(CONTIGUOUS_AND_ALIGNED)):
+            code.leave(code.call("ptr", "PyLong_FromLongLong", NOT_CONTIGUOUS))
+        arguments.at(k - 1).store(array.at(ARRAY_DATA, "i8").load("ptr"))
+    thread, status = code.call("ptr", "PyEval_SaveThread"), code.allocate("i64")
+    context = [addresses.at(1).load("ptr"), arguments, objects.load("ptr")]
+    code.call("i32", addresses.load("ptr"), status, code.allocate("ptr"), *context)  # As Numba's functions are called.
+    code.call("void", "PyEval_RestoreThread", thread)
+    with code.when(status.load().equals(RAISED)):
+        code.leave(code.constant("ptr", 0))
+    code.leave(code.call("ptr", "PyLong_FromLongLong", status.load()))
+
+
+def host(code: Code, callback: Reg, site: Reg, words: Reg, arguments: Reg) -> None:
+    """Calls callback((site, words, arguments)). If it raises, the exception stays set for `enter` to return."""
+    thread, packed = code.call("i32", "PyGILState_Ensure"), code.call("ptr", "PyTuple_New", 3)
+    for k, number in enumerate([site, words.to("ptrtoint", "i64"), arguments.to("ptrtoint", "i64")]):
+        code.call("i32", "PyTuple_SetItem", packed, k, code.call("ptr", "PyLong_FromLongLong", number))
+    result = code.call("ptr", "PyObject_CallObject", callback, packed)
+    for used in (packed, result):
+        code.call("void", "Py_DecRef", used)
+    code.call("void", "PyGILState_Release", thread)
+    code.leave(code.select(result.equals(0), RAISED, OK))
+
+
+def poll(code: Code, last: Reg) -> None:
+    """Lets Python handle signals such as Ctrl-C, if it has not had the chance for a while."""
+    status, time = Cell(code.integer(OK)), now(code)
+    with code.when(last.load().equals(0)):
+        last.store(time)
+    with code.when(time - last.load() > POLL_NANOSECONDS):
+        thread = code.call("i32", "PyGILState_Ensure")
+        status.set(code.select(code.call("i32", "PyErr_CheckSignals") < 0, RAISED, OK))
+        code.call("void", "PyGILState_Release", thread)
+        last.store(now(code))
+    code.leave(status.get())

@@ -1,0 +1,128 @@
+"""A stage as loops, cut into tasks that threads can share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tensorgraph.kernels.cpu.code import Reg
+from tensorgraph.kernels.cpu.scope import UNROLL, Scope
+from tensorgraph.loops.arrays import Buffer, Shape
+from tensorgraph.loops.expr import Expr, stride, vars_of
+from tensorgraph.loops.nest import Nest, Stage, extents, likely, regrouped, runs_along_rows
+
+ENOUGH_TASKS = 32
+TASK_ELEMENTS = 512  # Of a lone loop that is cut into tasks.
+
+
+class Tasks(NamedTuple):
+    """`emit(scope, begin, end)` writes the code for a range of the row-major positions in `shape`."""
+
+    shape: Shape
+    emit: Callable[[Scope, Any, Any], None]
+    scratch: Sequence[Buffer] = ()  # Memory that each thread needs for itself.
+
+
+def tidied(stage: Stage, fixed: int = 0) -> Stage:
+    """The stage with the loops that suit its memory, from the first `fixed` on, and likewise its reductions."""
+    roots = [part for store in stage.stores for part in store]
+    variables, change = regrouped(stage.vars[fixed:], roots)
+    return stage.changed((*stage.vars[:fixed], *variables), change)
+
+
+def positioned(scope: Scope, variables: Sequence[Expr], position: Reg) -> Scope:
+    """A scope in which the variables have the values of a row-major position."""
+    for var in reversed(variables[1:]):
+        size = scope.number(var.extent)
+        scope, position = scope.inside(var, position % size), position // size
+    return scope.inside(variables[0], position) if variables else scope.inside()
+
+
+def store_all(scope: Scope, stage: Stage, unstored: set[Buffer]) -> None:
+    for store in stage.stores:
+        value = scope.value(store.value)
+        if store.buffer not in unstored:
+            scope.store(store)
+        scope.values[store.target] = scope.code.splat(value, scope.lanes if scope.var in store.target.vars else 1)
+
+
+def lanes_of(stage: Stage, vector_bytes: int) -> int:
+    """How many values of the last variable go side by side."""
+    if not stage.vars or any(runs_along_rows(reduction, stage.vars) for reduction in stage.reductions()):
+        return 1
+    last = stage.vars[-1]
+    if any(last in vars_of(size) for reduction in stage.reductions() for size in extents(reduction.args[1])):
+        return 1
+    if stage.in_order and not all(stride(store.target.args[1], last) == 1 for store in stage.stores):
+        return 1
+    widest = max(4, *(expr.dtype.size for expr in (*stage.loads(), *(store.value for store in stage.stores))))
+    return vector_bytes // widest * (UNROLL if stage.reductions() else 1)
+
+
+def run_loops(scope: Scope, stage: Stage, variables: Sequence[Expr], unstored: set[Buffer]) -> None:
+    """Loops over the stage's last variables. The scope has the others."""
+    lanes = lanes_of(stage, scope.vector_bytes) if variables else 1
+    with scope.loops(variables[:-1] if lanes > 1 else variables) as inner:
+        if lanes > 1:
+            inner.vectors(variables[-1], lanes, lambda body: store_all(body, stage, unstored))
+        else:
+            store_all(inner, stage, unstored)
+
+
+def row_tasks(nest: Nest) -> Tasks:
+    stages = [tidied(stage, len(nest.outer)) for stage in nest.stages]
+
+    def emit(scope: Scope, begin: Any, end: Any) -> None:
+        with scope.code.count(begin, end) as task:
+            row = positioned(scope, nest.outer, task)
+            for stage in stages:
+                run_loops(row, stage, stage.vars[len(nest.outer) :], nest.unstored)
+
+    return Tasks(extents(nest.outer), emit, nest.rows)
+
+
+def stage_tasks(stage: Stage, unstored: set[Buffer], vector_bytes: int) -> Tasks:
+    """As few of the outer loops as give enough tasks. If all of them do not, the last one is cut up too."""
+    lanes, variables = lanes_of(stage, vector_bytes), stage.vars
+    shareable = 0 if stage.in_order else len(variables) - (lanes > 1)
+    count = next((n for n in range(shareable) if _certain(variables[:n]) >= ENOUGH_TASKS), shareable)
+    outer, inner = variables[:count], variables[count:]
+    piece = lanes if stage.reductions() else TASK_ELEMENTS
+    if stage.in_order or len(inner) != 1 or _certain(outer) >= ENOUGH_TASKS or _fits(inner[0], piece):
+
+        def emit(scope: Scope, begin: Any, end: Any) -> None:
+            with scope.code.count(begin, end) as task:
+                run_loops(positioned(scope, outer, task), stage, inner, unstored)
+
+        return Tasks(extents(outer), emit)
+    [last] = inner
+    pieces = (last.extent + piece - 1) // piece
+
+    def emit_pieces(scope: Scope, begin: Any, end: Any) -> None:
+        with scope.code.count(begin, end) as task:
+            each = scope.number(pieces)
+            here = positioned(scope, outer, task // each)
+            in_pieces(here, last, task % each * piece, piece, lanes, lambda body: store_all(body, stage, unstored))
+
+    return Tasks((*extents(outer), pieces), emit_pieces)
+
+
+def in_pieces(scope: Scope, var: Expr, start: Reg, piece: int, lanes: int, body: Callable[[Scope], Any]) -> None:
+    """Runs the body for `piece` values of a variable from `start`, a multiple of it, or for those that are left."""
+    size = var.extent
+    if not isinstance(size, int):
+        scope.vectors(var, lanes, body, start, scope.code.minimum(scope.number(size) - start, piece))
+    elif size <= piece or size % piece == 0:
+        scope.vectors(var, lanes, body, start, min(size, piece))
+    else:
+        with scope.code.when(start <= size - piece) as otherwise:
+            scope.vectors(var, lanes, body, start, piece)
+            otherwise()
+            scope.vectors(var, lanes, body, start, size % piece)
+
+
+def _certain(variables: Sequence[Expr]) -> int:
+    """How many iterations there are for sure, if no loop is empty."""
+    return likely(size for size in extents(variables) if isinstance(size, int))
+
+
+def _fits(var: Expr, piece: int) -> bool:
+    return isinstance(var.extent, int) and var.extent <= piece

@@ -1,0 +1,102 @@
+"""The thread pool, as native code.
+
+A job is a number of tasks, cut into shares. The caller takes shares from the front and the workers from the
+back, so each tends to meet the same data again, and nobody waits for a worker that has not begun. A caller that
+finds the pool in use does its job alone. An idle worker spins briefly and then sleeps.
+"""
+
+import sys
+
+from tensorgraph.kernels.cpu.code import Cell, Code, Reg
+from tensorgraph.kernels.cpu.runtime import POOL_WORDS, WORDS, atomic, peek
+
+# The words of the pool. SHARES holds the next share from the front, and above it the end of those left.
+IN_USE, STARTED, NUMBERED, SLEEPING, FUNCTION, ARGUMENTS, TASKS, SHARE_COUNT = range(8)
+SHARES, DONE, MUTEX, WAKE = 16, 24, 32, 48
+SHARES_PER_THREAD = 4
+SPIN_NANOSECONDS = 200_000
+
+
+def now(code: Code) -> Reg:
+    """Nanoseconds on the monotonic clock."""
+    time = code.allocate("[2 x i64]")
+    code.call("i32", "clock_gettime", code.constant("i32", 6 if sys.platform == "darwin" else 1), time)
+    return time.load() * 10**9 + time.at(1).load()
+
+
+def _has_shares(shares: Reg) -> Reg:
+    return (shares & 0xFFFF) < (shares >> 16)
+
+
+def _work(code: Code, pool: Reg, thread: Reg, from_front: bool) -> None:
+    """Does shares until none is left. The job cannot end, and so cannot change, while one is held."""
+    with code.forever() as end:
+        shares = peek(pool.at(SHARES))
+        code.jump_if(_has_shares(shares) ^ 1, end)
+        fewer = shares + 1 if from_front else shares - (1 << 16)
+        pair = code.emit("{i64, i1}", f"cmpxchg {pool.at(SHARES)}, {shares}, {fewer} seq_cst seq_cst")
+        with code.when(code.emit("i1", f"extractvalue {pair}, 1")):
+            share = shares & 0xFFFF if from_front else fewer >> 16
+            tasks, count = pool.at(TASKS).load(), pool.at(SHARE_COUNT).load()
+            bounds = tasks * share // count, tasks * (share + 1) // count
+            code.call("void", pool.at(FUNCTION).load("ptr"), pool.at(ARGUMENTS).load("ptr"), *bounds, thread)
+            atomic("add", pool.at(DONE), 1)
+
+
+def _worker(code: Code, table: Reg) -> None:
+    pool = table.at(WORDS["pool"])
+    thread = atomic("add", pool.at(NUMBERED), 1) + 1
+    with code.forever():
+        _work(code, pool, thread, from_front=False)
+        deadline = now(code) + SPIN_NANOSECONDS
+        with code.forever() as awake:
+            with code.count(0, 256):
+                code.jump_if(_has_shares(peek(pool.at(SHARES))), awake)
+            with code.when(now(code) > deadline):
+                code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
+                atomic("add", pool.at(SLEEPING), 1)
+                with code.when(_has_shares(peek(pool.at(SHARES))) ^ 1):
+                    code.call("i32", "pthread_cond_wait", pool.at(WAKE), pool.at(MUTEX))
+                atomic("sub", pool.at(SLEEPING), 1)
+                code.call("i32", "pthread_mutex_unlock", pool.at(MUTEX))
+                code.jump(awake)
+
+
+def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg) -> None:
+    """Calls function(arguments, begin, end, thread) on ranges that cover the tasks."""
+    pool, threads, null = table.at(WORDS["pool"]), table.at(WORDS["threads"]).load(), code.constant("ptr", 0)
+    alone = Cell((threads < 2) | (tasks < 2))
+    with code.when(alone.get() ^ 1):
+        alone.set(atomic("xchg", pool.at(IN_USE), 1).differs(0))
+    with code.when(alone.get()):
+        code.call("void", function, arguments, 0, tasks, 0)
+        code.leave()
+    worker = Code(code.module, "ptr", ["ptr"])
+    _worker(worker, *worker.parameters)
+    with code.count(pool.at(STARTED).load(), threads - 1):
+        code.call("i32", "pthread_create", code.allocate("i64"), null, code.module.define(worker), table)
+        pool.at(STARTED).store(threads - 1)
+    count = code.minimum(tasks, threads * SHARES_PER_THREAD)
+    for word, value in [(FUNCTION, function), (ARGUMENTS, arguments), (TASKS, tasks), (SHARE_COUNT, count), (DONE, 0)]:
+        pool.at(word).store(value)
+    atomic("xchg", pool.at(SHARES), count << 16)
+    with code.when(peek(pool.at(SLEEPING)) > 0):
+        code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
+        code.call("i32", "pthread_cond_broadcast", pool.at(WAKE))
+        code.call("i32", "pthread_mutex_unlock", pool.at(MUTEX))
+    _work(code, pool, code.integer(0), from_front=True)
+    with code.forever() as done:
+        with code.count(0, 2**14):
+            code.jump_if(peek(pool.at(DONE)).equals(count), done)
+        code.call("i32", "sched_yield")
+    atomic("xchg", pool.at(IN_USE), 0)
+
+
+def reset(code: Code, table: Reg) -> None:
+    """Makes a pool that has no workers yet: at the start, and in the child of a fork."""
+    pool, null = table.at(WORDS["pool"]), code.constant("ptr", 0)
+    code.clear(pool, 8 * POOL_WORDS)
+    code.call("i32", "pthread_mutex_init", pool.at(MUTEX), null)
+    code.call("i32", "pthread_cond_init", pool.at(WAKE), null)
+    with code.when(atomic("xchg", table.at(WORDS["lock"]), 0).differs(0)):  # A thread was changing the free lists.
+        code.clear(table.at(WORDS["cached"]), 8 * (WORDS["pool"] - WORDS["cached"]))

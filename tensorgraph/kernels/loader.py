@@ -1,0 +1,94 @@
+"""From emitted text to code in this process. With a warm cache, Numba is never imported."""
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from tensorgraph.kernels import cache, settings
+from tensorgraph.kernels.cpu import python, runtime, target, threads
+from tensorgraph.kernels.cpu.code import Module
+
+lock = threading.RLock()  # Held while compiling, which shares interned expressions and LLVM's context.
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+_numbers = itertools.count()
+
+
+@functools.cache
+def _compiler_version() -> bytes:
+    """What decides the object code besides the text. Each release of llvmlite goes with one of Numba."""
+    folder = Path(runtime.__file__).parent
+    sources = [(folder / name).read_bytes() for name in ("numba_bridge.py", "routines.py", "target.py")]
+    return b"".join([llvmlite.__version__.encode(), *sources])
+
+
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(target.host().machine())
+
+
+def load(text: str, routines: Sequence[str] = ()) -> tuple[int, Any]:
+    """The address of the program, and an object that keeps it loaded."""
+    host = target.host()
+    key = hashlib.sha256(_compiler_version() + repr(host).encode() + text.encode()).hexdigest()[:40]
+    symbol = f"tensorgraph_{key}"
+    if (code := cache.read(key)) is None:
+        from tensorgraph.kernels.cpu.numba_bridge import compile_program
+
+        cache.write(key, code := compile_program(text, routines, symbol, host))
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
+    tracker = library.link(_linker(), f"program{next(_numbers)}")
+    return tracker[symbol], tracker
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+class Runtime:
+    """The table of native functions, of which a process has one. It is never freed: workers outlive Python."""
+
+    def __init__(self) -> None:
+        module = Module()
+        memory = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
+        runtime.define(module, [*memory, threads.parallel, threads.reset, python.enter, python.host, python.poll])
+        address, library = load(module.text())
+        library.detach()
+        self.table = np.zeros(runtime.TABLE_WORDS, np.int64)
+        self.address = self.table.ctypes.data
+        pointer, spare = ctypes.c_void_p, (ctypes.c_int64 * 2)()
+        ctypes.CFUNCTYPE(ctypes.c_int, *[pointer] * 5)(address)(spare, spare, self.address, None, None)
+        self.table[runtime.WORDS["threads"]] = settings.start_threads()
+        self.allocate = self._function("allocate", pointer, ctypes.c_int64)
+        self.retain = self._function("retain", None, pointer)
+        self.release = self._function("release", None, pointer)
+        reset = self._function("reset", None)
+        reset()
+        os.register_at_fork(after_in_child=reset)
+        self._method = _MethodDef(b"compiled", int(self.table[runtime.WORDS["enter"]]), 0x80, None)  # METH_FASTCALL
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def _function(self, name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+        kind = ctypes.PYFUNCTYPE(result, ctypes.c_void_p, *parameters)
+        return functools.partial(kind(int(self.table[runtime.WORDS[name]])), self.address)
+
+    def entry(self, program: int) -> Callable[..., int]:
+        """A built-in function that runs a program, so that a call needs no ctypes."""
+        make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+        addresses = np.array([program, self.address], np.uint64)
+        return make(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(self._method), addresses, None)
+
+
+@functools.cache
+def the_runtime() -> Runtime:
+    """Call it first with `lock` held."""
+    return Runtime()

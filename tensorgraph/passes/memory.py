@@ -1,0 +1,122 @@
+"""Decides where each value of a fused graph lives, and when it dies.
+
+  stack      fixed and tiny, so that a loop can keep it in registers
+  argument   memory of the caller: inputs, variables, constants and small results
+  arena      fixed in size and seen by kernels alone; values that are not alive together share memory
+  block      counted references, for all else: run-time sizes, lists, and whatever is handed on
+"""
+
+import bisect
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tensorgraph.graph.basics import Constant
+from tensorgraph.graph.ir import Graph, Node, Value
+from tensorgraph.graph.spec import Spec, is_static
+from tensorgraph.passes.boundary import is_array
+from tensorgraph.passes.fuse import Kernel
+from tensorgraph.primitives.branch import If
+
+ALIGNMENT = 64
+STACK_BYTES = 128
+RESULT_BYTES = 2**15  # Up to here the caller allocates a result. Larger ones are blocks, whose memory is reused.
+
+
+@dataclass
+class Plan:
+    arguments: dict[Value, int] = field(default_factory=dict)  # Inputs, constants, then small results.
+    direct: set[Value] = field(default_factory=set)  # Those that live there. Other results are copied there.
+    arena: dict[Value, int] = field(default_factory=dict)  # Offsets.
+    blocks: dict[Value, int] = field(default_factory=dict)  # Numbers of the slots that hold them.
+    arena_bytes: int = 0
+    dying: dict[Node | Graph, list[Value]] = field(default_factory=dict)  # Blocks, after a node or on entry.
+
+
+def fixed_bytes(spec: Spec) -> float:
+    """The size of a value, or infinity if it is not an array of fixed shape."""
+    return math.prod(spec.dims) * spec.dtype.size if is_array(spec) and is_static(spec.dims) else math.inf
+
+
+def plan_memory(graph: Graph) -> Plan:
+    plan = Plan()
+    constants = [node.outputs[0] for node in graph.walk() if isinstance(node.primitive, Constant)]
+    given = dict.fromkeys(graph.inputs + constants)
+    small = [value for value in graph.outputs if fixed_bytes(value.spec) <= RESULT_BYTES]
+    plan.arguments = {value: k for k, value in enumerate(given | dict.fromkeys(small))}
+    for value in graph.inputs:
+        if not is_array(value.spec) and not value.spec.is_variable:
+            plan.blocks[value] = len(plan.blocks)
+    made = [value for value in small if value.node is not None and isinstance(value.node.primitive, Kernel)]
+    plan.direct = {*given, *made}.difference(plan.blocks)
+    _Planner(plan).region(graph, plan.blocks)
+    return plan
+
+
+class _Planner:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.gaps: list[tuple[int, float]] = [(0, math.inf)]  # Of the arena, in order.
+
+    def region(self, graph: Graph, owned: Iterable[Value]) -> None:
+        """`owned` are the blocks from outside that this region has to release, if it does not return them."""
+        plan, uses = self.plan, {node: dict.fromkeys(node.uses()) for node in graph.nodes}
+        last: dict[Value, Node | Graph | None] = dict.fromkeys(owned, graph)
+        for node in graph.nodes:
+            last |= {value: node for value in (*uses[node], *node.outputs) if value in last or value.node is node}
+        last |= dict.fromkeys(graph.outputs)
+        deaths: dict[Node | Graph | None, list[Value]] = {}
+        for value, user in last.items():
+            deaths.setdefault(user, []).append(value)
+        handed_on = set(graph.outputs).union(*map(_handed_on, graph.nodes))
+        plan.dying[graph] = deaths.get(graph, [])
+        for node in graph.nodes:
+            for value in node.outputs:
+                self.house(value, isinstance(node.primitive, Kernel) and value not in handed_on)
+            dead = deaths.get(node, [])
+            plan.dying[node] = [value for value in dead if value in plan.blocks]
+            for region in node.primitive.regions:
+                for value in region.inputs:
+                    self.house(value, False)
+                # A branch takes over what dies in it, so that it can update a list or an array in place.
+                taken = [v for v in plan.dying[node] if v.node is not node] if isinstance(node.primitive, If) else []
+                self.region(region, [*taken, *(value for value in region.inputs if value in plan.blocks)])
+            for value in dead:
+                if value in plan.arena:
+                    self.free(plan.arena[value], _footprint(value))
+
+    def house(self, value: Value, private: bool) -> None:
+        plan, size = self.plan, fixed_bytes(value.spec)
+        if value not in plan.direct and size > STACK_BYTES:
+            if private and size < math.inf:
+                plan.arena[value] = self.allocate(_footprint(value))
+            else:
+                plan.blocks[value] = len(plan.blocks)
+
+    def allocate(self, size: int) -> int:
+        k, (start, end) = next((k, gap) for k, gap in enumerate(self.gaps) if gap[1] - gap[0] >= size)
+        self.gaps[k : k + 1] = [(start + size, end)] if start + size < end else []
+        self.plan.arena_bytes = max(self.plan.arena_bytes, start + size)
+        return start
+
+    def free(self, start: int, size: int) -> None:
+        k, end = bisect.bisect(self.gaps, (start, 0)), float(start + size)
+        if self.gaps[k][0] == end:
+            end = self.gaps.pop(k)[1]
+        if k and self.gaps[k - 1][1] == start:
+            k -= 1
+            start = self.gaps.pop(k)[0]
+        self.gaps.insert(k, (start, end))
+
+
+def _handed_on(node: Node) -> list[Value]:
+    """The values whose memory a node keeps or passes on, rather than only reading it."""
+    if isinstance(node.primitive, Kernel):
+        return [node.args[0], *node.outputs] if node.primitive.reuses else []
+    inside = [value for region in node.primitive.regions for value in region.outputs]
+    return [value for value in (*node.args, *inside) if isinstance(value, Value)]
+
+
+def _footprint(value: Value) -> int:
+    # One line more, so that arrays whose sizes are powers of two do not compete for the same cache sets.
+    return (int(fixed_bytes(value.spec)) // ALIGNMENT + 1) * ALIGNMENT

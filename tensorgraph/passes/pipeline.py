@@ -1,0 +1,36 @@
+"""The passes, in order."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorgraph.graph.ir import Graph
+from tensorgraph.graph.spec import Spec
+from tensorgraph.graph.verifier import verify
+from tensorgraph.passes.fuse import fuse
+from tensorgraph.passes.hoist import hoist
+from tensorgraph.passes.memory import Plan, plan_memory
+from tensorgraph.passes.prune import prune
+from tensorgraph.passes.specialise import specialise
+
+
+class Optimised(NamedTuple):
+    graph: Graph
+    fused: Graph
+    plan: Plan
+
+
+def optimise(traced: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> Optimised:
+    """Takes the arguments of `specialise`. With TENSORGRAPH_VERIFY set, the verifier runs after every pass."""
+
+    def checked(graph: Graph, after: str) -> Graph:
+        if os.environ.get("TENSORGRAPH_VERIFY"):
+            verify(graph, after)
+        return graph
+
+    graph = checked(specialise(traced, specs, symbols), "specialise")
+    for step in (prune, hoist):
+        step(graph)
+        checked(graph, step.__name__)
+    fused = checked(fuse(graph), "fuse")
+    return Optimised(graph, fused, plan_memory(fused))

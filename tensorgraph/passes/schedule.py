@@ -1,0 +1,136 @@
+"""Puts stages and other nodes in order, and decides which stages share a kernel.
+
+A stage may move up to just after the last thing that it must follow. If that is a kernel, the stage joins it
+  in the same loop, if it has the same loops and each iteration needs only what that iteration made; or
+  in the same outer loops, if each row needs only what was made for that row.
+Otherwise it becomes a kernel at the end. Nothing else ever moves, so effects keep their order.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorgraph.graph.ir import Node
+from tensorgraph.loops.arrays import Buffer
+from tensorgraph.loops.expr import Expr, vars_of, within
+from tensorgraph.loops.nest import Nest, Stage, flat, runs_along_rows
+
+LARGEST = 256  # Expressions in one kernel, past which it takes in no more: compile time must stay linear.
+
+
+@dataclass(eq=False)
+class Step:
+    """A kernel, or any other node, with the buffers that it reads and writes."""
+
+    position: tuple[int, ...]
+    work: Any  # A Nest, a Routine or a Node.
+    reads: dict[Buffer, None] = field(default_factory=dict)
+    writes: dict[Buffer, None] = field(default_factory=dict)
+    origins: list[Node] = field(default_factory=list)  # The nodes that were fused into it.
+    reuses: Buffer | None = None  # What its one result starts as.
+    open: bool = False  # Every store is to the position of its iteration, so stages may join.
+    size: int = 0
+
+
+class Schedule:
+    """The steps of one region."""
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._numbers = itertools.count()
+        self._barrier = self._start = Step((-1,), None)  # The last effect.
+        self._writer: dict[Buffer, Step] = {}
+        self._reader: dict[Buffer, Step] = {}
+
+    def steps(self) -> list[Step]:
+        return sorted(self._steps, key=lambda step: step.position)
+
+    def append(self, work: Any, reads: Iterable[Buffer], writes: Iterable[Buffer], barrier: bool = False) -> Step:
+        step = self._note(self._new((), work), reads, writes)
+        self._barrier = step if barrier else self._barrier
+        return step
+
+    def place(self, stage: Stage, ordered: bool) -> Step:
+        """Adds a stage that fills whole buffers. An `ordered` one must stay after the effects so far."""
+        expressions = stage.expressions()
+        loads = [expr for expr in expressions if expr.op == "load"]
+        reads, writes = [load.args[0] for load in loads], [store.buffer for store in stage.stores]
+        before = [self._writer.get(buffer) for buffer in reads + writes] + list(map(self._reader.get, writes))
+        before.append(self._barrier if ordered else self._start)
+        step = max(filter(None, before), key=lambda step: step.position)
+        if not (step.open and step.size + len(expressions) <= LARGEST and _join(step, stage, loads)):
+            # A scalar is made as early as it can be, so that it keeps no stage from joining a kernel.
+            step = self._new(() if stage.vars or stage.reductions() else step.position, Nest([stage]))
+            step.open = not any(buffer.dtype.is_complex for buffer in writes)
+        step.size += len(expressions)
+        return self._note(step, reads, writes)
+
+    def _new(self, after: tuple[int, ...], work: Any) -> Step:
+        self._steps.append(Step((*after, next(self._numbers)), work))
+        return self._steps[-1]
+
+    def _note(self, step: Step, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> Step:
+        for buffer in reads:
+            step.reads[buffer] = None
+            self._reader[buffer] = max(step, self._reader.get(buffer, step), key=lambda s: s.position)
+        for buffer in writes:
+            step.writes[buffer] = None
+            self._writer[buffer] = step
+        return step
+
+
+def _join(step: Step, stage: Stage, loads: list[Expr]) -> bool:
+    nest: Nest = step.work
+    last, written = nest.stages[-1], {store.buffer for store in stage.stores}
+    if any(buffer.dtype.is_complex for buffer in written):
+        return False
+    needs = [load for load in loads if load.args[0] in step.writes]
+    here = flat(stage.vars)
+    if written.intersection([*step.reads, *step.writes]):  # A variable, which the kernel reads or writes too.
+        others = [load for other in nest.stages for load in other.loads() if load.args[0] in written]
+        if len(nest.stages) > 1 or any(load.args[1] != here for load in others):
+            return False
+        return stage.vars == last.vars and _same_loop(nest, stage, needs)
+    if stage.vars == last.vars and _same_loop(nest, stage, needs):
+        return True
+    deepest = len(nest.outer) if len(nest.stages) > 1 else len(last.vars)
+    for depth in range(min(deepest, len(stage.vars)), 0, -1) if needs else ():
+        outer = stage.vars[:depth]
+        if outer == last.vars[:depth] and all(_in_row(load, outer) for load in needs):
+            if not all(_suits_rows(other, depth) for other in (*nest.stages, stage)):
+                continue
+            nest.outer = outer
+            nest.stages.append(stage)
+            return True
+    return False
+
+
+def _same_loop(nest: Nest, stage: Stage, needs: list[Expr]) -> bool:
+    last = nest.stages[-1]
+    fresh = {store.buffer for store in last.stores}
+    if stage.reductions() or not all(
+        load.args[1] == flat(stage.vars) if load.args[0] in fresh else _in_row(load, nest.outer) for load in needs
+    ):
+        return False
+    last.stores += stage.stores
+    return True
+
+
+def _in_row(load: Expr, outer: tuple[Expr, ...]) -> bool:
+    """Whether a load reads only the part of its buffer that belongs to the current values of `outer`."""
+    row = row_size(load.args[0], outer)
+    rest = load.args[1] - flat(outer) * row
+    return not outer or (vars_of(rest).isdisjoint(outer) and within(rest, row))
+
+
+def row_size(buffer: Buffer, outer: tuple[Expr, ...]) -> Any:
+    return math.prod([size for size in buffer.shape if size != 1][len(outer) :])
+
+
+def _suits_rows(stage: Stage, depth: int) -> bool:
+    """Whether the stage keeps its speed when it runs one row at a time."""
+    if any(len(reduction.args) == 4 for reduction in stage.reductions()):  # A product needs whole tiles.
+        return False
+    return len(stage.vars) > depth or all(runs_along_rows(r, stage.vars) for r in stage.reductions())

@@ -1,0 +1,62 @@
+"""Splits a long reduction in two: partial results over fixed chunks, and then their total.
+
+The chunks give threads something to share and keep a sum accurate. They depend on shapes alone, so the
+result has the same bits on any number of threads.
+"""
+
+from tensorgraph.loops import scalar
+from tensorgraph.loops.arrays import Array, Shape
+from tensorgraph.loops.expr import Expr, as_index, new_var, substitution, vars_of
+from tensorgraph.loops.nest import extents, likely, runs_along_rows
+
+ROW_CHUNK, COLUMN_CHUNK, PRODUCT_CHUNK = 8192, 128, 1024  # Elements that go into one partial result.
+FEW = 64  # With fewer results than this, threads cannot share them out well.
+PARTIALS = 2**21  # The most partial results that a product may need.
+
+
+def split_reduction(array: Array) -> Array:
+    """The same array, by way of a buffer of partial results if that is worth it."""
+    variables, index = scalar.loop_vars("i", array.shape)
+    whole = array[index]
+    reduction = whole.args[0] if whole.op == "cast" else whole
+    if reduction.op != "reduce" or not (chunk := _chunk(reduction, variables)):
+        return array
+    op, (lead, *others), *factors = reduction.args
+    if vars_of(lead.extent):
+        return array
+    step = max(1, chunk // likely(extents(others)))
+    if isinstance(lead.extent, int):
+        step = next((size for size in range(step, step // 2, -1) if lead.extent % size == 0), step)
+    count = (lead.extent + step - 1) // step
+    if count == 1:
+        return array
+
+    def partial(position: Shape) -> Expr:
+        start, place = position[0] * step, dict(zip(variables, [i for i, n in zip(position[1:], array.shape) if n != 1]))
+        size = scalar.extreme("min", step, lead.extent - start)
+        inside = [] if size == 1 else [new_var("chunk", size)]
+        change = substitution(place | {lead: start + sum(map(as_index, inside))})
+        return scalar.reduction(op, (*inside, *others), *map(change, factors))
+
+    partials = Array(reduction.dtype, (count, *array.shape), partial).stored()
+    total = Array(reduction.dtype, array.shape, lambda i: scalar.reduce(op, [count], lambda k: partials[(*k, *i)]))
+    if isinstance(count, int):
+        total = split_reduction(total)
+    return total if whole is reduction else _rounded(total, array)
+
+
+def _rounded(total: Array, like: Array) -> Array:
+    return Array(like.dtype, like.shape, lambda index: scalar.cast(total[index], like.dtype))
+
+
+def _chunk(reduction: Expr, variables: tuple[Expr, ...]) -> int | None:
+    sizes, results = extents(reduction.args[1]), likely(extents(variables))
+    known = all(isinstance(size, int) for size in sizes)
+    length = likely(sizes)
+    if len(reduction.args) == 4:
+        long = length >= 4 * PRODUCT_CHUNK or (not known and len(sizes) > 1)
+        return PRODUCT_CHUNK if long and results * length // PRODUCT_CHUNK <= PARTIALS else None
+    if runs_along_rows(reduction, variables):
+        long = length > (4 if results < FEW else 128) * ROW_CHUNK or (not known and results < FEW)
+        return ROW_CHUNK if long else None
+    return COLUMN_CHUNK if length > 4 * COLUMN_CHUNK or not known else None
