@@ -27,7 +27,9 @@ class Owner:
 
 
 def out_of_memory() -> ResourceExhaustedError:
-    return ResourceExhaustedError(None, None, "Out of memory: a tensor of the compiled function is too large.")
+    return ResourceExhaustedError(
+        None, None, "Out of memory: a tensor of the compiled function is too large."
+    )
 
 
 def take(block: int, spec: Spec) -> Any:
@@ -40,7 +42,9 @@ def take(block: int, spec: Spec) -> Any:
         array = np.asarray(owner)
         return array if array.dtype == dtype else array.view(dtype)
     if spec.is_list:
-        return tuple(borrow(item, spec.element) if item else None for item in words[ITEMS : ITEMS + words[LENGTH]])
+        return tuple(
+            borrow(item, spec.element) if item else None for item in words[ITEMS : ITEMS + words[LENGTH]]
+        )
     return ctypes.cast(words[OBJECT_WORD], ctypes.py_object).value
 
 

@@ -39,14 +39,18 @@ class Executable:
         self._positions = plan.arguments
         given = list(plan.arguments)[len(graph.inputs) :]
         constants = [value.node.primitive for value in given if value.node]
-        self._constants = [np.ascontiguousarray(c.array).reshape(c.array.shape) for c in constants if isinstance(c, Constant)]
+        self._constants = [
+            np.ascontiguousarray(c.array).reshape(c.array.shape) for c in constants if isinstance(c, Constant)
+        ]
         self._fresh = [(value.dims, value.dtype.numpy) for value in given[len(self._constants) :]]
         self._returned = [value for value in dict.fromkeys(graph.outputs) if value not in plan.arguments]
         places = plan.arguments | {value: len(plan.arguments) + k for k, value in enumerate(self._returned)}
         self._results = [(places[value], value.dtype, value.spec) for value in graph.outputs]
         self._boxed = [(k, value.spec) for k, value in enumerate(inputs) if value in plan.blocks]
         self._variables = [k for k, value in enumerate(inputs) if value.spec.is_variable]
-        self._native = [k for k in self._variables if is_native_variable(inputs[k].spec) and isinstance(specs[k], Spec)]
+        self._native = [
+            k for k in self._variables if is_native_variable(inputs[k].spec) and isinstance(specs[k], Spec)
+        ]
         assigned = {node.args[0] for node in self.optimised.graph.walk() if node.type == "AssignVariable"}
         originals = self.optimised.graph.inputs
         self._written = [k for k in self._native if originals[k] in assigned]
@@ -97,7 +101,9 @@ class Executable:
             raise blocks.out_of_memory()
         arrays[-1:] = map(blocks.take, words.tolist(), [value.spec for value in self._returned])
         return [
-            _tensor(args[k]._array if k < len(args) else arrays[k], spec) if k >= len(args) or not spec.is_variable else args[k]
+            _tensor(args[k]._array if k < len(args) else arrays[k], spec)
+            if k >= len(args) or not spec.is_variable
+            else args[k]
             for k, _, spec in self._results
         ]
 
@@ -107,7 +113,9 @@ class Executable:
         for k in self._native:
             arrays[k] = args[k]._array.array
 
-    def _call_back(self, args: Any, arrays: list[Any], locks: list[Any], site: int, address: int, pointers: int) -> None:
+    def _call_back(
+        self, args: Any, arrays: list[Any], locks: list[Any], site: int, address: int, pointers: int
+    ) -> None:
         node, words = self._sites[site], ctypes.cast(address, blocks.WORDS)
         with _blamed_on(node):
             if isinstance(node.primitive, Check):
@@ -122,7 +130,12 @@ class Executable:
                 operands.append(int(operand) if is_size else operand)
                 count += 1
             reaches = node.primitive.effect & (Effect.WORLD | Effect.WRITE)
-            with self._lending_variables(args, arrays, locks, pointers) if reaches else contextlib.nullcontext(), eagerly():
+            with (
+                self._lending_variables(args, arrays, locks, pointers)
+                if reaches
+                else contextlib.nullcontext(),
+                eagerly(),
+            ):
                 results = node.primitive.primitive.execute(*operands)
             for result, output in zip(results, node.outputs, strict=True):
                 _check_result(node, result, output.spec)
@@ -130,7 +143,9 @@ class Executable:
                 words[count + k] = blocks.give(result._array, output.spec)
 
     @contextlib.contextmanager
-    def _lending_variables(self, args: Any, arrays: list[Any], locks: list[Any], pointers: int) -> Iterator[None]:
+    def _lending_variables(
+        self, args: Any, arrays: list[Any], locks: list[Any], pointers: int
+    ) -> Iterator[None]:
         """Python may assign a variable or keep its value meanwhile. The program then goes on with other memory."""
         before = {k: sys.getrefcount(arrays[k]) for k in self._written}
         for lock in locks:
@@ -154,7 +169,8 @@ def _tensor(value: Any, spec: Spec) -> EagerTensor:
 def _check_result(node: Node, result: Tensor, spec: Spec) -> None:
     """The program relies on the type that was promised."""
     fits = spec.dims is None or (
-        len(spec.dims) == len(result.dims) and all(size is UNKNOWN or size == n for size, n in zip(spec.dims, result.dims))
+        len(spec.dims) == len(result.dims)
+        and all(size is UNKNOWN or size == n for size, n in zip(spec.dims, result.dims))
     )
     if result.dtype is not spec.dtype or not fits:
         raise OperandError(f"{node.primitive.primitive} gave a {result.spec} where a {spec} was expected.")

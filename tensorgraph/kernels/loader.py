@@ -51,7 +51,12 @@ def load(text: str, routines: Sequence[str] = ()) -> tuple[int, Any]:
 
 
 class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
 
 
 class Runtime:
@@ -60,7 +65,9 @@ class Runtime:
     def __init__(self) -> None:
         module = Module()
         memory = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
-        runtime.define(module, [*memory, threads.parallel, threads.reset, python.enter, python.host, python.poll])
+        runtime.define(
+            module, [*memory, threads.parallel, threads.reset, python.enter, python.host, python.poll]
+        )
         address, library = load(module.text())
         library.detach()
         self.table = np.zeros(runtime.TABLE_WORDS, np.int64)
@@ -74,7 +81,9 @@ class Runtime:
         reset = self._function("reset", None)
         reset()
         os.register_at_fork(after_in_child=reset)
-        self._method = _MethodDef(b"compiled", int(self.table[runtime.WORDS["enter"]]), 0x80, None)  # METH_FASTCALL
+        self._method = _MethodDef(
+            b"compiled", int(self.table[runtime.WORDS["enter"]]), 0x80, None
+        )  # METH_FASTCALL
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _function(self, name: str, result: Any, *parameters: Any) -> Callable[..., Any]:

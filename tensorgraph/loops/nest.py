@@ -37,7 +37,9 @@ class Stage:
         for position, value in part.writes(index):
             target = buffer[position]
             value = scalar.apply(part.combine, target, value) if part.combine else value
-            stores += map(Store, target.args, value.args) if buffer.dtype.is_complex else [Store(target, value)]
+            stores += (
+                map(Store, target.args, value.args) if buffer.dtype.is_complex else [Store(target, value)]
+            )
         return cls(variables, stores, part.in_order)
 
     def expressions(self) -> list[Expr]:
@@ -111,7 +113,10 @@ def _split(variables: list[Expr], roots: Sequence[Any]) -> tuple[list[Expr], dic
             for k, var in enumerate(variables):
                 whole = isinstance(var.extent, int) and var.extent > size and var.extent % size == 0
                 if whole and expr.args[0] == as_index(var):
-                    high, low = new_var(var.args[0] + "h", var.extent // size), new_var(var.args[0] + "l", size)
+                    high, low = (
+                        new_var(var.args[0] + "h", var.extent // size),
+                        new_var(var.args[0] + "l", size),
+                    )
                     return [*variables[:k], high, low, *variables[k + 1 :]], {var: flat([high, low])}
     return None
 

@@ -89,7 +89,9 @@ class Fuser:
             self.arguments.update(zip(self.new.inputs, [self.lazy[value].array for value in self.old.inputs]))
         for position, node in enumerate(self.old.nodes):
             self.lower(node, position)
-        results = [self.buffer(value, as_is=self.outer is None and value.node is None) for value in self.old.outputs]
+        results = [
+            self.buffer(value, as_is=self.outer is None and value.node is None) for value in self.old.outputs
+        ]
         for buffer in results:
             self.readers[buffer].add(None)
         self.new.outputs = [self.values[buffer] for buffer in results]
@@ -140,7 +142,9 @@ class Fuser:
             self.assign(node, position)
         elif isinstance(primitive, Constant) and _is_uniform(primitive.array):
             element = scalar.const(primitive.array.flat[0], primitive.dtype)
-            self.lazy[node.outputs[0]] = Lazy(Array(primitive.dtype, primitive.array.shape, lambda index: element))
+            self.lazy[node.outputs[0]] = Lazy(
+                Array(primitive.dtype, primitive.array.shape, lambda index: element)
+            )
         elif primitive.lower is None:
             self.keep(node, position)
         else:
@@ -194,7 +198,11 @@ class Fuser:
         remaining = []
         for value in self.aliases:
             read = self.lazy[value].variables
-            if read and (memories is None or not read.isdisjoint(memories)) and self.last_use[value] >= position:
+            if (
+                read
+                and (memories is None or not read.isdisjoint(memories))
+                and self.last_use[value] >= position
+            ):
                 self.buffer(value)
             elif read and self.last_use[value] >= position:
                 remaining.append(value)
@@ -221,7 +229,9 @@ class Fuser:
             free = {value for region in regions for value in region.free_values()}
             reads += [buffer for buffer, value in self.values.items() if value in free]
         results = [self.buffer(y) if y in self.lazy else self.declare(y) for y in node.outputs]
-        kept = Node(primitive, [self.values.get(x, x) for x in args], [self.values[y] for y in results], node.source)
+        kept = Node(
+            primitive, [self.values.get(x, x) for x in args], [self.values[y] for y in results], node.source
+        )
         barrier = bool(node.primitive.effect)
         self.note(self.schedule.append(kept, reads, [*results, *changed], barrier), reads, [])
 
@@ -295,7 +305,11 @@ class Fuser:
         else:
             private = []
         first = [] if step.reuses is None else [step.reuses]
-        args = [b for b in dict.fromkeys([*first, *step.reads, *step.writes]) if b not in results and b not in private]
+        args = [
+            b
+            for b in dict.fromkeys([*first, *step.reads, *step.writes])
+            if b not in results and b not in private
+        ]
         kernel = Kernel(step.work, args + results, list(dict.fromkeys(step.origins)), bool(first))
         source = next((node.source for node in reversed(step.origins) if node.source), None)
         return Node(kernel, [self.values[b] for b in args], [self.values[b] for b in results], source)

@@ -1,9 +1,9 @@
 """Decides where each value of a fused graph lives, and when it dies.
 
-  stack      fixed and tiny, so that a loop can keep it in registers
-  argument   memory of the caller: inputs, variables, constants and small results
-  arena      fixed in size and seen by kernels alone; values that are not alive together share memory
-  block      counted references, for all else: run-time sizes, lists, and whatever is handed on
+stack      fixed and tiny, so that a loop can keep it in registers
+argument   memory of the caller: inputs, variables, constants and small results
+arena      fixed in size and seen by kernels alone; values that are not alive together share memory
+block      counted references, for all else: run-time sizes, lists, and whatever is handed on
 """
 
 import bisect
@@ -20,7 +20,9 @@ from tensorgraph.primitives.branch import If
 
 ALIGNMENT = 64
 STACK_BYTES = 128
-RESULT_BYTES = 2**15  # Up to here the caller allocates a result. Larger ones are blocks, whose memory is reused.
+RESULT_BYTES = (
+    2**15
+)  # Up to here the caller allocates a result. Larger ones are blocks, whose memory is reused.
 
 
 @dataclass
@@ -63,7 +65,9 @@ class _Planner:
         plan, uses = self.plan, {node: dict.fromkeys(node.uses()) for node in graph.nodes}
         last: dict[Value, Node | Graph | None] = dict.fromkeys(owned, graph)
         for node in graph.nodes:
-            last |= {value: node for value in (*uses[node], *node.outputs) if value in last or value.node is node}
+            last |= {
+                value: node for value in (*uses[node], *node.outputs) if value in last or value.node is node
+            }
         last |= dict.fromkeys(graph.outputs)
         deaths: dict[Node | Graph | None, list[Value]] = {}
         for value, user in last.items():
@@ -79,7 +83,11 @@ class _Planner:
                 for value in region.inputs:
                     self.house(value, False)
                 # A branch takes over what dies in it, so that it can update a list or an array in place.
-                taken = [v for v in plan.dying[node] if v.node is not node] if isinstance(node.primitive, If) else []
+                taken = (
+                    [v for v in plan.dying[node] if v.node is not node]
+                    if isinstance(node.primitive, If)
+                    else []
+                )
                 self.region(region, [*taken, *(value for value in region.inputs if value in plan.blocks)])
             for value in dead:
                 if value in plan.arena:

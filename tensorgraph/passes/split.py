@@ -32,14 +32,19 @@ def split_reduction(array: Array) -> Array:
         return array
 
     def partial(position: Shape) -> Expr:
-        start, place = position[0] * step, dict(zip(variables, [i for i, n in zip(position[1:], array.shape) if n != 1]))
+        start, place = (
+            position[0] * step,
+            dict(zip(variables, [i for i, n in zip(position[1:], array.shape) if n != 1])),
+        )
         size = scalar.extreme("min", step, lead.extent - start)
         inside = [] if size == 1 else [new_var("chunk", size)]
         change = substitution(place | {lead: start + sum(map(as_index, inside))})
         return scalar.reduction(op, (*inside, *others), *map(change, factors))
 
     partials = Array(reduction.dtype, (count, *array.shape), partial).stored()
-    total = Array(reduction.dtype, array.shape, lambda i: scalar.reduce(op, [count], lambda k: partials[(*k, *i)]))
+    total = Array(
+        reduction.dtype, array.shape, lambda i: scalar.reduce(op, [count], lambda k: partials[(*k, *i)])
+    )
     if isinstance(count, int):
         total = split_reduction(total)
     return total if whole is reduction else _rounded(total, array)

@@ -20,7 +20,9 @@ INLINE_WORK = 4_000  # Up to here a kernel in a loop is written in line, so that
 STACK_SCRATCH = 2**16  # Bytes.
 _COSTS = {"exp": 12, "expm1": 16, "tanh": 16, "sigmoid": 16, "log": 20, "log1p": 24, "div": 4, "sqrt": 4}
 _COSTS |= dict.fromkeys(["const", "var", "size", "index"], 0)
-_COSTS |= dict.fromkeys("pow sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh erf erfc lgamma".split(), 200)
+_COSTS |= dict.fromkeys(
+    "pow sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh erf erfc lgamma".split(), 200
+)
 
 
 class Caller(Protocol):
@@ -43,7 +45,9 @@ def launch(caller: Caller, nest: Nest, addresses: dict[Buffer, Reg]) -> None:
         return _launch(caller, nest, row_tasks(nest), nest.stages, addresses)
     for stage in map(tidied, nest.stages):
         if 0 not in extents(stage.vars):
-            tasks = product_tasks(stage, nest.unstored, target) or stage_tasks(stage, nest.unstored, target.vector_bytes)
+            tasks = product_tasks(stage, nest.unstored, target) or stage_tasks(
+                stage, nest.unstored, target.vector_bytes
+            )
             _launch(caller, nest, tasks, [stage], addresses)
 
 
@@ -56,7 +60,9 @@ def _work(stage: Stage) -> Idx:
     return each * math.prod(extents(stage.vars))
 
 
-def _launch(caller: Caller, nest: Nest, tasks: Tasks, stages: Sequence[Stage], addresses: dict[Buffer, Reg]) -> None:
+def _launch(
+    caller: Caller, nest: Nest, tasks: Tasks, stages: Sequence[Stage], addresses: dict[Buffer, Reg]
+) -> None:
     code, width = caller.code, caller.target.vector_bytes
     outside = Scope(code, lambda buffer, offset: (addresses[buffer], offset), width)
     sizes = [_scratch_bytes(buffer, nest) for buffer in tasks.scratch]
@@ -67,13 +73,25 @@ def _launch(caller: Caller, nest: Nest, tasks: Tasks, stages: Sequence[Stage], a
 
     def emit(code: Code, pointers: dict[Buffer, Reg], scratch: Reg | None, begin: Any, end: Any) -> None:
         in_row = substitution(dict.fromkeys(nest.outer, 0))
-        scope = Scope(code, lambda b, offset: (pointers[b], in_row(offset) if b in nest.rows else offset), width)
+        scope = Scope(
+            code, lambda b, offset: (pointers[b], in_row(offset) if b in nest.rows else offset), width
+        )
         for k, buffer in enumerate(tasks.scratch):
-            own = code.allocate(f"[{sizes[k]} x i8]", 64) if scratch is None else scratch.at(scope.number(sum(sizes[:k])), "i8")
+            own = (
+                code.allocate(f"[{sizes[k]} x i8]", 64)
+                if scratch is None
+                else scratch.at(scope.number(sum(sizes[:k])), "i8")
+            )
             pointers[buffer] = own
         tasks.emit(scope, begin, end)
 
-    if caller.in_loop and on_stack and isinstance(work, int) and work <= INLINE_WORK and isinstance(count, int):
+    if (
+        caller.in_loop
+        and on_stack
+        and isinstance(work, int)
+        and work <= INLINE_WORK
+        and isinstance(count, int)
+    ):
         return emit(code, dict(addresses), None, 0, count)
     inner = Code(code.module, "void", ["ptr noalias"] * (len(addresses) + 1) + ["i64", "i64"])
     *pointers, scratch, begin, end = inner.parameters
@@ -100,7 +118,9 @@ def _share(caller: Caller, function: Reg, pointers: list[Reg], scratch_bytes: An
     task = Code(code.module, "void", ["ptr", "i64", "i64", "i64"])
     packed, begin, end, thread = task.parameters
     *others, scratch = [packed.at(k).load("ptr") for k in range(len(pointers))]
-    task.call("void", function, *others, scratch.at(thread * packed.at(len(pointers)).load(), "i8"), begin, end)
+    task.call(
+        "void", function, *others, scratch.at(thread * packed.at(len(pointers)).load(), "i8"), begin, end
+    )
     words = caller.words([*pointers, scratch_bytes])
     runtime.call(caller.table, "parallel", caller.table, code.module.define(task), words, count)
 

@@ -8,10 +8,31 @@ import numpy as np
 from tensorgraph.graph import dtypes
 from tensorgraph.graph.dtypes import DType, float32, int32, uint32
 from tensorgraph.loops.expr import Expr
-from tensorgraph.loops.scalar import add, apply, bitcast, both, cast, const, div, either, eq, fma, le, lt, mul, ne, neg, select, sub
+from tensorgraph.loops.scalar import (
+    add,
+    apply,
+    bitcast,
+    both,
+    cast,
+    const,
+    div,
+    either,
+    eq,
+    fma,
+    le,
+    lt,
+    mul,
+    ne,
+    neg,
+    select,
+    sub,
+)
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-_LN2 = {4: (0.693359375, -2.12194440054690583e-4), 8: (6.93147180369123816490e-01, 1.90821492927058770002e-10)}
+_LN2 = {
+    4: (0.693359375, -2.12194440054690583e-4),
+    8: (6.93147180369123816490e-01, 1.90821492927058770002e-10),
+}
 
 
 def _format(dtype: DType) -> tuple[DType, int, int]:
@@ -40,7 +61,9 @@ def _reduced(x: Expr) -> tuple[Expr, Expr]:
     n, (high, low) = sub(shifted, rounder), _LN2[x.dtype.size]
     r = fma(n, -low, fma(n, -high, x))
     series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype is float32 else 14)]
-    return sub(bitcast(shifted, integers), bitcast(rounder, integers)), fma(mul(r, r), _polynomial(r, series), r)
+    return sub(bitcast(shifted, integers), bitcast(rounder, integers)), fma(
+        mul(r, r), _polynomial(r, series), r
+    )
 
 
 def _two_to(n: Expr, dtype: DType) -> Expr:

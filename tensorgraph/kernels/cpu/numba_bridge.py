@@ -56,6 +56,7 @@ def _lowered(function: Callable[..., Any], result: Any, parameters: list[Any], n
     compiled = compiler.compile_extra(
         cpu_target.typing_context, context, function, tuple(parameters), result, flags, {}, library
     )
+    library.finalize()
     library.get_function(compiled.fndesc.llvm_func_name).name = name
     return library._final_module
 
@@ -83,7 +84,9 @@ def compile_program(text: str, routines: Iterable[str], symbol: str, target: Tar
         if not item.is_declaration and item.name != "program":
             item.linkage = "internal"
     module.get_function("program").name = symbol
-    options = llvm.PipelineTuningOptions(speed_level=1)  # The vectors are explicit, so little is left to find.
+    options = llvm.PipelineTuningOptions(
+        speed_level=1
+    )  # The vectors are explicit, so little is left to find.
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)

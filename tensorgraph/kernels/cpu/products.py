@@ -25,7 +25,12 @@ FEW_ROWS = 12  # Up to here a panel is used too little to be worth packing.
 def product_tasks(stage: Stage, unstored: set[Buffer], target: Target) -> Tasks | None:
     """None if the stage is not a product that has both rows and columns."""
     reductions = stage.reductions()
-    if len(reductions) != 1 or len(reductions[0].args) != 4 or not reductions[0].dtype.is_floating or not stage.vars:
+    if (
+        len(reductions) != 1
+        or len(reductions[0].args) != 4
+        or not reductions[0].dtype.is_floating
+        or not stage.vars
+    ):
         return None
     [product], column = reductions, stage.vars[-1]
     left, right = sorted(product.args[2:], key=lambda factor: column in factor.vars)
@@ -38,7 +43,14 @@ def product_tasks(stage: Stage, unstored: set[Buffer], target: Target) -> Tasks 
 
 class Product:
     def __init__(
-        self, stage: Stage, unstored: set[Buffer], product: Expr, left: Expr, right: Expr, rows: list[Expr], target: Target
+        self,
+        stage: Stage,
+        unstored: set[Buffer],
+        product: Expr,
+        left: Expr,
+        right: Expr,
+        rows: list[Expr],
+        target: Target,
     ) -> None:
         self.stage, self.unstored, self.dtype, self.rows = stage, unstored, product.dtype, rows
         self.column = stage.vars[-1]
@@ -75,12 +87,16 @@ class Product:
         """A task is one panel by one block of tiles."""
         self.tiles = (self.height + self.tile_rows - 1) // self.tile_rows
         self.panels = (self.column.extent + self.width - 1) // self.width
-        blocks = max(-(-likely([self.height]) // BLOCK_ROWS), 16 // likely([*extents(self.batch), self.panels]))
+        blocks = max(
+            -(-likely([self.height]) // BLOCK_ROWS), 16 // likely([*extents(self.batch), self.panels])
+        )
         self.block_tiles = -(-likely([self.tiles]) // blocks) if isinstance(self.tiles, int) else 16
         if not isinstance(self.tiles, int) and likely([self.panels]) >= 8:
             self.block_tiles = BLOCK_ROWS // self.tile_rows
         self.blocks = (self.tiles + self.block_tiles - 1) // max(1, self.block_tiles)
-        return Tasks((*extents(self.batch), self.blocks, self.panels), self.emit, [self.panel] if self.panel else [])
+        return Tasks(
+            (*extents(self.batch), self.blocks, self.panels), self.emit, [self.panel] if self.panel else []
+        )
 
     def emit(self, scope: Scope, begin: Any, end: Any) -> None:
         code = scope.code
@@ -104,9 +120,11 @@ class Product:
     def pack(self, scope: Scope, panel: Buffer, start: Reg) -> None:
         origin = new_var("origin", self.column.extent)
         store = Store(self.in_panel(panel, as_index(self.column) - as_index(origin)), self.right)
-        if self.column.extent != self.panels * self.width:  # Whatever lies past the end must not be slow to multiply.
+        if (
+            self.column.extent != self.panels * self.width
+        ):  # Whatever lies past the end must not be slow to multiply.
             with scope.code.when(start + self.width > scope.number(self.column.extent)):
-                size = scope.number(math.prod(panel.shape) * self.dtype.size)
+                size = scope.inside().number(math.prod(panel.shape) * self.dtype.size)
                 scope.code.clear(scope.address(panel, 0)[0], size)
         with scope.inside(origin, start).loops(self.steps) as inner:
             in_pieces(inner, self.column, start, self.width, self.lanes, lambda body: body.store(store))
@@ -124,7 +142,11 @@ class Product:
         with scope.loops(self.steps) as inner:
             columns = inner.inside(self.column, start if self.panel is None else 0, self.width).wide(right)
             for left, total in zip(lefts, totals):
-                total.set(scope.operate("fma", self.dtype, code.splat(inner.value(left), self.width), columns, total.get()))
+                total.set(
+                    scope.operate(
+                        "fma", self.dtype, code.splat(inner.value(left), self.width), columns, total.get()
+                    )
+                )
         memory = code.allocate(f"[{self.tile_rows * self.width} x {element}]", 64)
         for k, total in enumerate(totals):
             memory.at(k * self.width, element).store(total.get(), self.dtype.size)
@@ -133,12 +155,23 @@ class Product:
     def finish(self, scope: Scope, tile: Expr, start: Reg, memory: Reg) -> None:
         code, element, row = scope.code, memory_type(self.dtype), new_var("row", self.tile_rows)
         stage = self.stage.changed((), self.at_row(flat([tile, row])))
-        count = scope.number(scalar.extreme("min", self.tile_rows, self.height - as_index(tile) * self.tile_rows))
+        count = scope.number(
+            scalar.extreme("min", self.tile_rows, self.height - as_index(tile) * self.tile_rows)
+        )
         with code.count(0, count) as number:
 
             def body(inner: Scope) -> None:
                 address = memory.at(number * self.width + (inner.firsts[self.column] - start), element)
-                inner.values[stage.reductions()[0]] = address.load(vector(element, inner.lanes), self.dtype.size)
+                inner.values[stage.reductions()[0]] = address.load(
+                    vector(element, inner.lanes), self.dtype.size
+                )
                 store_all(inner, stage, self.unstored)
 
-            in_pieces(scope.inside(row, number), self.column, start, self.width, min(self.width, 2 * self.lanes), body)
+            in_pieces(
+                scope.inside(row, number),
+                self.column,
+                start,
+                self.width,
+                min(self.width, 2 * self.lanes),
+                body,
+            )

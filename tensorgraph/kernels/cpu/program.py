@@ -135,7 +135,13 @@ class Emitter:
         total: Any = 1
         for factor in sorted(factors, key=lambda factor: not isinstance(factor, int)):
             exact = isinstance(total, int) and isinstance(factor, int)
-            total = total * factor if exact else self.code.intrinsic("smul.fix.sat", "i64", ["i64"], total, factor, self.code.constant("i32", 0))
+            total = (
+                total * factor
+                if exact
+                else self.code.intrinsic(
+                    "smul.fix.sat", "i64", ["i64"], total, factor, self.code.constant("i32", 0)
+                )
+            )
         return total
 
     def new_array(self, slot: Reg, value: Value, dims: Sequence[Any]) -> Reg:
@@ -226,7 +232,9 @@ class Emitter:
             case Host():
                 tensors = [x for x in args if isinstance(x, Value) and not x.spec.is_variable]
                 slots, results = self.held(tensors, dying), [self.spare() for _ in node.outputs]
-                self.call_host(node, words := self.words([slot.load("ptr") for slot in slots] + [0] * len(results)))
+                self.call_host(
+                    node, words := self.words([slot.load("ptr") for slot in slots] + [0] * len(results))
+                )
                 for k, slot in enumerate(results):
                     slot.store(words.at(len(slots) + k).load("ptr"))
                 for slot in slots:
@@ -244,17 +252,28 @@ class Emitter:
             case lists.ListLength():
                 self.address(result).store(self.block(args[0]).at(LENGTH).load())
             case lists.ListHas():
-                items, index, found = self.block(args[0]), code.integer(self.number(args[1])), Cell(code.constant("i1", 0))
+                items, index, found = (
+                    self.block(args[0]),
+                    code.integer(self.number(args[1])),
+                    Cell(code.constant("i1", 0)),
+                )
                 with code.when((index >= 0) & (index < items.at(LENGTH).load())):
                     found.set(items.at(index + ITEMS).load("ptr").differs(0))
                 self.address(result).store(found.get().to("zext", "i8"), 1)
             case lists.ListGet():
-                runtime.retain(self.code, self.table, item := self.block(args[0]).at(self.number(args[1]) + ITEMS).load("ptr"))
+                runtime.retain(
+                    self.code,
+                    self.table,
+                    item := self.block(args[0]).at(self.number(args[1]) + ITEMS).load("ptr"),
+                )
                 (slot := self.spare()).store(item)
                 self.receive(result, slot)
             case lists.ListSet():
                 items, item = map(self.emptied, self.held(args[:2], dying))
-                self.filled(self.slot(result), runtime.call(self.table, "list_set", self.table, items, self.number(args[2]), item))
+                self.filled(
+                    self.slot(result),
+                    runtime.call(self.table, "list_set", self.table, items, self.number(args[2]), item),
+                )
             case other:
                 assert isinstance(other, Constant), other
         for value in dying:
@@ -262,7 +281,9 @@ class Emitter:
 
     def call_host(self, node: Node, words: Reg) -> None:
         self.sites.append(node)
-        self.stop_unless_ok(runtime.call(self.table, "host", self.callback, len(self.sites) - 1, words, self.arguments))
+        self.stop_unless_ok(
+            runtime.call(self.table, "host", self.callback, len(self.sites) - 1, words, self.arguments)
+        )
 
     def stop_unless_ok(self, status: Reg) -> None:
         with self.code.when(status.differs(runtime.OK)):
@@ -285,10 +306,21 @@ class Emitter:
             addresses[buffer] = self.address(value)
         if isinstance(routine := kernel.work, Routine):
             buffers = [kernel.buffers[len(node.args)], *routine.scratch, *routine.inputs]
-            name = ".".join(["routine", routine.name, *(b.dtype.name for b in buffers), *"n" * len(routine.numbers)])
+            name = ".".join(
+                ["routine", routine.name, *(b.dtype.name for b in buffers), *"n" * len(routine.numbers)]
+            )
             self.routines[name] = None
-            results = code.allocate("[2 x ptr]")  # Numba's functions take two pointers first, for what they return.
-            code.call("i32", name, results, results.at(1), *map(addresses.get, buffers), *map(scope.number, routine.numbers))
+            results = code.allocate(
+                "[2 x ptr]"
+            )  # Numba's functions take two pointers first, for what they return.
+            code.call(
+                "i32",
+                name,
+                results,
+                results.at(1),
+                *map(addresses.get, buffers),
+                *map(scope.number, routine.numbers),
+            )
             self.spend(POLL_WORK // 64)
         else:
             launch(self, kernel.work, addresses)
@@ -310,7 +342,11 @@ class Emitter:
 
     def loop(self, node: Node, dying: list[Value]) -> None:
         code, body = self.code, node.primitive.body
-        counter, carries, going = self.address(body.inputs[0]), body.inputs[1:], Cell(self.truth(node.args[0]))
+        counter, carries, going = (
+            self.address(body.inputs[0]),
+            body.inputs[1:],
+            Cell(self.truth(node.args[0])),
+        )
         inside = set(body.free_values())
         self.assign(carries, node.args[1:], [x for x in dying if x.node is not node and x not in inside])
         counter.store(0)
@@ -319,7 +355,9 @@ class Emitter:
             code.jump_if(going.get() ^ 1, end)
             self.region(body)
             going.set(self.truth(body.outputs[0]))
-            self.assign(carries, body.outputs[1:], [y for y in dict.fromkeys(body.outputs) if y.graph is body])
+            self.assign(
+                carries, body.outputs[1:], [y for y in dict.fromkeys(body.outputs) if y.graph is body]
+            )
             counter.store(counter.load() + 1)
             self.spend(64)
             with code.when(self.budget.get() < 0):

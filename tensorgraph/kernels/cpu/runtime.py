@@ -10,7 +10,9 @@ from typing import Any
 
 from tensorgraph.kernels.cpu.code import Cell, Code, Module, Reg
 
-REFERENCES, CLASS, KIND, BYTES, EXTRA, DIMS = range(6)  # The words of a header. The sizes follow from DIMS on.
+REFERENCES, CLASS, KIND, BYTES, EXTRA, DIMS = range(
+    6
+)  # The words of a header. The sizes follow from DIMS on.
 ARRAY, LIST, OBJECT = range(3)  # The kinds.
 OBJECT_WORD = LENGTH = EXTRA
 ITEMS = 8  # The word at which a list's data starts.
@@ -93,7 +95,11 @@ def allocate(code: Code, table: Reg, size: Reg) -> None:
         otherwise()
         _unlock(table)
         huge = room >= 2 * HUGE_PAGE
-        with code.when(code.call("i32", "posix_memalign", found.address, code.select(huge, HUGE_PAGE, 64), room).differs(0)):
+        with code.when(
+            code.call("i32", "posix_memalign", found.address, code.select(huge, HUGE_PAGE, 64), room).differs(
+                0
+            )
+        ):
             code.leave(null)
         if sys.platform == "linux":
             with code.when(huge):

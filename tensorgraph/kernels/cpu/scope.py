@@ -27,7 +27,14 @@ _INSTRUCTIONS = {
     "lt": ("fcmp olt", "icmp slt", "icmp ult"), "le": ("fcmp ole", "icmp sle", "icmp ule"),
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"), "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }  # fmt: skip
-_INTRINSICS = {"abs": "fabs", "fma": "fmuladd", "sqrt": "sqrt", "floor": "floor", "rint": "rint", "copysign": "copysign"}
+_INTRINSICS = {
+    "abs": "fabs",
+    "fma": "fmuladd",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "rint": "rint",
+    "copysign": "copysign",
+}
 
 
 def register_type(dtype: DType) -> str:
@@ -43,7 +50,9 @@ def memory_type(dtype: DType) -> str:
 class Scope:
     """Remembers what it has computed. A scope inside it sees all that, and adds nothing to it."""
 
-    def __init__(self, code: Code, address: Callable[[Buffer, Idx], tuple[Reg, Idx]], vector_bytes: int) -> None:
+    def __init__(
+        self, code: Code, address: Callable[[Buffer, Idx], tuple[Reg, Idx]], vector_bytes: int
+    ) -> None:
         self.code, self.address, self.vector_bytes = code, address, vector_bytes
         self.values: ChainMap[Any, Reg] = ChainMap()
         self.firsts: dict[Expr, Reg] = {}  # Of each loop variable, in the first lane.
@@ -68,7 +77,9 @@ class Scope:
                 scope = scope.inside(var, stack.enter_context(self.code.count(0, scope.number(var.extent))))
             yield scope
 
-    def vectors(self, var: Expr, lanes: int, body: Callable[["Scope"], Any], start: Any = 0, count: Any = None) -> None:
+    def vectors(
+        self, var: Expr, lanes: int, body: Callable[["Scope"], Any], start: Any = 0, count: Any = None
+    ) -> None:
         """Runs the body for `count` values of a variable, or for all, a vector at a time."""
         count = self.number(var.extent) if count is None else count
         done = 0
@@ -138,7 +149,9 @@ class Scope:
             case "cast" if args[0].dtype.is_floating and expr.dtype.is_integer:
                 return self.value(math.to_integer(args[0], expr.dtype))
             case "cast" | "truncate" | "bitcast":
-                return self.value(args[0]).to(_conversion(op, args[0].dtype, expr.dtype), register_type(expr.dtype))
+                return self.value(args[0]).to(
+                    _conversion(op, args[0].dtype, expr.dtype), register_type(expr.dtype)
+                )
             case _ if op in math.FUNCTIONS:
                 return self.value(math.FUNCTIONS[op](*args))
         return self.operate(op, args[-1].dtype, *[code.splat(self.value(arg), lanes) for arg in args])
@@ -165,7 +178,10 @@ class Scope:
             return code.emit(result_type, f"{_INSTRUCTIONS[op][kind]} {a}, {b.name}")
         if op in _INTRINSICS:
             return code.intrinsic(_INTRINSICS[op], a.type, [a.type], *args)
-        name, whole = op + "f" * (dtype is float32), Reg(code, a.type, "poison")  # From the C library, lane by lane.
+        name, whole = (
+            op + "f" * (dtype is float32),
+            Reg(code, a.type, "poison"),
+        )  # From the C library, lane by lane.
         if a.lanes == 1:
             return code.call(a.type, name, *args)
         for lane in range(a.lanes):
@@ -206,11 +222,15 @@ class Scope:
             if step is None:
                 addresses = base.at(self.index(offset), element)
             else:
-                steps = Reg(code, vector("i64", lanes), "<" + ", ".join(f"i64 {k}" for k in range(lanes)) + ">")
+                steps = Reg(
+                    code, vector("i64", lanes), "<" + ", ".join(f"i64 {k}" for k in range(lanes)) + ">"
+                )
                 steps = steps * code.splat(code.integer(self.number(step)), lanes)
                 addresses = base.at(self.number(offset), element).at(steps, element)
             if stored is not None:
-                return code.intrinsic("masked.scatter", "void", [type, addresses.type], stored, addresses, mask)
+                return code.intrinsic(
+                    "masked.scatter", "void", [type, addresses.type], stored, addresses, mask
+                )
             return code.intrinsic("masked.gather", type, [type, addresses.type], addresses, mask, nothing)
 
         if step == 1 or step is None or isinstance(step, int) or stored is not None:
