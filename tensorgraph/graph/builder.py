@@ -25,6 +25,7 @@ class Builder:
         self.parent: Builder | None = state.builder
         self.captures: dict[int, tuple[Tensor, Value]] = {}  # By the id of the outer tensor.
         self.variables: dict[int, weakref.ref] = {}  # Those used, for tapes around the graph to watch.
+        self.evaluated: dict[Value, Tensor] = {}  # What `evaluate` starts from, and what it has found.
         self._scopes: list[Any] = []
 
     def __enter__(self) -> Self:
@@ -51,6 +52,37 @@ class Builder:
 
     def note_variable(self, variable: Any) -> None:
         self.variables[id(variable)] = weakref.ref(variable)
+
+    def variable_created(self, variable: Any) -> None:
+        if self.parent is not None:
+            self.parent.variable_created(variable)
+
+    def evaluate(self, tensor: Tensor) -> Tensor:
+        """A tensor's value now, for a new variable. Only the nodes that it needs are run, each of them once."""
+        if not isinstance(tensor, Value):
+            return tensor
+        if tensor.graph is not self.graph:
+            if self.parent is None:
+                raise tensor.out_of_scope()
+            return self.parent.evaluate(tensor)
+        found, needed, nodes = self.evaluated, {tensor}, []
+        for node in reversed(self.graph.nodes):
+            if any(output in needed and output not in found for output in node.outputs):
+                nodes.append(node)
+                needed.update(arg for arg in node.args if isinstance(arg, Value))
+        outers = {inner: outer for outer, inner in self.captures.values()}
+        for value in needed:
+            if value.node is None:
+                if value not in found and value not in outers:
+                    raise ValueError(
+                        "The initial value of a variable depends on a loop variable, or on an argument that "
+                        "has no value while it is traced. Create the variable first, and assign to it."
+                    )
+                found[value] = self.evaluate(found[value] if value in found else outers[value])
+        with using(builder=None, recorders=()):
+            for node in reversed(nodes):
+                found.update(zip(node.outputs, node.primitive.apply(*[found.get(x, x) for x in node.args])))
+        return found[tensor]
 
     def sees(self, graph: Graph) -> bool:
         return graph is self.graph or (self.parent is not None and self.parent.sees(graph))

@@ -31,6 +31,7 @@ class State(threading.local):
         self.builder: Any = None
         self.recorders: tuple[Any, ...] = ()  # Those of the current builder alone.
         self.source: Source | None = None  # Set while nodes are made on behalf of an earlier line.
+        self.trace_context: tuple[Any, ...] = ()  # Part of every trace's key. Extend it with `using`.
         self.interpreting = False  # Run nothing compiled: the oracle of the tests.
         # NumPy keeps its error mode in a context variable, and entering a context is nearly free.
         silent = contextvars.Context()

@@ -71,7 +71,8 @@ def _open(value: Any, composites: bool) -> tuple[Any, Iterable[Any], Callable[[l
         metadata, components = value.__tf_flatten__()
         return (kind, (), metadata), components, lambda items: kind.__tf_unflatten__(metadata, tuple(items))
     if composites and dataclasses.is_dataclass(kind):
-        names = tuple(field.name for field in dataclasses.fields(value))
+        fields = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
+        names = tuple(dict.fromkeys([*fields, *getattr(value, "__dict__", ())]))
 
         def make(items: list[Any]) -> Any:
             made = object.__new__(kind)  # The fields are set as they were, without __post_init__.
