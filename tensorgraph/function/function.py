@@ -1,75 +1,410 @@
 """`@function`: traces a Python function once for each kind of argument, and runs the traces compiled."""
 
+import collections
+import copy
 import functools
-from collections.abc import Callable
+import linecache
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorgraph.function.arguments import Arguments, Identity, Kwargs, Parameters, covers, fit
+from tensorgraph.function.concrete import ConcreteFunction, as_results
+from tensorgraph.function.notices import EagerFallbackWarning, RetracingWarning, warn
+from tensorgraph.function.trace import NeedsRealVariables, NoSourceError, converted, endless_recursion
+from tensorgraph.function.tracebacks import shortened
 from tensorgraph.graph import nest
-from tensorgraph.graph.builder import Builder
-from tensorgraph.graph.context import note_variable
+from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.spec import Spec, dims_of
+from tensorgraph.graph.ir import Value
 from tensorgraph.graph.shapes import TensorSpec
-from tensorgraph.graph.tensor import Tensor
-from tensorgraph.primitives.call import Call
+from tensorgraph.graph.spec import Spec, is_static
+from tensorgraph.graph.tensor import EagerTensor
+
+MAX_TRACES = 256  # Of one function. The oldest goes first.
+MAX_ROUTES = 1024  # Kinds of argument whose trace is remembered.
+_FREQUENT, _RECENT = 5, 10  # So many traces in so many calls are reported.
+_run_eagerly = False
 
 
-class ConcreteFunction:
-    """One trace. The inputs of `graph` are the tensor arguments, flattened, and then `captured_inputs`."""
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """Makes every tf.function run as plain Python, which helps to debug it."""
+    global _run_eagerly
+    _run_eagerly = bool(run_eagerly)
 
-    def __init__(self, python_function: Callable[..., Any], leaves: list[Any], tree: nest.Tree) -> None:
-        with Builder(getattr(python_function, "__name__", "function")) as builder:
-            inputs = [
-                builder.input(Spec(x.dtype, dims_of(x.shape))) if isinstance(x, TensorSpec) else x
-                for x in leaves
-            ]
-            args, kwargs = tree.build(inputs)
-            results, self._results = nest.split(python_function(*args, **kwargs), expand_composites=True)
-            self._present = [result is not None for result in results]
-            self.graph = builder.finish([convert(result) for result in results if result is not None])
-        self.structured_input_signature = tree.build(leaves)
-        self.structured_outputs = self._pack(self.graph.outputs)
-        self.captured_inputs, self._variables = builder.captured, list(builder.variables.values())
-        self._call = Call(self.graph)
 
-    def _pack(self, tensors: Any) -> Any:
-        flat = iter(tensors)
-        return self._results.build([next(flat) if present else None for present in self._present])
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for ref in self._variables:
-            note_variable(ref())
-        tensors = [x for x in nest.flatten((args, kwargs), True) if isinstance(x, Tensor)]
-        return self._pack(self._call(*tensors, *self.captured_inputs))
+def functions_run_eagerly() -> bool:
+    """Whether `run_functions_eagerly` is on."""
+    return _run_eagerly
 
 
 class Function:
-    def __init__(self, python_function: Callable[..., Any], input_signature: Any = None) -> None:
-        functools.update_wrapper(self, python_function)
-        self.python_function, self.input_signature = python_function, input_signature
-        self.traces: dict[Any, ConcreteFunction] = {}
+    """A Python function and its traces. As a method, it has separate traces for each instance."""
 
-    def __get__(self, instance: Any, owner: Any) -> Any:
-        if instance is None:
+    __slots__ = ("__dict__", "__self__", "__weakref__")  # Bindings to one instance share a __dict__.
+    __name__: str
+    __qualname__: str
+
+    def __init__(
+        self,
+        python_function: Callable[..., Any],
+        input_signature: Sequence[Any] | None = None,
+        autograph: bool = True,
+        reduce_retracing: bool = False,
+    ) -> None:
+        if not callable(python_function):
+            raise TypeError(f"tf.function needs something to call, but got {python_function!r}.")
+        if input_signature is not None:
+            input_signature = _checked_signature(input_signature)
+        self.__name__ = self.__qualname__ = type(python_function).__name__
+        functools.update_wrapper(self, python_function, updated=())
+        self.__self__: Any = None
+        self._function, self.input_signature = python_function, input_signature
+        self._autograph, self._reduce_retracing = autograph, reduce_retracing
+        self.traces: dict[Any, ConcreteFunction] = {}  # By (context, tree, kinds).
+        self._routes: dict[Any, ConcreteFunction] = {}  # The same keys, for calls that a trace covers.
+        self._steady: dict[Any, Any] = {}  # By the shapes and dtypes of eager tensors: all that a call needs.
+        self._untraceable: set[Any] = set()
+        self._tracing: list[Any] = []
+        self._methods: dict[int, Kwargs] = {}
+        self._lock = threading.RLock()
+        self._pin_variables = self._warned = False
+        self._calls = self._count = 0
+        self._traced_at: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_FREQUENT)
+        if autograph and (code := getattr(python_function, "__code__", None)):
+            linecache.getlines(code.co_filename)  # Read now, before the file is edited.
+
+    @property
+    def python_function(self) -> Callable[..., Any]:
+        return self._function if self.__self__ is None else types.MethodType(self._function, self.__self__)
+
+    @functools.cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.python_function)
+
+    def __get__(self, instance: Any, owner: Any = None) -> "Function":
+        if instance is None or self.__self__ is not None:
             return self
-        bound = Function(self.python_function.__get__(instance), self.input_signature)
-        return vars(instance).setdefault(self.python_function.__name__, bound)
+        method = object.__new__(type(self))
+        method.__dict__ = self._methods.get(id(instance)) or self._new_method(instance)
+        method.__self__ = instance
+        return method
 
-    def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
-        leaves, tree = nest.split(
-            (tuple(self.input_signature), {}) if self.input_signature else (args, kwargs), True
+    def _new_method(self, instance: Any) -> Kwargs:
+        fresh = vars(self._untraced(self._function))
+        try:
+            weakref.finalize(instance, self._methods.pop, id(instance), None).atexit = False
+        except TypeError:
+            fresh["_instance"] = instance  # Kept alive, so that no other object gets its id.
+        return self._methods.setdefault(id(instance), fresh)
+
+    def _untraced(self, function: Callable[..., Any]) -> "Function":
+        return Function(function, self.input_signature, self._autograph, self._reduce_retracing)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        thread, key = state.__dict__, None
+        try:
+            if not (
+                kwargs or thread["builder"] or thread["recorders"] or thread["interpreting"] or _run_eagerly
+            ):
+                key = (thread["trace_context"],)
+                for x in args:
+                    if type(x) is not EagerTensor:
+                        key = None
+                        break
+                    key += x._array.shape, x.dtype
+                else:
+                    steady = self._steady.get(key)
+                    if steady is not None:
+                        runner, rest, pack, check = steady
+                        self._calls += 1
+                        if check:
+                            check()
+                        return pack(runner(*args, *rest))
+            return self._call(args, kwargs, key)
+        except Exception as error:
+            shortened(error)
+            raise
+
+    def _call(self, args: tuple[Any, ...], kwargs: Kwargs, steady_key: Any) -> Any:
+        if _run_eagerly:
+            return converted(self.python_function)(*args, **kwargs)
+        self._calls += 1
+        bound = self._bind(args, kwargs)
+        try:
+            concrete, arguments = self._find(*bound)
+        except NoSourceError as error:
+            if state.builder is not None:
+                raise
+            if error.args:
+                warn(f"{self.__name__} runs eagerly, which is slow. {error}", EagerFallbackWarning)
+            concrete = None
+        if concrete is None:
+            args, kwargs = nest.map_structure(_as_tensor_if_array, bound)
+            return as_results(self.python_function(*args, **kwargs), self.__name__)
+        concrete.reads.check()
+        result = concrete.run(arguments)
+        if steady_key is not None:
+            self._make_steady(steady_key, concrete, arguments.tensors, len(args))
+        return result
+
+    def _make_steady(self, key: Any, concrete: ConcreteFunction, tensors: list[Any], count: int) -> None:
+        rest = (*tensors[count:], *concrete.captured_inputs)
+        if all(
+            x.spec.element is None or (x.spec.is_variable and is_static(x.spec.element.dims)) for x in rest
+        ):
+            compiled = concrete.call.compiled
+            if hasattr(compiled, "specialised"):
+                runner = compiled.specialised([*tensors[:count], *rest])
+            else:
+                runner = lambda *args: compiled(args)  # noqa: E731
+            steady = runner, rest, concrete.pack, concrete.reads.check if concrete.reads else None
+            _remember(self._steady, key, steady)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[tuple[Any, ...], Kwargs]:
+        try:
+            args, kwargs = self.parameters.bind(args, kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.__name__}(): {error}") from None
+        if self.input_signature is None:
+            return args, kwargs
+        count = len(self.input_signature)
+        if len(args) < count or (not self.parameters.names[count:] and len(args) > count):
+            raise TypeError(
+                f"The input_signature of {self.__name__} has {count} arguments, but got {len(args)}."
+            )
+        names = [self.parameters.label((0, k))[0] for k in range(count)]
+        return (*map(fit, args, self.input_signature, names), *args[count:]), kwargs
+
+    def _find(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[ConcreteFunction, Arguments]:
+        """The trace for bound arguments, which is made if there is none."""
+        arguments = Arguments(args, kwargs, self._pin_variables)
+        key = state.trace_context, arguments.tree, arguments.kinds
+        if (concrete := self._routes.get(key)) is None:
+            if state.builder is None and key in self._untraceable:
+                raise NoSourceError
+            with self._lock:
+                concrete = self._covering(key) or self._add(key, arguments, args, kwargs)
+                if concrete is not None and not _captures_symbols(concrete):
+                    _remember(self._routes, key, concrete)
+        if concrete is None or (
+            arguments.variables
+            and not arguments.variables.keys().isdisjoint(map(id, concrete.captured_inputs))
+        ):
+            self._pin_variables = True
+            return self._find(args, kwargs)
+        return concrete, arguments
+
+    def _covering(self, key: Any) -> ConcreteFunction | None:
+        """The most specific of the traces that can serve."""
+        best = None
+        for other, concrete in list(self.traces.items()):
+            if (
+                other[:2] == key[:2]
+                and covers(other[2], key[2])
+                and (not best or covers(best.kinds, other[2]))
+            ):
+                best = concrete
+        return best
+
+    def _add(self, key: Any, arguments: Arguments, args: Any, kwargs: Kwargs) -> ConcreteFunction | None:
+        """A new trace, or None if it must be made with the real variables."""
+        if key in self._tracing:
+            raise endless_recursion(self.__name__)
+        self._tracing.append(key)
+        try:
+            concrete = self._trace(arguments, self._generalised(key, args, kwargs))
+        except NeedsRealVariables as signal:
+            if signal.args[0] is not arguments.variables:
+                raise
+            return None
+        except NoSourceError:
+            self._untraceable.add(key)
+            raise
+        finally:
+            self._tracing.pop()
+        if not _captures_symbols(concrete):  # Such a trace is of use only to the one around it.
+            self._keep((*key[:2], concrete.kinds), concrete)
+        return concrete
+
+    def _generalised(self, key: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Sequence[Any]:
+        kinds = key[2]
+        if self.input_signature is not None:
+            args = (*self.input_signature, *args[len(self.input_signature) :])
+            return Arguments(args, kwargs, self._pin_variables).kinds
+        for other in list(self.traces) if self._reduce_retracing else ():
+            if other[:2] == key[:2]:
+                joined = [
+                    a.join(b) if type(a) is type(b) is Spec and a.dtype is b.dtype else a
+                    for a, b in zip(kinds, other[2])
+                ]
+                kinds = joined if covers(joined, other[2]) else kinds
+        return kinds
+
+    def _trace(self, arguments: Arguments, kinds: Sequence[Any]) -> ConcreteFunction:
+        """Traces again after variables are made, so that the trace that is kept only uses them."""
+        if self.input_signature is not None:
+            declared = nest.flatten(self.input_signature, expand_composites=True)
+            arguments.leaves[: len(declared)] = declared  # For their names.
+        for _ in range(2):
+            self._count += 1
+            concrete = ConcreteFunction(
+                self.python_function, arguments, self.parameters, self._autograph, kinds
+            )
+            if not concrete.created:
+                return concrete
+        raise ValueError(
+            f"{self.__name__} creates the tf.Variable {concrete.created[0]!r} every time that it runs, but a "
+            "trace can create variables only once. Create it outside, or only if it does not exist yet."
         )
-        leaves = [TensorSpec.from_tensor(x) if isinstance(x, Tensor) else x for x in leaves]
-        key = (tree, *leaves)
-        if key not in self.traces:
-            self.traces[key] = ConcreteFunction(self.python_function, leaves, tree)
-        return self.traces[key]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.get_concrete_function(*args, **kwargs)(*args, **kwargs)
+    def _keep(self, key: Any, concrete: ConcreteFunction) -> None:
+        if len(self.traces) >= MAX_TRACES:
+            del self.traces[next(iter(self.traces))]
+        self.traces[key] = concrete
+        self._routes.clear()  # The new trace may suit some calls better.
+        self._steady.clear()
+        forget = functools.partial(_forget, key, self.traces, self._routes)
+        objects = [kind.ref() for kind in key[2] if type(kind) is Identity and type(kind.ref) is weakref.ref]
+        vars(concrete)["_finalizers"] = [weakref.ref(target, forget) for target in objects]
+        if state.builder is None:
+            self._traced_at.append((self._calls, key))
+            first = self._traced_at[0][0]
+            if len(self._traced_at) == _FREQUENT and 0 < self._calls - first < _RECENT and not self._warned:
+                self._warned = True
+                warn(self._why_retraced(self._traced_at[-2][1], key), RetracingWarning)
+
+    def _why_retraced(self, before: Any, now: Any) -> str:
+        def by_name(key: Any) -> dict[str, Any]:
+            return {".".join(self.parameters.label(path)): kind for path, kind in zip(key[1].paths(), key[2])}
+
+        old, new = by_name(before), by_name(now)
+        changes = [
+            f"`{name}` was {old.get(name, 'absent')} and is now {new.get(name, 'absent')}"
+            for name in old | new
+            if not covers([old.get(name)], [new.get(name)])
+        ]
+        return (
+            f"{self.__name__} was traced {_FREQUENT} times in its last {_RECENT} calls, which is slow: "
+            f"{'; '.join(changes[:3]) or 'the structure of its arguments changes'}. Pass tensors in place of "
+            "Python values, and for shapes that vary use an input_signature or reduce_retracing=True."
+        )
+
+    def get_concrete_function(self, /, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The trace for these arguments, in which TensorSpecs may stand for tensors."""
+        try:
+            if self.input_signature is not None and not (args or kwargs):
+                args = self.input_signature
+            concrete, arguments = self._find(*self._bind(args, kwargs))
+            return concrete if self.input_signature is not None else concrete.named_like(arguments)
+        except Exception as error:
+            shortened(error)
+            raise
+
+    def concrete_functions(self) -> list[ConcreteFunction]:
+        """The traces made so far, oldest first."""
+        return list(self.traces.values())
+
+    def experimental_get_tracing_count(self) -> int:
+        """How many times the Python function has been traced."""
+        return self._count
+
+    def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
+        """One line for each trace."""
+        return "\n".join(concrete.pretty_printed_signature(verbose) for concrete in self.traces.values())
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> None:
+        """Prints the optimised graph for these arguments, its kernels, and any node that runs on the host."""
+        concrete, arguments = self._find(*self._bind(args, kwargs))
+        if any(tensor is None for tensor in arguments.tensors):
+            raise TypeError("explain needs the tensors of a call, since code is compiled for their shapes.")
+        print(concrete.call.compiled.explain([*arguments.tensors, *concrete.captured_inputs]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and vars(self) is vars(other)
+
+    def __hash__(self) -> int:
+        return id(vars(self))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
+        if self.__self__ is not None:
+            return getattr(copy.deepcopy(self.__self__, memo), self.__name__)
+        function = copy.deepcopy(self._function, memo)  # A plain function is its own copy; a method is not.
+        return self if function is self._function else self._untraced(function)
+
+    def __reduce__(self) -> Any:
+        if self.__self__ is not None:
+            return getattr, (self.__self__, self.__name__)
+        module = sys.modules.get(self.__module__)
+        if (
+            functools.reduce(lambda x, name: getattr(x, name, None), self.__qualname__.split("."), module)
+            is self
+        ):
+            return self.__qualname__
+        return Function, (self._function, self.input_signature, self._autograph, self._reduce_retracing)
+
+    def __repr__(self) -> str:
+        return f"<tf.function {self.__qualname__}>"
 
 
-def function(func: Any = None, input_signature: Any = None, autograph: bool = True) -> Any:
-    if func is None:
-        return functools.partial(function, input_signature=input_signature, autograph=autograph)
-    return Function(func, input_signature)
+def _checked_signature(input_signature: Any) -> tuple[Any, ...]:
+    if not isinstance(input_signature, list | tuple):
+        raise TypeError(f"An input_signature is a list or a tuple, but got {input_signature!r}.")
+    for leaf in nest.flatten(input_signature, expand_composites=True):
+        if not isinstance(leaf, TensorSpec):
+            raise TypeError(f"An input_signature holds only TensorSpecs, but got {leaf!r}.")
+    return tuple(input_signature)
+
+
+def _as_tensor_if_array(leaf: Any) -> Any:
+    return convert(leaf) if hasattr(type(leaf), "__array__") and not hasattr(leaf, "handle") else leaf
+
+
+def _captures_symbols(concrete: ConcreteFunction) -> bool:
+    return any(isinstance(x, Value) for x in concrete.captured_inputs)
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(cache) >= MAX_ROUTES:
+        cache.clear()
+    cache[key] = value
+
+
+def _forget(key: Any, traces: dict[Any, Any], routes: dict[Any, Any], dead: Any) -> None:
+    """Drops a trace when an object that it was made for is gone."""
+    traces.pop(key, None)
+    routes.clear()
+
+
+def function(
+    func: Callable[..., Any] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
+    experimental_implements: Any = None,
+    experimental_autograph_options: Any = None,
+    experimental_attributes: Any = None,
+    experimental_relax_shapes: bool | None = None,
+    experimental_compile: bool | None = None,
+    experimental_follow_type_hints: bool | None = None,
+) -> Any:
+    """Makes a function that is traced into a graph, and compiled, for each kind of argument that it gets.
+
+    Tensors and arrays count by shape and dtype, and other arguments by value. `input_signature` fixes one
+    trace for the leading arguments; `reduce_retracing` forgets sizes that have been seen to vary. With
+    `autograph`, Python's control flow works on tensors. Every function is compiled, so `jit_compile` and
+    the `experimental_` arguments are only hints.
+    """
+    if experimental_autograph_options:
+        raise NotImplementedError(
+            "AutoGraph has no optional features; leave experimental_autograph_options out."
+        )
+    relaxed = bool(reduce_retracing or experimental_relax_shapes)
+    make = functools.partial(
+        Function, input_signature=input_signature, autograph=autograph, reduce_retracing=relaxed
+    )
+    return make if func is None else make(func)

@@ -1,0 +1,2 @@
+def convert_callable(function, trace):
+    return function

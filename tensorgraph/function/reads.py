@@ -1,0 +1,169 @@
+"""The Python state that a trace has read: globals, closure variables, attributes and items of dicts.
+
+A trace keeps the values that it saw, as TensorFlow's does. `Reads.check` reports each one that has changed
+since, once. Nothing here keeps an object alive but numbers, strings and tensors.
+"""
+
+import dis
+import functools
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorgraph.function.notices import StaleStateWarning, warn
+from tensorgraph.graph.ir import Value
+from tensorgraph.graph.tensor import EagerTensor, TensorLike
+
+_DATA = (int, float, complex, str, bytes, type(None), np.generic, np.ndarray, EagerTensor)
+_GONE = object()
+_ALWAYS, _PER_CALL = 32, 8  # The first calls check everything; later ones, this many reads on average.
+
+
+class Read(NamedTuple):
+    name: str
+    label: str
+    fetch: Callable[[], Any]  # The value now, or _GONE.
+    id: int
+    data: Any  # The value that was read, or _GONE if it is not plain data.
+
+    def changed(self) -> bool:
+        now = self.fetch()
+        return id(now) != self.id and now is not _GONE and not _equal(now, self.data)
+
+
+class Reads:
+    def __init__(self, function_name: str) -> None:
+        self._function_name = function_name
+        self._reads: dict[Any, Read] = {}
+        self._written: set[str] = set()  # Names that traced code assigns to are its own business.
+        self._dicts: dict[int, Read] = {}
+        self._calls = 0
+
+    def __len__(self) -> int:
+        return len(self._reads)
+
+    def note_function(self, function: types.FunctionType) -> None:
+        """Notes the globals and closure variables of a function that is about to run."""
+        loaded, stored = _names(function.__code__)
+        self._written |= stored
+        scope, ref = function.__globals__, weakref.ref(function)
+        for name in loaded & scope.keys():
+            self._note((id(scope), name), name, name, functools.partial(scope.get, name, _GONE))
+        for k, (name, cell) in enumerate(zip(function.__code__.co_freevars, function.__closure__ or ())):
+            self._note((id(cell), name), name, name, functools.partial(_cell, ref, k))
+
+    def note_attribute(self, owner: Any, name: str, value: Any, label: str) -> None:
+        if isinstance(owner, TensorLike) or (id(owner), name) in self._reads:
+            return
+        if isinstance(owner, types.ModuleType) and not isinstance(value, (*_DATA, dict, TensorLike)):
+            return
+        declared = getattr(type(owner), name, _GONE)
+        computed = hasattr(declared, "__get__") and not isinstance(declared, types.MemberDescriptorType)
+        stored = declared is not _GONE or name in getattr(owner, "__dict__", ())
+        if (
+            stored
+            and not computed
+            and type(owner).__weakrefoffset__
+            and not isinstance(value, types.MethodType)
+        ):
+            self._note(
+                (id(owner), name), name, label, functools.partial(_attribute, weakref.ref(owner), name)
+            )
+
+    def note_item(self, owner: Any, key: str, label: str) -> None:
+        if (parent := self._dicts.get(id(owner))) is not None:
+            self._note(
+                (id(owner), key), f"{parent.name}[]", label, functools.partial(_item, parent.fetch, key)
+            )
+
+    def _note(self, key: Any, name: str, label: str, fetch: Callable[[], Any]) -> None:
+        value = fetch()
+        if key not in self._reads and value is not _GONE and not isinstance(value, types.ModuleType | Value):
+            self._reads[key] = Read(name, label, fetch, id(value), value if _is_data(value) else _GONE)
+            if type(value) is dict:
+                self._dicts[id(value)] = self._reads[key]
+
+    def include(self, other: "Reads") -> None:
+        self._reads |= other._reads
+
+    def settle(self) -> None:
+        """At the end of the trace: forgets what the trace itself has changed, made or dropped."""
+        self._dicts.clear()
+        self._reads = {
+            key: read
+            for key, read in self._reads.items()
+            if read.name not in self._written and id(read.fetch()) == read.id
+        }
+
+    def check(self) -> None:
+        self._calls += 1
+        if self._calls > _ALWAYS and self._calls % (1 + len(self._reads) // _PER_CALL):
+            return
+        for _, _, fetch, known, _ in self._reads.values():
+            if id(fetch()) != known:
+                return self._report()
+
+    def _report(self) -> None:
+        stale = [read.label for read in self._reads.values() if read.changed()]
+        self._reads = {key: read for key, read in self._reads.items() if not read.changed()}
+        if stale:
+            warn(
+                f"{', '.join(f'`{label}`' for label in stale)} changed after {self._function_name} was traced, "
+                "and the trace goes on using the old value. Pass it as an argument, keep it in a tf.Variable, "
+                "or make a new tf.function.",
+                StaleStateWarning,
+            )
+
+
+def _cell(function: Callable[[], Any], index: int) -> Any:
+    try:
+        return function().__closure__[index].cell_contents
+    except (AttributeError, ValueError):  # The function is gone, or the cell is empty.
+        return _GONE
+
+
+def _attribute(owner: Callable[[], Any], name: str) -> Any:
+    target = owner()
+    return _GONE if target is None else getattr(target, name, _GONE)
+
+
+def _item(owner: Callable[[], Any], key: str) -> Any:
+    items = owner()
+    return items.get(key, _GONE) if type(items) is dict else _GONE
+
+
+def _is_data(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return len(value) <= 64 and all(isinstance(item, _DATA) for item in value)
+    return isinstance(value, _DATA)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if type(a) is not type(b) or not _is_data(a):
+        return False
+    if type(a) in (list, tuple):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    if isinstance(a, np.ndarray | EagerTensor):
+        return a.dtype == b.dtype and np.size(a) <= 4096 and np.array_equal(a, b)
+    return bool(a == b)
+
+
+@functools.lru_cache(1024)
+def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that some code loads, and the globals, cells and attributes that it stores."""
+    loaded, stored = set(), set()
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_GLOBAL":
+            loaded.add(instruction.argval)
+        elif instruction.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+            stored.add(instruction.argval)
+        elif instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars:
+            stored.add(instruction.argval)
+        elif isinstance(instruction.argval, types.CodeType):
+            inner = _names(instruction.argval)
+            loaded |= inner[0]
+            stored |= inner[1]
+    return frozenset(loaded), frozenset(stored)

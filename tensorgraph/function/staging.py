@@ -1,0 +1,323 @@
+"""If and While over Python values: structures of tensors, numbers, lists that grow and other objects.
+
+What is the same on every path stays a Python value. What differs becomes a tensor, or it is an error.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorgraph.function.tensor_list import TensorList
+from tensorgraph.graph import nest
+from tensorgraph.graph.basics import require
+from tensorgraph.graph.builder import Builder
+from tensorgraph.graph.context import state, using
+from tensorgraph.graph.convert import convert, to_array
+from tensorgraph.graph.dtypes import DType, bool_, int64
+from tensorgraph.graph.errors import DTypeError, OperandError
+from tensorgraph.graph.ir import Value
+from tensorgraph.graph.known import constant_value
+from tensorgraph.graph.spec import UNKNOWN, Spec
+from tensorgraph.graph.tensor import Handle, Tensor, TensorLike
+from tensorgraph.primitives import views
+from tensorgraph.primitives.branch import join_branches
+from tensorgraph.primitives.host import Raise
+from tensorgraph.primitives.lists import empty_list
+from tensorgraph.primitives.loop import close_loop
+
+UNREAD: Any = object()  # A value on a path that never reads it, so that anything can stand in.
+UNDEFINED: Any = object()
+RAISED_AT = "_raised_at"  # Marks an exception of the user's `raise` statement with its line.
+
+NUMBERS = (int, float, complex, np.generic, np.ndarray)
+DATA = (*NUMBERS, str, bytes, TensorLike)
+Body = Callable[[Tensor, list[Any]], tuple[Any, list[Any]]]
+
+
+class Mismatch(NamedTuple):
+    """In place of a value that two branches cannot agree on. It is an error only if it is used."""
+
+    error: Exception
+
+
+def truth(value: Any) -> Any:
+    """Whether a value is true: a bool if that is known now, and else a symbolic bool scalar."""
+    if state.builder is None or not isinstance(value, TensorLike):
+        return bool(value)
+    x = value.count if isinstance(value, TensorList) else convert(value)
+    if x.dims is not None and any(size not in (1, UNKNOWN) for size in x.dims):
+        raise OperandError(
+            f"A condition must be a scalar, but its shape is {x.shape}. Use tf.reduce_any or tf.reduce_all, "
+            "or tf.where to choose element by element."
+        )
+    if (known := constant_value(x)) is not None:
+        return bool(known)
+    x = x if x.dims == () else views.reshape(x, [])
+    return x if x.dtype is bool_ else x != (b"" if x.dtype.kind == "s" else 0)
+
+
+def is_local(leaf: Any) -> bool:
+    """Whether this is a tensor of a region that is closed."""
+    return isinstance(leaf, Value) and not state.builder.sees(leaf.graph)
+
+
+def _filler(value: Any, leaves_to_fill: Sequence[bool]) -> Any:
+    leaves, tree = nest.split(value, expand_composites=True)
+    return tree.build(_blank(x.spec) if fill else x for x, fill in zip(leaves, leaves_to_fill))
+
+
+def _locals(value: Any) -> list[bool]:
+    return list(map(is_local, nest.flatten(value, expand_composites=True)))
+
+
+def _blank(spec: Spec) -> Tensor:
+    if spec.is_list:
+        return empty_list(spec.element)
+    if spec.dtype.kind == "h":
+        return Handle(None, spec)
+    return views.zeros([0 if size is UNKNOWN else size for size in spec.dims or ()], spec.dtype)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | float | str | bytes) and a == b)
+
+
+def _common_dtype(a: Any, b: Any, problem: Callable[[str, str], str]) -> DType:
+    """A tensor decides the dtype, and otherwise the wider of two Python values."""
+    if not (isinstance(a, DATA) and isinstance(b, DATA)):
+        raise ValueError(problem(*("a tensor" if isinstance(x, Tensor) else repr(x) for x in (a, b))))
+    dtypes = [x.dtype if isinstance(x, TensorLike) else to_array(x)[1] for x in (a, b)]
+    fixed = {dtype for x, dtype in zip((a, b), dtypes) if isinstance(x, TensorLike)}
+    ranks = ["biufcsh".index(dtype.kind.replace("u", "i")) for dtype in dtypes]
+    dtype = next(iter(fixed)) if fixed else max(zip(ranks, [d.size for d in dtypes], [0, 1], dtypes))[-1]
+    if (
+        len(fixed) > 1
+        or ranks[dtypes.index(dtype)] < max(ranks)
+        or (dtype.kind in "sh" and len(set(ranks)) > 1)
+    ):
+        raise DTypeError(problem(dtypes[0].name, dtypes[1].name))
+    return dtype
+
+
+def _is_growing(a: Any, b: Any) -> bool:
+    """Whether two values are lists that only a TensorList can be both of."""
+    if type(a) is type(b) is list:
+        return len(a) != len(b)
+    return {type(a), type(b)} == {list, TensorList}
+
+
+def _example(a: Any, b: Any) -> Any:
+    """Of two such lists, the one that says more about the items."""
+    return (
+        next((x for x in (a, b) if isinstance(x, TensorList)), None)
+        if TensorList in (type(a), type(b))
+        else max(a, b, key=len)
+    )
+
+
+def stage_branches(
+    condition: Tensor, then: Callable[[], list[Any]], otherwise: Callable[[], list[Any]], names: Sequence[str]
+) -> list[Any]:
+    """Adds an If of two functions that each return a value for every name, and merges those."""
+    builders, sides, errors = [Builder("then"), Builder("otherwise")], [], []
+    for builder, function in zip(builders, (then, otherwise)):
+        with builder:
+            try:
+                sides.append(function())
+            except Exception as error:
+                if RAISED_AT not in vars(error):
+                    raise
+                with using(source=vars(error)[RAISED_AT]):
+                    Raise(_detached(error))()
+                sides.append([UNREAD] * len(names))
+                errors.append(error)
+    outputs: list[list[Tensor]] = [[], []]
+    makers: list[Callable[[Iterator[Tensor]], Any]] = []
+    for name, a, b in zip(names, *sides):
+        try:
+            makers.append(_merge(name, a, b, builders, outputs))
+        except (TypeError, ValueError) as error:
+            makers.append(functools.partial(lambda error, _: Mismatch(error), error.with_traceback(None)))
+    results = iter(join_branches(condition, builders, outputs))
+    if len(errors) == 2:  # Nothing after this statement is ever reached.
+        raise errors[0]
+    return [make(results) for make in makers]
+
+
+def _detached(error: Exception) -> Exception:
+    """A copy without the frames of the trace."""
+    copy = type(error).__new__(type(error), *error.args)
+    copy.args = error.args
+    vars(copy).update({name: value for name, value in vars(error).items() if name != RAISED_AT})
+    return copy
+
+
+def _merge(
+    name: str, a: Any, b: Any, builders: Sequence[Builder], outputs: list[list[Tensor]]
+) -> Callable[[Iterator[Tensor]], Any]:
+    """Adds what differs to the outputs of the branches, and returns a way to build the value from the If's."""
+
+    def problem(first: Any, second: Any) -> str:
+        return f"{name} is {first} in one branch of a condition on a tensor, and {second} in the other."
+
+    if UNDEFINED is a or UNDEFINED is b:
+        if all(x is UNDEFINED or x is UNREAD for x in (a, b)):
+            return lambda results: UNDEFINED
+        raise ValueError(
+            f"{name} is set in only one branch of a condition on a tensor. Set it before that too."
+        )
+    if a is b:
+        return lambda results: a
+    sides = [a, b]
+    for k, builder in enumerate(builders):
+        if sides[k] is UNREAD:
+            local = _locals(sides[1 - k])
+            with builder:
+                sides[k] = _filler(sides[1 - k], local)
+    if _is_growing(*sides):
+        like = _example(*sides)
+        for k, builder in enumerate(builders):
+            with builder:
+                sides[k] = TensorList.of(sides[k], like)
+    (first, tree), (second, other) = (nest.split(side, expand_composites=True) for side in sides)
+    if not _alike(tree, other):
+        raise ValueError(
+            problem(*("one value" if t is nest.LEAF else t for t in (tree, other))).replace(
+                "one value", "None" if a is None or b is None else "one value"
+            )
+        )
+    dtypes = [None if _same(x, y) else _common_dtype(x, y, problem) for x, y in zip(first, second)]
+    if not any(dtypes):
+        return lambda results: sides[0]
+    for builder, leaves, output in zip(builders, (first, second), outputs):
+        with builder:
+            output += [convert(leaf, dtype) for leaf, dtype in zip(leaves, dtypes) if dtype]
+    return lambda results: tree.build(
+        [next(results) if dtype else leaf for leaf, dtype in zip(first, dtypes)]
+    )
+
+
+def _alike(a: nest.Tree, b: nest.Tree) -> bool:
+    """Whether two structures are the same, if any sequence may stand for another."""
+    if a is nest.LEAF or b is nest.LEAF or len(a.children) != len(b.children):
+        return a is b
+    sequences = all(issubclass(tree.key[0], list | tuple) for tree in (a, b))
+    return (sequences or a.key == b.key) and all(map(_alike, a.children, b.children))
+
+
+class _StartsAsNone(Exception):
+    """A loop variable is None until the first iteration."""
+
+
+class Carry:
+    """One value that goes round a loop. A leaf whose spec is None is the same Python object throughout."""
+
+    def __init__(self, name: str, value: Any, patient: bool) -> None:
+        self.name, self.born = name, False
+        self._start(value, patient)
+
+    def _start(self, value: Any, patient: bool) -> None:
+        """If `patient`, a Python number stays one until the body is seen to change it."""
+        self.value = value
+        self.leaves, self.tree = nest.split(value, expand_composites=True)
+        self.specs: list[Spec | None] = [
+            x.spec if isinstance(x, Tensor) else None if patient or not isinstance(x, NUMBERS) else _spec(x)
+            for x in self.leaves
+        ]
+
+    def enter(self, tensors: Callable[[Spec], Tensor]) -> Any:
+        if not any(self.specs) and self.tree is nest.LEAF:
+            return self.value
+        return self.tree.build([tensors(spec) if spec else x for x, spec in zip(self.leaves, self.specs)])
+
+    def tensors(self, value: Any) -> list[Tensor]:
+        leaves = nest.flatten(value, expand_composites=True)
+        return [convert(x, spec.dtype) for x, spec in zip(leaves, self.specs) if spec]
+
+    def _problem(self, before: Any, after: Any) -> str:
+        return f"{self.name} is {before} before a loop on a tensor, and {after} after one iteration."
+
+    def widen(self, result: Any) -> bool:
+        """Makes room for what the body returned, and says whether the body must be traced again."""
+        if self.value is UNDEFINED or self.value is UNREAD:
+            if result is UNDEFINED or result is UNREAD:
+                return False
+            self.born = self.value is UNDEFINED
+            self._start(_filler(result, _locals(result)), patient=True)
+            return True
+        if result is UNDEFINED:
+            raise ValueError(self._problem("set", "deleted"))
+        if _is_growing(self.value, result):
+            self._start(TensorList.of(self.value, _example(self.value, result)), patient=False)
+            return True
+        leaves, tree = nest.split(result, expand_composites=True)
+        alike = _alike(self.tree, tree)
+        if any(x is None and not (alike and leaves[k] is None) for k, x in enumerate(self.leaves)):
+            raise _StartsAsNone(self.name)
+        if not alike:
+            raise ValueError(self._problem(f"of the structure {self.tree}", tree))
+        before = self.specs
+        self.specs = list(map(self._wider, self.leaves, before, leaves))
+        return self.specs != before
+
+    def _wider(self, start: Any, spec: Spec | None, end: Any) -> Spec | None:
+        if spec is None and (_same(start, end) or (self.born and not isinstance(end, DATA))):
+            return None
+        dtype = _common_dtype(start, end, self._problem)
+        if spec is not None and not isinstance(end, TensorLike) and spec.dtype.kind in (dtype.kind, "f", "c"):
+            dtype = spec.dtype
+        return (spec if spec and spec.dtype is dtype else _spec(start, dtype)).join(_spec(end, dtype))
+
+
+def _spec(leaf: Any, dtype: DType | None = None) -> Spec:
+    if isinstance(leaf, TensorLike):
+        return leaf.spec if isinstance(leaf, Tensor) else leaf.handle.spec.element  # type: ignore[attr-defined]
+    array, dtype = to_array(leaf, dtype)
+    return Spec(dtype, array.shape)
+
+
+def stage_loop(start: Any, values: Sequence[Any], body: Body, names: Sequence[str]) -> list[Any]:
+    """Adds a While that repeats `go_on, values = body(iteration, values)`, and returns the last values.
+
+    The body is traced until the types of the values settle, so shapes may vary and lists may grow.
+    """
+    try:
+        try:
+            return _loop(start, [Carry(name, value, False) for name, value in zip(names, values)], body)
+        except DTypeError:
+            if not any(isinstance(x, int | float) for x in nest.flatten(values, expand_composites=True)):
+                raise
+        # A Python number may be meant as another dtype than its default: `total = 0`, say.
+        return _loop(start, [Carry(name, value, True) for name, value in zip(names, values)], body)
+    except _StartsAsNone as signal:
+        [name] = signal.args
+    # The body may ask whether it is None, so the first iteration gets code of its own.
+    require(start, "{} is None before a loop on a tensor, so the loop must run at least once.", name)
+    before = values[names.index(name)]
+    start, values = body(convert(0, int64), list(values))
+    if _nones(values[names.index(name)]) >= _nones(before):
+        raise ValueError(f"{name} is None in some iterations of a loop on a tensor. Give it a first value.")
+    return stage_loop(start, values, lambda index, values: body(index + 1, values), names)
+
+
+def _nones(value: Any) -> int:
+    return sum(leaf is None for leaf in nest.flatten(value, expand_composites=True))
+
+
+def _loop(start: Any, carries: list[Carry], body: Body) -> list[Any]:
+    while True:
+        with Builder("body") as builder:
+            index = builder.input(Spec(int64))
+            going, results = body(index, [carry.enter(builder.input) for carry in carries])
+        if not any([carry.widen(result) for carry, result in zip(carries, results)]):  # noqa: C419
+            break
+    with builder:
+        outputs = [convert(going), *(x for carry, y in zip(carries, results) for x in carry.tensors(y))]
+    for carry in carries:
+        if carry.born:
+            require(start, "{} is first set inside a loop on a tensor, which did not run.", carry.name)
+    starts = [x for carry in carries for x in carry.tensors(carry.value)]
+    finals = iter(close_loop(convert(start), starts, builder, outputs)[1:])
+    return [carry.enter(lambda spec: next(finals)) for carry in carries]

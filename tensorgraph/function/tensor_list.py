@@ -1,0 +1,147 @@
+"""What a Python list becomes when its length depends on a tensor."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+from tensorgraph.graph import nest
+from tensorgraph.graph.basics import require
+from tensorgraph.graph.convert import convert
+from tensorgraph.graph.dtypes import int32, int64
+from tensorgraph.graph.ir import Value
+from tensorgraph.graph.known import constant_value
+from tensorgraph.graph.tensor import Tensor, TensorLike, concrete
+from tensorgraph.primitives import elementwise as ew
+from tensorgraph.primitives.lists import ListGet, ListSet, empty_list
+from tensorgraph.primitives.loop import repeat
+from tensorgraph.primitives.stacking import ListStack
+
+
+class TensorList(TensorLike):
+    """A list of tensors, or of one structure of them. It leaves a function as a Python list again."""
+
+    __hash__: Any = None
+
+    def __init__(self, tree: nest.Tree, count: Tensor, columns: Iterable[Tensor]) -> None:
+        self._tree, self.count, self._columns = tree, count, list(columns)  # One column for each leaf.
+        self.dtype = self._columns[0].spec.element.dtype
+
+    @classmethod
+    def of(cls, items: Any, like: Any) -> "TensorList":
+        """A list that holds `items`, with the type of a TensorList or of a Python list's last item."""
+        if isinstance(items, TensorList):
+            return items
+        if isinstance(like, TensorList):
+            tree, specs = like._tree, [column.spec.element for column in like._columns]
+        else:
+            leaves, tree = nest.split(like[-1])
+            specs = [x.spec if isinstance(x, Tensor) else convert(x).spec for x in leaves]
+        made = cls(tree, convert(0, int64), map(empty_list, specs))
+        made.extend(items)
+        return made
+
+    def __tf_flatten__(self) -> tuple[nest.Tree, tuple[Tensor, ...]]:
+        return self._tree, (self.count, *self._columns)
+
+    @classmethod
+    def __tf_unflatten__(cls, tree: nest.Tree, components: tuple[Any, ...]) -> Any:
+        count, *columns = components
+        if any(isinstance(x, Value) for x in components):
+            return cls(tree, count, columns)
+        return [tree.build(concrete(c._array[k], c.spec.element) for c in columns) for k in range(count)]
+
+    def __copy__(self) -> "TensorList":
+        return TensorList(self._tree, self.count, self._columns)
+
+    copy = __copy__
+
+    def append(self, item: Any) -> None:
+        leaves, tree = nest.split(item)
+        if not tree.matches(self._tree):
+            raise ValueError(f"This list holds items of the structure {self._tree}, and cannot take {tree}.")
+        self._columns = [
+            ListSet()(column, convert(leaf, column.spec.element.dtype), self.count)
+            for column, leaf in zip(self._columns, leaves)
+        ]
+        self.count = self.count + 1
+
+    def extend(self, items: Any) -> None:
+        if not isinstance(items, TensorList):
+            for item in items:
+                self.append(item)
+            return
+        source = items.copy()
+        self._fill(source.count, source.at)
+
+    def _fill(self, count: Tensor, item: Any) -> None:
+        def add(index: Tensor, length: Tensor, *columns: Tensor) -> list[Tensor]:
+            grown = TensorList(self._tree, length, columns)
+            grown.append(item(index))
+            return [grown.count, *grown._columns]
+
+        self.count, *self._columns = repeat(count, [self.count, *self._columns], add)
+
+    def pop(self) -> Any:
+        item, self.count = self[-1], self.count - 1
+        return item
+
+    def reverse(self) -> None:
+        self._columns = self[::-1]._columns
+
+    def __iadd__(self, items: Any) -> Self:
+        self.extend(items)
+        return self
+
+    def __add__(self, items: Any) -> "TensorList":
+        return self.copy().__iadd__(items)
+
+    def __radd__(self, items: Any) -> "TensorList":
+        return TensorList.of(items, self) + self
+
+    def at(self, index: Tensor) -> Any:
+        """The item at an int64 position that is known to be in range."""
+        return self._tree.build(ListGet()(column, index) for column in self._columns)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return self._slice(key)
+        index = self._position(key)
+        require((index >= 0) & (index < self.count), "The index is out of range of a list of {}.", self.count)
+        return self.at(index)
+
+    def _position(self, key: Any) -> Tensor:
+        index = ew.cast(convert(key), int64)
+        return ew.where(index < 0, index + self.count, index)
+
+    def _slice(self, key: slice) -> "TensorList":
+        step = 1 if key.step is None else int(key.step)
+        low, high = (convert(0, int64), self.count) if step > 0 else (convert(-1, int64), self.count - 1)
+        start, stop = (
+            default if bound is None else ew.minimum(ew.maximum(self._position(bound), low), high)
+            for bound, default in zip((key.start, key.stop), (low, high) if step > 0 else (high, low))
+        )
+        part = TensorList.of([], self)
+        part._fill(-((start - stop) // step), lambda index: self.at(start + index * step))
+        return part
+
+    def length(self) -> Tensor:
+        return ew.cast(self.count, int32)
+
+    def __len__(self) -> int:
+        if (count := constant_value(self.count)) is None:
+            raise TypeError(
+                "The length of this list depends on a tensor, so Python cannot walk it. Use it in a `for` "
+                "statement, index it, or give it to len, sum, tf.stack, tf.concat or tf.add_n."
+            )
+        return int(count)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))
+
+    def _as_tensor(self) -> Tensor:
+        stacked = [ListStack()(column, self.count) for column in self._columns]
+        if self._tree is nest.LEAF:
+            return stacked[0]
+        raise TypeError(f"Cannot make one tensor of a list of unknown length whose items are {self._tree}.")
+
+    def __repr__(self) -> str:
+        return f"<list of {', '.join(str(column.spec.element) for column in self._columns)}>"
