@@ -63,15 +63,9 @@ class Reads:
         declared = getattr(type(owner), name, _GONE)
         computed = hasattr(declared, "__get__") and not isinstance(declared, types.MemberDescriptorType)
         stored = declared is not _GONE or name in getattr(owner, "__dict__", ())
-        if (
-            stored
-            and not computed
-            and type(owner).__weakrefoffset__
-            and not isinstance(value, types.MethodType)
-        ):
-            self._note(
-                (id(owner), name), name, label, functools.partial(_attribute, weakref.ref(owner), name)
-            )
+        if stored and not computed and type(owner).__weakrefoffset__ and getattr(owner, name) is value:
+            fetch = functools.partial(_attribute, weakref.ref(owner), name)
+            self._note((id(owner), name), name, label, fetch)
 
     def note_item(self, owner: Any, key: str, label: str) -> None:
         if (parent := self._dicts.get(id(owner))) is not None:

@@ -1,0 +1,158 @@
+"""What builtins, and the ops that take lists, do with symbolic tensors. Otherwise each is the original."""
+
+import builtins
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tensorgraph.function.autograph import expressions, iterables
+from tensorgraph.function.autograph.places import Place
+from tensorgraph.function.autograph.statements import count_through
+from tensorgraph.function.notices import warn
+from tensorgraph.function.staging import is_local, truth
+from tensorgraph.function.tensor_array import concatenated, row_count
+from tensorgraph.function.tensor_list import TensorList
+from tensorgraph.graph.basics import rank, require
+from tensorgraph.graph.convert import convert, convert_alike
+from tensorgraph.graph.dtypes import DType, float32, int32
+from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike
+from tensorgraph.primitives import elementwise as ew
+from tensorgraph.primitives import views
+from tensorgraph.primitives.deferred import deferrable, static
+from tensorgraph.primitives.reductions import reduce
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, TensorLike) and not isinstance(value, EagerTensor)
+
+
+def _len(value: Any, /) -> Any:
+    if isinstance(value, TensorList):
+        return value.length()
+    if isinstance(value, list) and value and is_local(value[-1]):
+        warn("This list was filled under control flow on a tensor, so its length counts traces, not items.")
+    if not _is_traced(value) or value.shape.rank == 0:
+        return len(value)
+    count = row_count(convert(value))
+    return count if isinstance(count, int) else ew.cast(count, int32)
+
+
+def _casting(original: Any, dtype: DType) -> Callable[..., Any]:
+    def cast(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and _is_traced(args[0]):
+            return ew.cast(convert(args[0]), dtype)
+        return original(*args, **kwargs)
+
+    return cast
+
+
+def _extreme(original: Any, pairwise: Callable[..., Tensor]) -> Callable[..., Any]:
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and _is_traced(args[0]) and not kwargs:
+            x = convert(args[0])
+            require(row_count(x) > 0, "{} got no items.", original.__name__)
+            return reduce(original.__name__, x, [0])
+        values = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
+        if "key" in kwargs or not any(map(_is_traced, values)):
+            return original(*args, **kwargs)
+        return functools.reduce(pairwise, convert_alike(*values))
+
+    return extreme
+
+
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    items = iterables.counted(iterable)
+    if items is None:
+        return sum(iterable, start)
+    if isinstance(iterable, TensorLike):
+        return start + reduce("add", convert(iterable), [0])
+    total = Place("The sum", start)
+    count_through([total], items, lambda item: total.put(total.value + item))
+    return total.value
+
+
+def _deciding(decisive: bool) -> Callable[[Any], Any]:
+    """`any` if a true item decides, and `all` if a false one does."""
+
+    def decide(iterable: Any, /) -> Any:
+        if _is_traced(iterable):
+            x = convert(iterable)
+            count = reduce("add", ew.cast((x != convert(0, x.dtype)) == decisive, int32))
+            return (count > 0) == decisive
+        found = not decisive
+        for condition in map(truth, iterable):
+            if condition is decisive:
+                return decisive
+            found = condition | found if decisive else condition & found
+        return found
+
+    return decide
+
+
+def _sequence(original: type) -> Callable[..., Any]:
+    def sequence(*args: Any) -> Any:
+        if len(args) == 1 and (items := iterables.counted(args[0])) is not None and items.known is None:
+            return expressions.collect(
+                lambda found: expressions.each(found, items, functools.partial(expressions.add, found))
+            )
+        return original(*args)
+
+    return sequence
+
+
+def _for_datasets(overload: Callable[..., Any], original: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: (overload if any(map(iterables.is_dataset, args)) else original)(
+        *args, **kwargs
+    )
+
+
+def _dataset_method(original: Any) -> Callable[..., Any]:
+    return _for_datasets(lambda function, data: getattr(data, original.__name__)(function), original)
+
+
+BUILTINS: dict[Any, Callable[..., Any]] = {
+    builtins.len: _len,
+    builtins.int: _casting(int, int32),
+    builtins.float: _casting(float, float32),
+    builtins.bool: lambda value=False, /: truth(value),
+    builtins.min: _extreme(min, ew.minimum),
+    builtins.max: _extreme(max, ew.maximum),
+    builtins.sum: _sum,
+    builtins.any: _deciding(True),
+    builtins.all: _deciding(False),
+    builtins.list: _sequence(list),
+    builtins.tuple: _sequence(tuple),
+    builtins.range: iterables.range_,
+    builtins.enumerate: _for_datasets(iterables.enumerate_, enumerate),
+    builtins.zip: _for_datasets(iterables.zip_, zip),
+    builtins.map: _dataset_method(map),
+    builtins.filter: _dataset_method(filter),
+}
+ITERATED: dict[Any, Callable[..., Any]] = {
+    builtins.enumerate: iterables.enumerate_,
+    builtins.zip: iterables.zip_,
+    builtins.reversed: iterables.reversed_,
+}
+
+
+@deferrable
+def _first_axis_to(x: Tensor, axis: Any) -> Tensor:
+    axis = static(axis)
+    require(-rank(x) <= axis < rank(x), "Cannot stack along axis {}: the result has rank {}.", axis, rank(x))
+    return views.move_axis(x, 0, axis)
+
+
+def _stack(values: TensorList, axis: Any = 0, name: Any = None) -> Tensor:
+    return _first_axis_to(convert(values), axis)
+
+
+def _concat(values: TensorList, axis: Any, name: Any = None) -> Tensor:
+    _, (count, items) = values.__tf_flatten__()
+    return concatenated(items, count, static(axis))
+
+
+def _add_n(inputs: TensorList, name: Any = None) -> Tensor:
+    return reduce("add", convert(inputs), [0])
+
+
+ON_LISTS: dict[str, Callable[..., Tensor]] = {"stack": _stack, "concat": _concat, "add_n": _add_n}

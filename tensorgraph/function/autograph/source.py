@@ -1,0 +1,138 @@
+"""Finds the syntax tree of a code object, and makes sure that it is the code that is running."""
+
+import __future__
+
+import ast
+import dis
+import functools
+import linecache
+import types
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
+_NAMED = frozenset(dis.hasname + dis.haslocal + dis.hasfree + dis.hasconst)
+_OPERATORS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP", "IS_OP")
+_INNER = "ag__function"
+
+
+class NoSource(Exception):
+    """Its message is the reason."""
+
+
+def find(code: types.CodeType, scope: dict[str, Any]) -> FunctionNode:
+    """A private copy of the function's tree, without decorators, defaults and annotations."""
+    for _ in range(2):
+        text = "".join(linecache.getlines(code.co_filename, scope))
+        for node, owner in _definitions(text).get((code.co_firstlineno, code.co_name), ()):
+            if _compiles_to(candidate := _bare(_copy(node, owner)), code):
+                return candidate
+        linecache.checkcache(code.co_filename)  # The module may have been reloaded.
+    if not text:
+        raise NoSource(f"there is no source for {code.co_filename}")
+    raise NoSource(f"the text of {code.co_filename} is no longer that of the running code")
+
+
+@functools.lru_cache(16)
+def _definitions(text: str) -> dict[tuple[int, str], list[tuple[FunctionNode, str]]]:
+    """By first line and name: functions, each with the name of the class around it."""
+    found: dict[tuple[int, str], list[tuple[FunctionNode, str]]] = {}
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Python gave them when it first read the text.
+            pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
+    except (SyntaxError, ValueError):
+        return found
+    while pending:
+        node, owner = pending.pop()
+        if isinstance(node, ast.FunctionDef):
+            first = node.decorator_list[0] if node.decorator_list else node
+            found.setdefault((first.lineno, node.name), []).append((node, owner))
+        elif isinstance(node, ast.Lambda):
+            found.setdefault((node.lineno, "<lambda>"), []).append((node, owner))
+        owner = node.name if isinstance(node, ast.ClassDef) else owner
+        pending += [(child, owner) for child in ast.iter_child_nodes(node)]
+    return found
+
+
+def _copy(node: Any, owner: str) -> Any:
+    """A copy in which private names are spelt as the class `owner` mangles them."""
+    if isinstance(node, list):
+        return [_copy(item, owner) for item in node]
+    if not isinstance(node, ast.AST):
+        return node
+    owner = node.name if isinstance(node, ast.ClassDef) else owner
+    made: Any = type(node)(**{field: _copy(value, owner) for field, value in ast.iter_fields(node)})
+    field = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}.get(type(node))
+    name = getattr(node, field) if field else ""
+    if field and name.startswith("__") and not name.endswith("__") and owner.strip("_"):
+        setattr(made, field, f"_{owner.lstrip('_')}{name}")
+    return ast.copy_location(made, node)
+
+
+def _bare(node: Any) -> FunctionNode:
+    """The running function has all of these already."""
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    node.decorator_list, node.type_params, node.returns = [], [], None
+    for argument in ast.walk(node.args):
+        if isinstance(argument, ast.arg):
+            argument.annotation = None
+    return node
+
+
+def compile_like(node: FunctionNode, code: types.CodeType, more_free: Iterable[str] = ()) -> types.CodeType:
+    """Compiles a function in the file of `code`, with its free variables."""
+    module: Any = ast.parse(f"def outer({', '.join(dict.fromkeys([*code.co_freevars, *more_free]))}): pass")
+    if isinstance(node, ast.Lambda):
+        module.body[0].body = [ast.copy_location(ast.Expr(node), node)]
+    else:
+        node.name = _INNER  # Its own name may be that of a global that it uses.
+        module.body[0].body = [node]
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    with warnings.catch_warnings(action="ignore"):
+        [outer] = _nested(compile(module, code.co_filename, "exec", flags, dont_inherit=True))
+    [inner] = _nested(outer)
+    return inner
+
+
+def _nested(code: types.CodeType) -> list[types.CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+
+
+def _compiles_to(node: FunctionNode, code: types.CodeType) -> bool:
+    try:
+        compiled = compile_like(node, code)
+    except SyntaxError:
+        return False
+    theirs, ours = set(_tokens(code)), set(_tokens(compiled))
+    if any(token == "@pytest_ar" for _, _, token in theirs):  # pytest rewrites assert statements.
+        asserts = [n for n in ast.walk(node) if isinstance(n, ast.Assert)]
+        lines = {line for n in asserts for line in range(n.lineno, (n.end_lineno or 0) + 1)}
+        theirs, ours = (
+            {t for t in tokens if t[0] not in lines and t[2] != "jump"} for tokens in (theirs, ours)
+        )
+    return theirs == ours
+
+
+def _tokens(code: types.CodeType) -> Iterator[tuple[Any, Any, Any]]:
+    """The names, constants, operators and jumps of some code, each with the place where it ends.
+
+    Bytecode itself also depends on what is around a function, and on how a notebook cuts up its cell.
+    """
+    yield None, None, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    for instruction in dis.get_instructions(code):
+        name, value, at = instruction.opname, instruction.argval, instruction.positions
+        if isinstance(value, types.CodeType):
+            yield from _tokens(value)
+        elif at is None or not at.end_col_offset or "<locals>" in str(value):
+            continue
+        elif name in _OPERATORS or name.startswith("UNARY"):
+            yield at.end_lineno, at.end_col_offset, (name, value)
+        elif instruction.opcode in _NAMED and value is not None:
+            yield (
+                at.end_lineno,
+                at.end_col_offset,
+                value if isinstance(value, str | frozenset) else repr(value),
+            )
+        elif name.startswith("JUMP"):
+            yield at.end_lineno, at.end_col_offset, "jump"

@@ -1,0 +1,219 @@
+"""if, while and for at trace time: Python's own on Python values, and If or While nodes on tensors."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorgraph.eager.variable import Variable
+from tensorgraph.function.autograph.iterables import Counted, counted, is_dataset
+from tensorgraph.function.autograph.places import Name, Part, Place, State
+from tensorgraph.function.control_flow import choose
+from tensorgraph.function.staging import DATA, UNDEFINED, UNREAD, Mismatch, stage_branches, stage_loop, truth
+from tensorgraph.function.trace import current_trace
+from tensorgraph.graph import context, nest
+from tensorgraph.graph.convert import convert
+from tensorgraph.graph.dtypes import int64
+from tensorgraph.graph.tensor import Tensor, TensorLike
+from tensorgraph.primitives.elementwise import cast
+
+Block = Callable[[], Any]
+MAX_GUARDED = 4096  # Iterations of a Python loop that a condition on a tensor may have left already.
+
+
+def going(*flags: Any) -> Any:
+    """Whether none of the flags is set."""
+    values = list(map(truth, flags))
+    if any(value is True for value in values):
+        return False
+    symbolic = [value for value in values if value is not False]
+    return ~_any(symbolic) if symbolic else True
+
+
+def _any(conditions: list[Tensor]) -> Tensor:
+    return conditions[0] if len(conditions) == 1 else conditions[0] | _any(conditions[1:])
+
+
+def _builds_objects(place: Place, value: Any) -> bool:
+    """An attribute that gets a variable or a layer is being built, once, whichever way the graph goes."""
+    if not isinstance(place, Part):
+        return False
+    before = set(map(id, nest.flatten(value)))
+    made = [leaf for leaf in nest.flatten(place.get(), expand_composites=True) if id(leaf) not in before]
+    return any(isinstance(leaf, Variable) or not isinstance(leaf, (*DATA, type(None))) for leaf in made)
+
+
+def branch_on(
+    places: Sequence[Place], condition: Tensor, then: Block, otherwise: Block, guard: bool = False
+) -> None:
+    """Adds an If. A `guard`'s second branch is the path of a jump."""
+    before = {place: place.get() for place in places}
+    carried = [place for place in places if place.carried]
+    flags = [place for place in places if isinstance(place, Name) and place.name.startswith("ag__")]
+    unmerged = getattr(current_trace(), "unmerged", {})
+
+    def trace(block: Block, jumped: bool) -> list[Any]:
+        for place, value in before.items():
+            place.put_copy(value)
+        block()
+        before.update({p: p.get() for p in carried if _builds_objects(p, before[p]) and before[p] is None})
+        jumped = jumped or any(flag.get() is True for flag in flags)
+        unset = [jumped and p.get() is UNDEFINED and getattr(p, "name", "") not in unmerged for p in carried]
+        return [UNREAD if skip else place.get() for place, skip in zip(carried, unset)]
+
+    labels = [place.label for place in carried]
+    results = stage_branches(condition, lambda: trace(then, False), lambda: trace(otherwise, guard), labels)
+    for place, value in (before | dict(zip(carried, results))).items():
+        if not isinstance(value, Mismatch):
+            place.put(UNDEFINED if value is UNREAD and before[place] is UNDEFINED else value)
+        elif not _builds_objects(place, None):
+            place.reject(value)
+
+
+def loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], limit: Block | None) -> None:
+    """Adds a While whose body is `step(iteration)`, which returns whether to go on."""
+    before = {place: place.get() for place in places}
+    carried = [
+        place for place in places if place.carried and (place.outlives or before[place] is not UNDEFINED)
+    ]
+    unmerged = getattr(current_trace(), "unmerged", {})
+    most = limit and limit()
+    most = None if most is None else cast(convert(most), int64)
+
+    def body(index: Tensor, values: list[Any]) -> tuple[Any, list[Any]]:
+        for place, value in (before | dict(zip(carried, values))).items():
+            place.put_copy(value)
+        more = step(index)
+        for place, value in zip(carried, values):
+            if isinstance(place, Name) and place.get() is UNDEFINED is not value and place.name in unmerged:
+                raise unmerged[place.name]
+        built = [before[place] is None and _builds_objects(place, None) for place in carried]
+        before.update({place: place.get() for place, made in zip(carried, built) if made})
+        return more if most is None else (index + 1 < most) & more, [place.get() for place in carried]
+
+    start = start if most is None else (most > 0) & start
+    results = stage_loop(
+        start, [before[place] for place in carried], body, [place.label for place in carried]
+    )
+    for place, value in (before | dict(zip(carried, results))).items():
+        place.put(value)
+
+
+def if_(test: Any, then: Block, otherwise: Block, state: Callable[[], State], guard: bool) -> None:
+    condition = truth(test)
+    if condition is True:
+        then()
+    elif condition is False:
+        otherwise()
+    else:
+        branch_on(state().places, condition, then, otherwise, guard)
+
+
+def _going(state: State, stops: Sequence[str]) -> Any:
+    return going(*(state.names[name].get() for name in stops))
+
+
+def _if_going(places: Sequence[Place], condition: Any, test: Block) -> Any:
+    """`condition and test()`, for a test that may assign to variables."""
+    if isinstance(condition, bool):
+        return condition and truth(test())
+    result = Place("The condition", False)
+    branch_on([*places, result], condition, lambda: result.put(truth(test())), lambda: None, guard=True)
+    return result.value
+
+
+def while_(
+    test: Block, body: Block, get_state: Callable[[], State], stops: Sequence[str], limit: Any
+) -> None:
+    state = get_state()
+    condition = test()
+    while truth(condition) is True and not is_symbolic(condition):
+        body()
+        more = _going(state, stops)
+        condition = more and test() if isinstance(more, bool) else _if_going(state.places, more, test)
+
+    def step(index: Tensor) -> Any:
+        body()
+        return _if_going(state.places, _going(state, stops), test)
+
+    if (start := truth(condition)) is not False:
+        loop_on(state.places, start, step, limit)
+
+
+def is_symbolic(value: Any) -> bool:
+    return context.state.builder is not None and isinstance(value, TensorLike)
+
+
+def for_(
+    iterable: Any,
+    body: Callable[[Any], Any],
+    get_state: Callable[[], State],
+    stops: Sequence[str],
+    limit: Any,
+) -> None:
+    items = counted(iterable)
+    if items is None and not stops and not is_dataset(iterable):
+        for item in iterable:
+            body(item)
+        return
+    state = get_state()
+    if items is not None:
+        count_through(state.places, items, body, lambda: _going(state, stops), limit)
+    elif is_dataset(iterable):
+        _drain(state.places, iterable._symbolic_iterator(), body, lambda: _going(state, stops), limit)
+    else:
+        _unroll(state, iter(iterable), body, stops)
+
+
+def count_through(
+    places: Sequence[Place],
+    items: Counted,
+    body: Callable[[Any], Any],
+    more: Block = lambda: True,
+    limit: Any = None,
+) -> None:
+    def step(index: Tensor) -> Tensor:
+        body(items.item(index))
+        within, unbroken = index + 1 < items.count, more()
+        return within if unbroken is True else within & unbroken
+
+    loop_on(places, items.count > 0, step, limit)
+
+
+def _drain(
+    places: Sequence[Place], iterator: Any, body: Callable[[Any], Any], more: Block, limit: Any
+) -> None:
+    """Each iteration fetches the element of the next, unless it is the last."""
+    element = Place("The element", UNREAD)
+    most = limit and limit()
+
+    def fetch() -> Tensor:
+        there, get = iterator._next_or_none()
+        element.put(choose(there, get, lambda: UNREAD, element.label))
+        return there
+
+    def step(index: Tensor) -> Any:
+        body(element.value)
+        unbroken = more() if most is None else (index + 1 < cast(convert(most), int64)) & more()
+        return _if_going([element], unbroken, fetch)
+
+    loop_on([*places, element], fetch(), step, limit)
+
+
+def _unroll(state: State, iterator: Any, body: Callable[[Any], Any], stops: Sequence[str]) -> None:
+    """A Python loop. Once a tensor decides whether it has stopped, each iteration is under that condition."""
+    for name in stops:
+        state.names[name].carried = True
+    guarded, more = itertools.count(), True
+    for item in iterator:
+        if more is True:
+            body(item)
+        elif next(guarded) < MAX_GUARDED:
+            branch_on(state.places, more, functools.partial(body, item), lambda: None, guard=True)
+        else:
+            raise ValueError(
+                f"A Python loop that is left on a condition on a tensor is unrolled, and this one has more than "
+                f"{MAX_GUARDED} iterations. Loop over tf.range, or use `while`."
+            )
+        if (more := _going(state, stops)) is False:
+            return
