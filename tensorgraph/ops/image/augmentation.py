@@ -19,12 +19,13 @@ from tensorgraph.primitives.deferred import deferrable
 
 def _flip(flip: Callable[[Tensor], Tensor], image: Any, draw: Any, seed: Any) -> Tensor:
     x = convert(image)
-    return _either(draw(shapes.shape(x)[:-3], seed=seed) < 0.5, flip(x), x)
+    return _either(draw(shapes.shape(x)[:-3], seed=seed), flip(x), x)
 
 
 @deferrable
-def _either(chosen: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return ew.where(views.reshape(chosen, [*dims(chosen), 1, 1, 1]), a, b)
+def _either(noise: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    chosen = noise > 0.5 if rank(noise) else noise < 0.5  # TensorFlow's choice, so that seeds agree.
+    return ew.where(views.reshape(chosen, [*dims(noise), 1, 1, 1]), a, b)
 
 
 def _crop(value: Any, size: Any, draw: Any, seed: Any) -> Tensor:

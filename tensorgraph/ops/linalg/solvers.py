@@ -40,6 +40,10 @@ def _last(op: str, x: Tensor, count: int = 1, keep: bool = False) -> Tensor:
     return reduce(op, x, range(rank(x) - count, rank(x)), keep)
 
 
+def _in_double(x: Tensor) -> Tensor:
+    return ew.cast(x, {"f": float64, "c": complex128}.get(x.dtype.kind, x.dtype))
+
+
 def _epsilon(x: Tensor) -> float:
     return float(np.finfo(x.dtype.numpy).eps)
 
@@ -85,8 +89,7 @@ def slogdet(input: Any, name: str | None = None) -> LogMatrixDeterminant:
 def det(input: Any, name: str | None = None) -> Tensor:
     """The determinant."""
     x = convert(input)
-    # The exponential magnifies rounding, so the logarithm has double precision.
-    sign, logarithm = slogdet(ew.cast(x, {"f": float64, "c": complex128}.get(x.dtype.kind, x.dtype)))
+    sign, logarithm = slogdet(_in_double(x))  # The exponential magnifies its rounding.
     return ew.cast(sign * ew.exp(logarithm), x.dtype)
 
 
@@ -260,13 +263,16 @@ def expm(input: Any, name: str | None = None) -> Tensor:
 
 @deferrable
 def sqrtm(input: Any, name: str | None = None) -> Tensor:
-    """The principal square root of an invertible matrix. NaN if a real matrix has no real one."""
-    x = _square(input)
+    """The principal square root of a matrix. NaN if a real matrix has no real one."""
+    given = _square(input)
+    x = _in_double(given)
+    # Meini's cyclic reduction never inverts x, which may be singular. The factor e avoids exact zeros.
+    scale = ew.cast(math.e * ew.where(_size(x) == 0, 1, _size(x)), x.dtype)
+    x, eye, tolerance = x / scale, fz.eye_like(x), math.sqrt(_epsilon(x))
 
-    def step(count: Tensor, root: Tensor, inverse: Tensor, _: Tensor) -> list[Tensor]:  # Denman and Beavers.
-        better = (root + inv(inverse)) / 2
-        moving = _size(better - root) > math.sqrt(_epsilon(x)) * _size(root)
-        return [reduce("max", moving) & (count < 100), better, (inverse + inv(root)) / 2, moving]
+    def step(count: Tensor, y: Tensor, z: Tensor) -> list[Tensor]:
+        y = -(y @ solve(z, y))
+        return [reduce("max", _size(y) > tolerance) & (count < 60), y, z + 2 * y]
 
-    _, root, _, moving = loop(convert(True), [x, fz.eye_like(x), _size(x) > 0], step)
-    return ew.where(moving, math.nan, root)
+    _, y, z = loop(convert(True), [eye - x, 2 * (eye + x)], step)
+    return ew.cast(ew.where(_size(y) > tolerance, math.nan, z / 4 * ew.sqrt(scale)), given.dtype)

@@ -106,12 +106,11 @@ def general_dropout(
     x = convert(x)
     if not x.dtype.is_floating:
         raise ValueError(f"dropout takes float tensors, not {x.dtype.name}.")
-    if isinstance(rate, numbers.Real):
-        require(bool(0 <= rate < 1), "The rate of dropout must be in [0, 1), but it is {}.", rate)
-        if rate == 0:
-            return x
-    else:
-        rate = views.EnsureShape()(convert(rate, x.dtype))
+    fixed = isinstance(rate, numbers.Real)
+    rate = float(rate) if fixed else views.EnsureShape()(convert(rate, x.dtype))
+    require((rate >= 0) & (rate < 1), "The rate of dropout must be in [0, 1).")
+    if fixed and rate == 0:
+        return x
     keep = uniform_sampler(shape=_noise_shape(x, noise_shape), dtype=x.dtype) >= rate
     return ew.where(keep, x * (1 / (1 - rate)), 0)
 

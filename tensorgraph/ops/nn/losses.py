@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from tensorgraph.eager.custom_gradient import custom_gradient
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import int32, int64
@@ -17,13 +18,24 @@ from tensorgraph.primitives.indexing import check_indices
 from tensorgraph.primitives.reductions import reduce
 
 
+@custom_gradient
+def _weighted(labels: Tensor, logs: Tensor) -> Any:
+    """labels * logs. As in TensorFlow, the gradient for the logits has no derivative by the labels."""
+
+    def gradient(cotangent: Tensor) -> list[Tensor]:
+        for_logs = cotangent * views.stop_gradient(labels)
+        return [views.unbroadcast(cotangent * logs, labels), views.unbroadcast(for_logs, logs)]
+
+    return labels * logs, gradient
+
+
 @deferrable
 def softmax_cross_entropy_with_logits(
     labels: Any, logits: Any, axis: Any = -1, name: str | None = None
 ) -> Tensor:
     """The cross-entropy between the distributions in `labels` and softmax(logits)."""
-    logits = convert(logits)
-    terms = ew.cast(convert(labels, hint=logits.dtype), logits.dtype) * log_softmax(logits, axis)
+    logs = log_softmax(logits, axis)
+    terms = _weighted(ew.cast(convert(labels, hint=logs.dtype), logs.dtype), logs)
     return 0 - reduce("add", terms, [as_axis(axis, rank(terms))])
 
 

@@ -124,6 +124,8 @@ def space_to_depth(input: Any, block_size: int, data_format: str = "NHWC", name:
 
     def move(x: Tensor) -> Tensor:
         batch, height, width, channels = dims(x)
+        whole = (height % block_size == 0) & (width % block_size == 0)
+        require(whole, "block_size {} must divide the height and width of {}.", block_size, dims(x))
         height, width = height // block_size, width // block_size
         blocks = views.reshape(x, [batch, height, block_size, width, block_size, channels])
         return views.reshape(views.move_axis(blocks, 2, 3), [batch, height, width, channels * block_size**2])
@@ -137,6 +139,7 @@ def depth_to_space(input: Any, block_size: int, data_format: str = "NHWC", name:
 
     def move(x: Tensor) -> Tensor:
         batch, height, width, channels = dims(x)
+        require(channels % block_size**2 == 0, "block_size squared must divide {} channels.", channels)
         channels = channels // block_size**2
         blocks = views.move_axis(
             views.reshape(x, [batch, height, width, block_size, block_size, channels]), 2, 3

@@ -39,7 +39,8 @@ def _signed(value: Any) -> Any:
 def create_rng_state(seed: Any, alg: Any) -> np.ndarray:
     """The state for a seed: an integer of up to 192 bits, or a list of up to three."""
     check_algorithm(alg)
-    words = [int(seed) >> 64 * k for k in range(3)] if np.ndim(seed) == 0 else [int(x) for x in seed][:3]
+    whole = isinstance(seed, numbers.Integral)
+    words = [int(seed) >> 64 * k for k in range(3)] if whole else list(np.array(seed, object).flat)[:3]
     return np.array(_signed([0] * (3 - len(words)) + words), np.int64)
 
 

@@ -15,11 +15,10 @@ import numpy as np
 from tensorgraph.graph import context
 from tensorgraph.graph.basics import dims, require
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import int32, int64
-from tensorgraph.graph.errors import DTypeError
+from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Handle, Tensor
-from tensorgraph.ops.arguments import as_sizes
+from tensorgraph.ops.arguments import as_sizes, of_kind
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import variables, views
 from tensorgraph.primitives.deferred import deferrable
@@ -120,10 +119,7 @@ def join_words(words: Tensor) -> Tensor:
 def scrambled(seed: Any, alg: Any = None) -> Tensor:
     """The state for a stateless draw."""
     check_algorithm(alg)
-    seed = convert(seed)
-    if seed.dtype not in (int32, int64):
-        raise DTypeError(f"A stateless seed must be two int32 or int64 numbers, not {seed.dtype.name}.")
-    counter = ew.cast(views.EnsureShape()(seed, 2), int64)
+    counter = ew.cast(views.EnsureShape()(of_kind(seed, "iu", "A stateless seed"), 2), int64)
     words = Philox()(views.Concat(0)(counter, convert([SCRAMBLING_KEY], int64)), 1)
     mixed = join_words(views.reshape(words, [2, 2]))
     return views.stack([convert(0, int64), views.row(mixed, 1), views.row(mixed, 0)])

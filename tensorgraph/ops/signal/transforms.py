@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import complex64, float32, float64
@@ -34,7 +36,8 @@ def _lengths(fft_length: Any, count: int) -> list[Any]:
 
 @deferrable
 def _fft(x: Any, count: int, inverse: bool) -> Tensor:
-    return Fft(count, inverse)(convert(x, hint=None if hasattr(x, "dtype") else complex64))
+    precise = isinstance(x, np.ndarray) and x.dtype == np.complex128
+    return Fft(count, inverse)(convert(x, hint=None if precise else complex64))
 
 
 @deferrable
@@ -139,7 +142,7 @@ def dct(
     """The discrete cosine transform of type 1 to 4, scaled as SciPy's. `n` pads or crops the input."""
     require(type in (1, 2, 3, 4), "The type of a DCT must be 1, 2, 3 or 4, not {}.", type)
     require(norm is None or (norm == "ortho" and type > 1), "A DCT of type {} has no norm {}.", type, norm)
-    x = views.move_axis(convert(input, hint=None if hasattr(input, "dtype") else float32), axis, -1)
+    x = views.move_axis(convert(input), axis, -1)
     x = x if n is None else fitted(x, as_sizes([n]))
     size = dims(x)[-1]
     # Each type is a weighted sum of x[j] * cos(pi * (j + a) * (k + b) / period): one FFT of twice the period.
