@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from tensorgraph.function.trace import Trace, converted, current_trace
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import dims, require
 from tensorgraph.graph.context import hooks
@@ -19,14 +20,14 @@ from tensorgraph.primitives.elementwise import where
 def vectorized_map(
     fn: Callable[[Any], Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True
 ) -> Any:
-    """The stacked results of `fn` on each row of `elems`, a structure of tensors. One row stands for any number.
+    """The stacked results of `fn` on each row of a structure of tensors. A single row is repeated.
 
     `fn` is traced once, and each of its ops is replaced by one on all the rows. An op that has no such form
     runs in a loop, with a warning if `warn`, or is an error without `fallback_to_while_loop`.
     """
 
     looped: list[str] = []
-    results = _vectorize(fn, elems, looped)
+    results = _vectorize(lambda rows: converted(fn)(rows), elems, looped)
     for op in looped:
         if not fallback_to_while_loop:
             raise ValueError(f"vectorized_map cannot vectorize {op}, and fallback_to_while_loop is False.")
@@ -49,7 +50,9 @@ def _vectorize(fn: Callable[[Any], Any], elems: Any, looped: list[str]) -> Any:
         return [y for y in nest.flatten(results) if y is not None]
 
     batch = Batch(size, [True] * len(tensors), looped)
-    stacked = iter(batch.call(example, *[_with_rows(x, size) if len(tensors) > 1 else x for x in tensors]))
+    tensors = [_with_rows(x, size) for x in tensors] if len(tensors) > 1 else tensors
+    tracer = None if current_trace() else Trace("vectorized_map", autograph=True)
+    stacked = iter(batch.call(example, *tensors, tracer=tracer))
     return nest.map_structure(lambda y: y if y is None else next(stacked), results)
 
 

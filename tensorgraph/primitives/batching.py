@@ -117,9 +117,9 @@ class Batch:
     def any(self, mask: Tensor) -> Tensor:
         return reduce("max", views.reshape(mask, [self.size]))
 
-    def first(self, mask: Tensor) -> Tensor:
-        """The position of the first example that is true, if there is one."""
-        return reduce("min", where(views.reshape(mask, [self.size]), views.Iota(int64)(self.size), int64.max))
+    def last(self, mask: Tensor) -> Tensor:
+        """The position of the last example that is true, or 0."""
+        return reduce("max", where(views.reshape(mask, [self.size]), views.Iota(int64)(self.size), 0))
 
     def select(self, mask: Tensor, a: Tensor, b: Tensor) -> Tensor:
         """The examples of `a` where the mask is true. `b` may be mapped or shared."""
@@ -131,14 +131,15 @@ class Batch:
         So a region meets only values that it would meet anyway: no check fails, no loop runs forever and no
         NaN enters a gradient on account of an example that does not take it.
         """
-        first = self.first(mask)
-        return [self.select(mask, x, views.row(x, first)) if m else x for x, m in zip(args, self.mapped)]
+        last = self.last(mask)
+        return [self.select(mask, x, views.row(x, last)) if m else x for x, m in zip(args, self.mapped)]
 
     def require_maskable(self, effect: Effect, operands: Sequence[Spec], results: Sequence[Spec]) -> None:
         """Gives up unless a region can run for all examples, and its results be selected afterwards."""
         selectable = all(spec.dtype.kind != "h" and is_static(spec.dims) for spec in results)
         ranked = all(s.dtype.kind != "h" and s.dims is not None for s, m in zip(operands, self.mapped) if m)
-        if effect & Effect.WORLD or not selectable or not ranked:
+        empty = type(self.size) is int and self.size == 0
+        if effect & Effect.WORLD or empty or not selectable or not ranked:
             raise Unbatchable
 
     def results(self, tensors: Sequence[Tensor]) -> list[Any]:
@@ -241,9 +242,9 @@ class Batch:
         tensors = [x for x in args if type(x) is not int]
         return Deferred(f"vectorized {label}", later, list(map(self.spec, specs)))(*tensors)
 
-    def call(self, function: Function, *args: Any, defers: bool = True) -> Sequence[Tensor]:
+    def call(self, function: Function, *args: Any, defers: bool = True, tracer: Builder | None = None) -> Sequence[Tensor]:
         """Traces a function on one example, and applies it to all. Every result is mapped."""
-        with _builder("example", defers) as builder:
+        with tracer or _builder("example", defers) as builder:
             inputs = [builder.input(_example(x.spec)) if m else x for x, m in zip(args, self.mapped)]
             graph = builder.finish(function(*inputs))
         operands = [x for x, mapped in zip(args, self.mapped) if mapped]
@@ -288,11 +289,11 @@ def _size(size: Size, batch: Batch, x: Tensor) -> Shared:
 
 
 def _check(check: Check, batch: Batch, condition: Tensor, *numbers: Any) -> Sequence[Tensor]:
-    """Reports the first example that fails."""
+    """Reports an example that fails."""
     failed = ~batch.spread(condition)[0]
-    first = views.Iota(int64)(batch.size) == batch.first(failed)
+    chosen = views.Iota(int64)(batch.size) == batch.last(failed)
     picked = [
-        reduce("add", where(first, cast(views.reshape(number, [batch.size]), int64), 0)) if mapped else number
+        reduce("add", where(chosen, cast(views.reshape(number, [batch.size]), int64), 0)) if mapped else number
         for number, mapped in zip(numbers, batch.mapped[1:])
     ]
     return check(~batch.any(failed), *picked)

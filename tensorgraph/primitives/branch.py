@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorgraph.graph.backprop import dense, pull_back
@@ -10,7 +10,7 @@ from tensorgraph.graph.builder import Builder, replay
 from tensorgraph.graph.context import hooks, state
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.ir import Graph, Node, Value
-from tensorgraph.graph.primitive import Cotangents
+from tensorgraph.graph.primitive import Cotangents, Effect
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives.lists import ListGet, ListNew, ListSet
@@ -68,6 +68,8 @@ class If(Control):
             sides = [functools.partial(inner.replay, region, operands, mapped) for region in self.regions]
             return batch.of(mapped).results(branch(condition, *sides))
         specs = self.infer(condition)
+        if self.effect == Effect.RAISE and not specs:  # An assertion: only a failure would meet a loop.
+            inner = replace(inner, looped=[])
         inner.require_maskable(self.effect, [x.spec for x in operands], specs)
 
         def side(region: Graph, mask: Tensor) -> Sequence[Tensor]:

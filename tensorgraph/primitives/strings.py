@@ -35,6 +35,9 @@ class PerString(Primitive):
     def reference(self, *args: np.ndarray) -> Any:
         return np.frompyfunc(self.each, len(args), 1)(*args)
 
+    def batch(self, batch: Any, *args: Tensor) -> Tensor:
+        return self(*batch.aligned(*args))
+
 
 @dataclass(frozen=True)
 class StringLength(PerString):

@@ -131,6 +131,9 @@ class Reshape(View):
         return reshape_like(cotangent, x)
 
     def batch(self, batch: Any, x: Tensor, *sizes: Any) -> Tensor:
+        if x.dims is not None and all(type(size) is int for size in (*x.dims[1:], *sizes)) and all(sizes):
+            rest = math.prod(x.dims[1:]) // abs(math.prod(sizes))  # An empty batch would leave -1 open.
+            sizes = tuple(rest if size == -1 else size for size in sizes)
         return self(x, batch.size, *sizes)
 
     def source(self, index: Shape, new: Shape, old: Shape, *sizes: Idx) -> Shape:

@@ -199,8 +199,8 @@ def test_each_row_draws_its_own_numbers():
 
 @pytest.mark.parametrize("pick", [lambda x, i: x[i], tf.gather, asserted])
 def test_the_row_that_fails_is_reported(pick):
-    with pytest.raises(tf.errors.InvalidArgumentError, match="4"):
-        tf.vectorized_map(lambda row: pick(*row), (X, tf.constant([0, 4, 0, 0])))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="7"):
+        tf.vectorized_map(lambda row: pick(*row), (X, tf.constant([0, 7, 0, 0])))
 
 
 def test_assignments_happen_in_order():
