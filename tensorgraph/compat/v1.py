@@ -27,7 +27,9 @@ _named = weakref.WeakValueDictionary[str, variable.Variable]()  # A name does no
 def _refuse(**arguments: Any) -> None:
     for name, value in arguments.items():
         if value:
-            raise NotImplementedError(f"`{name}` needs TensorFlow 1's graphs, which tensorgraph does not have.")
+            raise NotImplementedError(
+                f"`{name}` needs TensorFlow 1's graphs, which tensorgraph does not have."
+            )
 
 
 class _MakesPlainVariables(type):

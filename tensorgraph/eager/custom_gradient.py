@@ -116,9 +116,7 @@ def _takes_variables(gradient: Callable[..., Any]) -> bool:
 def _counted(gradients: Any, sources: Sequence[Any], what: str) -> list[Any]:
     found = nest.flatten(gradients)
     if len(found) != len(sources):
-        raise ValueError(
-            f"A custom gradient function returned {len(found)} gradients for {len(sources)} {what}."
-        )
+        raise ValueError(f"The gradient function returned {len(found)} gradients for {len(sources)} {what}.")
     return found
 
 

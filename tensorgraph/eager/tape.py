@@ -11,7 +11,7 @@ from tensorgraph.eager.slices import IndexedSlices
 from tensorgraph.eager.variable import Variable
 from tensorgraph.graph import nest
 from tensorgraph.graph.backprop import dense, pull_back
-from tensorgraph.graph.basics import dims, require, same_size
+from tensorgraph.graph.basics import dims, rank, require, same_size
 from tensorgraph.graph.context import hooks, state, using
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int64
@@ -181,6 +181,7 @@ def _units(y: Tensor, shared: int) -> Tensor:
 @deferrable
 def _split_rows(rows: Tensor, y: Tensor, shared: int) -> Tensor:
     """From a gradient for each of `_units` to the jacobian."""
+    require(rank(rows) > shared, "batch_jacobian needs a source that has rows.")
     return views.reshape(views.move_axis(rows, 0, shared), [*dims(y), *dims(rows)[1 + shared :]])
 
 
@@ -194,7 +195,7 @@ def gradients(
     stop_gradients: Any = None,
     unconnected_gradients: Any = NONE,
 ) -> list[Any]:
-    """Inside a function: the gradient of the sum of `ys` for each of `xs`. `stop_gradients` count as constant."""
+    """Inside a function: the gradient of the sum of `ys` for each of `xs`, with `stop_gradients` fixed."""
     zeros = UnconnectedGradients(unconnected_gradients) is not NONE
     targets, sources = _in_graph(ys), _in_graph(xs)
     seeds = [None] * len(targets) if grad_ys is None else nest.flatten(grad_ys)
@@ -205,10 +206,10 @@ def gradients(
 def hessians(
     ys: Any, xs: Any, gate_gradients: bool = False, aggregation_method: Any = None, name: str = "hessians"
 ) -> list[Tensor]:
-    """Inside a function: the second derivatives of the sum of `ys` by each of `xs`, of shape x.shape * 2."""
+    """Inside a function: the second derivatives of the sum of `ys` by each of `xs`."""
 
     def hessian(first: Tensor, x: Tensor) -> Tensor:
-        nodes = list(state.builder.graph.nodes)
+        nodes = state.builder.graph.nodes
         [rows] = _for_each_seed(
             lambda seed: _graph_gradients(nodes, [first], [seed], [x]), _units(first, 0), [x], True
         )

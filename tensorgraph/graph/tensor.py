@@ -129,9 +129,10 @@ class EagerTensor(Tensor):
         return np.array(self._array, dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        """Shares the memory, unless it is read-only or reversed, which some consumers cannot take."""
+        """Shares the memory, unless its strides or its being read-only could trip the consumer."""
         array = self._array
-        if options.get("copy") is not False and (not array.flags.writeable or min((0, *array.strides)) < 0):
+        plain = min((1, *array.strides)) > 0 and (array.flags.writeable or options.get("max_version"))
+        if not plain and options.get("copy") is not False:
             array = array.copy()
         return array.__dlpack__(**options)
 

@@ -242,7 +242,9 @@ class Batch:
         tensors = [x for x in args if type(x) is not int]
         return Deferred(f"vectorized {label}", later, list(map(self.spec, specs)))(*tensors)
 
-    def call(self, function: Function, *args: Any, defers: bool = True, tracer: Builder | None = None) -> Sequence[Tensor]:
+    def call(
+        self, function: Function, *args: Any, defers: bool = True, tracer: Builder | None = None
+    ) -> Sequence[Tensor]:
         """Traces a function on one example, and applies it to all. Every result is mapped."""
         with tracer or _builder("example", defers) as builder:
             inputs = [builder.input(_example(x.spec)) if m else x for x, m in zip(args, self.mapped)]
@@ -293,7 +295,9 @@ def _check(check: Check, batch: Batch, condition: Tensor, *numbers: Any) -> Sequ
     failed = ~batch.spread(condition)[0]
     chosen = views.Iota(int64)(batch.size) == batch.last(failed)
     picked = [
-        reduce("add", where(chosen, cast(views.reshape(number, [batch.size]), int64), 0)) if mapped else number
+        reduce("add", where(chosen, cast(views.reshape(number, [batch.size]), int64), 0))
+        if mapped
+        else number
         for number, mapped in zip(numbers, batch.mapped[1:])
     ]
     return check(~batch.any(failed), *picked)

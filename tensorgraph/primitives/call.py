@@ -91,8 +91,12 @@ class Call(Primitive):
             return exact
         # Fewer seeds can need more: the sizes of the zeros that take their place inside a loop.
         if self._complete is None:
-            raise InternalError(None, None, f"The call of {forward.name} did not keep what its gradient needs.")
-        return self._complete._replace(reached=[k if k in exact.reached else None for k in self._complete.reached])
+            raise InternalError(
+                None, None, f"The call of {forward.name} did not keep what its gradient needs."
+            )
+        return self._complete._replace(
+            reached=[k if k in exact.reached else None for k in self._complete.reached]
+        )
 
     def __str__(self) -> str:
         return f"Call{{{self.graph.name}}}"

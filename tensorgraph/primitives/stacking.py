@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorgraph.graph.basics import dims, rank, require
+from tensorgraph.graph.basics import dims, require
 from tensorgraph.graph.context import hooks
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int64, variant
@@ -26,7 +26,6 @@ from tensorgraph.primitives.lists import (
     ListGetOr,
     ListHas,
     ListLength,
-    ListNew,
     ListSet,
     empty_list,
 )

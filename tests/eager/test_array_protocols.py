@@ -46,18 +46,23 @@ def test_dlpack_shares_memory_both_ways():
     array = BASE.copy()
     tensor = tf.experimental.dlpack.from_dlpack(array.__dlpack__())
     variable = tf.Variable(tensor)
-    again = tf.experimental.dlpack.from_dlpack(tf.experimental.dlpack.to_dlpack(tensor))
+    again = tf.experimental.dlpack.from_dlpack(tensor)
     array[0, 0] = 7
     assert [float(x[0, 0]) for x in (tensor, again, variable)] == [7, 7, 0]
     other = tf.constant(BASE)
     assert np.shares_memory(np.from_dlpack(other), np.from_dlpack(other))
 
 
-@pytest.mark.parametrize("make", [lambda: tf.constant(BASE)[::-1], lambda: tf.ones([99, 99]), lambda: tf.Variable(2)])
+@pytest.mark.parametrize(
+    "make", [lambda: tf.constant(BASE)[::-1], lambda: tf.ones([99, 99]), lambda: tf.Variable(2)]
+)
 def test_dlpack_exports_plain_strides(make):
     x = make()
     exported = np.from_dlpack(tf.experimental.dlpack.from_dlpack(tf.experimental.dlpack.to_dlpack(x)))
-    assert min((0, *exported.strides)) == 0 and exported.tolist() == np.from_dlpack(x).tolist() == x.numpy().tolist()
+    assert (
+        min((0, *exported.strides)) == 0
+        and exported.tolist() == np.from_dlpack(x).tolist() == x.numpy().tolist()
+    )
 
 
 def test_pandas():

@@ -186,7 +186,7 @@ def test_jvp_of_several_primals_and_results(run):
     table = tf.Variable([1.0, 2.0, 3.0])
 
     def f(x):
-        with tf.autodiff.ForwardAccumulator([table, x], [[1.0, 10.0, 100.0], 2.0]) as accumulator:
+        with tf.autodiff.ForwardAccumulator([table, x], [np.array([1, 10, 100]), 2.0]) as accumulator:
             ys = {"rows": tf.gather(table, [2, 0]) * x, "safe": tf.where(x > 9, tf.sqrt(-x), x)}
         return accumulator.jvp(ys)
 

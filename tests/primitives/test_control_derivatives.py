@@ -40,7 +40,9 @@ def not_taken(x):
 
 def nested_branches(x):
     y = sin(x)
-    return x * choose(total(x) > 0, lambda: sin(choose(total(y) > 9, lambda: x, lambda: tanh(y * x))), lambda: y)
+    return x * choose(
+        total(x) > 0, lambda: sin(choose(total(y) > 9, lambda: x, lambda: tanh(y * x))), lambda: y
+    )
 
 
 def branch_changes_shape(x):
@@ -222,5 +224,9 @@ def test_gradient_of_a_variable_matches_eager(program, inside):
             y = f(x)
         return tape.gradient(y, W)
 
-    found = traced(functools.partial(gradient, program))(convert(X)) if inside else gradient(traced(program), convert(X))
+    found = (
+        traced(functools.partial(gradient, program))(convert(X))
+        if inside
+        else gradient(traced(program), convert(X))
+    )
     assert float(found) == pytest.approx(float(gradient(program, convert(X))))
