@@ -8,20 +8,13 @@ import numpy as np
 
 from tensorgraph.formats import bundles, files, messages
 
-MODEL, VARIABLES, ASSETS = "saved_model.pb", "variables/variables", "assets"
+MODEL, VARIABLES = "saved_model.pb", "variables/variables"
 
 
-def write(folder: Path, model: Any, arrays: Mapping[str, np.ndarray], assets: Mapping[str, Path]) -> None:
+def write(folder: Path, model: Any, arrays: Mapping[str, np.ndarray]) -> None:
     encoded, prefix = model.SerializeToString(deterministic=True), folder / VARIABLES
-    contents = [path.read_bytes() for path in assets.values()]
-    paths = [
-        *(folder / ASSETS / name for name in assets),
-        bundles.data_path(prefix),
-        bundles.index_path(prefix),
-    ]
-    with files.replacing(*paths, folder / MODEL) as (*copies, data, index, stream):
-        for copy, content in zip(copies, contents):
-            copy.write(content)
+    paths = bundles.data_path(prefix), bundles.index_path(prefix), folder / MODEL
+    with files.replacing(*paths) as (data, index, stream):
         bundles.dump(arrays, data, index)
         stream.write(encoded)
     (folder / "fingerprint.pb").unlink(missing_ok=True)  # TensorFlow's, of the model that was here before.

@@ -85,7 +85,7 @@ class Restoration:
     def _prepare(self, obj: Any, number: int) -> Callable[[], Any]:
         keys = {attribute.name: attribute.checkpoint_key for attribute in self.nodes[number].attributes}
         if not isinstance(obj, Variable):
-            if not has_values(obj) and VARIABLE_VALUE in keys:
+            if VARIABLE_VALUE in keys:
                 raise OperandError(
                     f"{keys[VARIABLE_VALUE]} is a variable in the checkpoint, but {obj!r} is not."
                 )

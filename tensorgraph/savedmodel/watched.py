@@ -16,7 +16,7 @@ class Watched:
         super().__init__(original)  # type: ignore[call-arg]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self._original.__reduce_ex__(max(protocol, 2))
+        return type(self._original), (self._original,)
 
 
 class WatchedList(Watched, list):

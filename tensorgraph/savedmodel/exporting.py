@@ -1,0 +1,263 @@
+"""From graphs of primitives to TensorFlow's functions.
+
+A graph is replayed under an `Exporter`, which sends each primitive to its rule in `forms/`, or else to its
+`expand`. A rule adds TensorFlow ops with `op`, and may use any other primitive, since that comes back here.
+"""
+
+import functools
+import itertools
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorgraph.formats import messages, tensors
+from tensorgraph.graph import known
+from tensorgraph.graph.basics import Constant, require
+from tensorgraph.graph.builder import Builder, replay
+from tensorgraph.graph.context import state
+from tensorgraph.graph.convert import convert
+from tensorgraph.graph.dtypes import DType, int32, int64
+from tensorgraph.graph.errors import NotYetKnown, OpError
+from tensorgraph.graph.ir import Graph, Node, Value
+from tensorgraph.graph.primitive import Effect, Primitive
+from tensorgraph.graph.spec import UNKNOWN, Spec
+from tensorgraph.graph.tensor import Handle, Tensor
+from tensorgraph.primitives.deferred import RANKS, Deferred
+from tensorgraph.primitives.elementwise import cast
+from tensorgraph.primitives.views import EnsureShape
+from tensorgraph.savedmodel.attributes import FunctionName, encode_attr
+from tensorgraph.savedmodel.opdefs import OPDEFS
+
+RULES: dict[Any, Callable[..., Any]] = {}
+
+
+class Unsaveable(ValueError):
+    """A function uses something that a SavedModel cannot hold."""
+
+
+def saves(*kinds: Any) -> Callable[[Any], Any]:
+    """Registers `rule(primitive, *args)` for classes of primitive. It returns None if it has no form."""
+
+    def register(rule: Any) -> Any:
+        RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Primitive):
+    """One of TensorFlow's ops. It exists only between a rule and the file."""
+
+    kind: str
+    attrs: dict[str, Any]
+    results: Sequence[Spec]
+    effect: Effect = Effect.NONE
+    multiple = True
+
+    def infer(self, *args: Tensor) -> Sequence[Spec]:
+        return self.results
+
+
+def ops(kind: str, *inputs: Tensor, out: Sequence[Spec] | None = None, **attrs: Any) -> list[Tensor]:
+    """Adds an op, by default with the results and the effect of the primitive that is being saved."""
+    primitive, specs = state.builder.saving
+    effect = attrs.pop("effect", primitive.effect if out is None else Effect.NONE)
+    return Op(kind, attrs, specs if out is None else out, effect)(*inputs)
+
+
+def op(kind: str, *inputs: Tensor, out: Spec | None = None, **attrs: Any) -> Tensor:
+    return ops(kind, *inputs, out=out and [out], **attrs)[0]
+
+
+def result_spec() -> Spec:
+    """The type of the first result of the primitive that is being saved."""
+    return state.builder.saving[1][0]
+
+
+def ranked(dtype: DType, rank: int) -> Spec:
+    return Spec(dtype, (UNKNOWN,) * rank)
+
+
+def number(size: Any, dtype: DType = int64) -> Tensor:
+    """A size as a scalar tensor."""
+    return cast(size, dtype) if isinstance(size, Tensor) else convert(size, dtype)
+
+
+def vector(sizes: Sequence[Any], dtype: DType = int64) -> Tensor:
+    if not any(isinstance(size, Tensor) for size in sizes):
+        return convert(list(sizes), dtype)
+    return op("Pack", *[number(size, dtype) for size in sizes], out=Spec(dtype, (len(sizes),)))
+
+
+class Exporter(Builder):
+    """Builds a graph of constants and `Op`s alone."""
+
+    def __init__(self, library: "Library") -> None:
+        super().__init__("export")
+        self.parent, self.library = None, library
+        self.saving: tuple[Primitive, Sequence[Spec]]
+        self._constants: dict[Constant, list[Value]] = {}
+
+    def lift(self, tensor: Any) -> Value:
+        if isinstance(tensor, Value | Handle):
+            return super().lift(tensor)
+        return self.apply(Constant(tensor._array, tensor.dtype), ())[0]  # type: ignore[return-value]
+
+    def apply(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Tensor]:
+        args = self.lift_args(primitive, args)
+        if isinstance(primitive, Op):
+            return self.add(primitive, args).outputs
+        if isinstance(primitive, Constant):
+            if primitive not in self._constants:
+                self._constants[primitive] = self.add(primitive, ()).outputs
+            return self._constants[primitive]
+        specs = self.infer(primitive, args)
+        value = None if primitive.multiple else known.evaluate(primitive, args, specs[0])
+        if value is not None and value.dtype != object:
+            return self.apply(Constant(value, specs[0].dtype), ())
+        outer, self.saving = getattr(self, "saving", None), (primitive, specs)
+        results = self._translate(primitive, args)
+        self.saving = outer or self.saving
+        results = [self.lift(x) for x in ([results] if isinstance(results, Tensor) else results)]
+        for result, spec in zip(results, specs, strict=True):
+            if result.dtype.kind != "h" and not spec.covers(result.spec):
+                result.retype(spec)  # Keep what the primitive's own shape rule knows.
+        return results
+
+    def _translate(self, primitive: Any, args: Sequence[Any]) -> Any:
+        rule = next((RULES[kind] for kind in type(primitive).__mro__ if kind in RULES), None)
+        try:
+            results = rule and rule(primitive, *args)
+            if results is None and primitive.expand is not None:
+                results = primitive.expand(*args)
+            if results is not None:
+                return results
+            waits = isinstance(primitive, Deferred)
+        except NotYetKnown:
+            waits = True
+        unranked = [k for k, x in enumerate(args) if isinstance(x, Tensor) and x.dims is None]
+        if waits and 0 < len(unranked) <= 2:
+            return self._for_each_rank(primitive, args, unranked[0])
+        where = f" ({state.source})" if state.source else ""
+        reason = " unless its axes and the ranks of its operands are known in the trace" if waits else ""
+        name = getattr(primitive, "label", primitive.name)
+        raise Unsaveable(f"{name}{where} has no form in TensorFlow's ops{reason}")
+
+    def _for_each_rank(self, primitive: Any, args: Sequence[Any], position: int) -> list[Tensor]:
+        """A Case with a branch for each rank that one operand can have."""
+        operands = [x for x in args if isinstance(x, Tensor)]
+
+        def with_rank(rank: int, *given: Tensor) -> Sequence[Tensor]:
+            remaining = iter(given)
+            inner = [next(remaining) if isinstance(x, Tensor) else x for x in args]
+            inner[position] = EnsureShape()(inner[position], *[-1] * rank)
+            return primitive.apply(*inner)
+
+        def branch(rank: int, *inputs: Tensor) -> Sequence[Tensor]:
+            constants = map(known.constant_value, operands)
+            return with_rank(
+                rank, *[x if c is None else convert(c, x.dtype) for x, c in zip(inputs, constants)]
+            )
+
+        branches = {}
+        for rank in RANKS:
+            try:
+                branches[rank] = self.library.add(
+                    "rank", [x.spec for x in operands], functools.partial(branch, rank)
+                )
+            except Unsaveable:
+                raise
+            except (ValueError, OpError):  # The op does not take this rank.
+                continue
+        found = op("Rank", args[position], out=Spec(int32))
+        problem = (
+            f"{getattr(primitive, 'label', primitive.name)} was saved for ranks {{}}, but got rank {{}}."
+        )
+        require(
+            functools.reduce(operator.or_, [found == rank for rank in branches]),
+            problem,
+            list(branches),
+            found,
+        )
+        index = sum(cast(found > rank, int32) for rank in branches)
+        return ops("StatelessCase", index, *operands, branches=list(branches.values()))
+
+
+class Library:
+    """The functions of a file."""
+
+    def __init__(self) -> None:
+        self.functions: dict[str, Any] = {}
+
+    def add_graph(self, graph: Graph) -> FunctionName:
+        return self.add(graph.name, [x.spec for x in graph.inputs], lambda *args: replay(graph, args))
+
+    def add(self, label: str, specs: Sequence[Spec], body: Callable[..., Sequence[Tensor]]) -> FunctionName:
+        with Exporter(self) as exporter:
+            graph = exporter.finish(body(*map(exporter.input, specs)))
+        name = f"__inference_{re.sub('[^A-Za-z0-9_]', '_', label)}_{len(self.functions)}"
+        self.functions[name] = _function_def(name, graph)
+        return FunctionName(name)
+
+
+def library() -> Library:
+    return state.builder.library
+
+
+def node_def(name: str, kind: str, inputs: Sequence[str], **attrs: Any) -> Any:
+    encoded = {key: encode_attr(value) for key, value in attrs.items()}
+    return messages.NodeDef(name=name, op=kind, input=inputs, attr=encoded)
+
+
+def _live(graph: Graph) -> list[Node]:
+    needed, nodes = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if node.primitive.effect & ~Effect.READ or not needed.isdisjoint(node.outputs):
+            nodes.append(node)
+            needed.update(node.args)
+    return nodes[::-1]
+
+
+def _function_def(name: str, graph: Graph) -> Any:
+    function = messages.FunctionDef(signature={"name": name})
+    names, serials = {}, itertools.count()
+    for k, x in enumerate(graph.inputs):
+        names[x] = f"arg_{k}"
+        argument = function.signature.input_arg.add(name=names[x], type=x.dtype.as_datatype_enum)
+        if x.spec.is_variable:
+            held = x.spec.element
+            argument.handle_data.add(
+                dtype=held.dtype.as_datatype_enum, shape=tensors.shape_to_proto(held.shape)
+            )
+    function.attr["_input_shapes"].CopyFrom(encode_attr([x.shape for x in graph.inputs]))
+
+    def add(kind: str, inputs: list[str], attrs: dict[str, Any]) -> str:
+        function.node_def.append(node_def(f"{kind}_{next(serials)}", kind, inputs, **attrs))
+        return function.node_def[-1].name
+
+    # Only edges order TensorFlow's ops. A read waits for the last effect, and an effect for the reads too.
+    last: list[str] = []
+    reads: list[str] = []
+    for node in _live(graph):
+        primitive, effect = node.primitive, node.primitive.effect
+        if isinstance(primitive, Constant):
+            primitive = Op("Const", {"value": primitive.array}, ())
+        definition = OPDEFS[primitive.kind]
+        types = definition.type_attrs([x.dtype for x in node.args], [y.dtype for y in node.outputs])
+        after = [] if not effect else last if effect == Effect.READ else last + reads
+        added = add(
+            primitive.kind, [names[x] for x in node.args] + [f"^{n}" for n in after], types | primitive.attrs
+        )
+        names.update({y: f"{added}:{definition.output(k)}" for k, y in enumerate(node.outputs)})
+        if effect:
+            function.signature.is_stateful = True
+            last, reads = (last, [*reads, added]) if effect == Effect.READ else ([added], [])
+    for k, y in enumerate(graph.outputs):
+        function.signature.output_arg.add(name=f"result_{k}", type=y.dtype.as_datatype_enum)
+        function.ret[f"result_{k}"] = add("Identity", [names[y]], {"T": y.dtype}) + ":output:0"
+    function.signature.control_output.extend(last)
+    function.control_ret.update(zip(last, last))
+    return function

@@ -1,0 +1,182 @@
+"""Branches, loops, calls, run-time checks and custom gradients."""
+
+import string as templates
+from collections.abc import Sequence
+from typing import Any
+
+from tensorgraph.graph.basics import Check, dims, require
+from tensorgraph.graph.builder import Builder, replay
+from tensorgraph.graph.convert import convert
+from tensorgraph.graph.dtypes import bool_, int32, int64, resource, string
+from tensorgraph.graph.known import constant_value
+from tensorgraph.graph.shapes import TensorShape
+from tensorgraph.graph.spec import Spec, dims_of
+from tensorgraph.graph.tensor import Tensor
+from tensorgraph.primitives import elementwise as ew
+from tensorgraph.primitives import reports, views
+from tensorgraph.primitives.branch import If, branch
+from tensorgraph.primitives.custom import CustomGradient
+from tensorgraph.primitives.host import Raise
+from tensorgraph.primitives.loop import While, loop
+from tensorgraph.savedmodel.attributes import decode_attr
+from tensorgraph.savedmodel.exporting import library, number, ops, saves
+from tensorgraph.savedmodel.importing import Library, StoredFunction, loads
+
+
+@loads("PartitionedCall", "StatefulPartitionedCall", pure=False)
+def call(*args: Tensor, f: StoredFunction) -> list[Tensor]:
+    return f(*args)
+
+
+@saves(If)
+def save_if(primitive: If, *args: Tensor) -> list[Tensor]:
+    then, otherwise = map(library().add_graph, primitive.regions)
+    shapes = [spec.shape for spec in primitive.infer(*args)]
+    kind = "If" if primitive.effect else "StatelessIf"
+    return ops(kind, *args, then_branch=then, else_branch=otherwise, output_shapes=shapes)
+
+
+def _truth(x: Tensor) -> Tensor:
+    if x.dims:
+        return number(0) < number(dims(views.reshape(x, [-1]))[0])
+    return views.ensure_shape(
+        x if x.dtype is bool_ else x != views.zeros_like(x), None if x.dims == () else ()
+    )
+
+
+@loads("If", "StatelessIf", pure=False)
+def choose(condition: Tensor, *args: Tensor, then_branch: StoredFunction, else_branch: StoredFunction) -> Any:
+    return branch(_truth(condition), lambda: then_branch(*args), lambda: else_branch(*args))
+
+
+@loads("Case", "StatelessCase", pure=False)
+def case(index: Tensor, *args: Tensor, branches: Sequence[StoredFunction]) -> Any:
+    def from_on(k: int) -> Any:
+        if k == len(branches) - 1:  # Also for an index out of range.
+            return branches[k](*args)
+        return branch(index == k, lambda: branches[k](*args), lambda: from_on(k + 1))
+
+    return from_on(0)
+
+
+@saves(While)
+def save_while(primitive: While, start: Tensor, *args: Tensor) -> list[Tensor]:
+    """TensorFlow's gradient expects a counter first, and then a limit on the iterations."""
+    body, first = primitive.body, primitive.first_carry
+    specs = [Spec(int64), Spec(int32), Spec(bool_), *(x.spec for x in body.inputs[1:])]
+
+    def step(count: Tensor, limit: Tensor, going: Tensor, *values: Tensor) -> list[Tensor]:
+        going, *carries = replay(body, [count, *values])
+        return [count + 1, limit, going, *values[: first - 1], *carries]
+
+    results = ops(
+        "While" if primitive.effect else "StatelessWhile",
+        *[number(0), number(-1, int32), start, *args],
+        out=specs,
+        effect=primitive.effect,
+        cond=library().add("condition", specs, lambda count, limit, going, *values: [going]),
+        body=library().add("body", specs, step),
+        output_shapes=[spec.shape for spec in specs],
+    )
+    return [results[0], *results[first + 2 :]]
+
+
+def _counts(body: StoredFunction, start: Tensor) -> bool:
+    """Whether the first loop variable is the number of the iteration."""
+    node = body.origin(body.results[0])
+    if getattr(node, "op", "") != "AddV2" or not start.dtype.is_integer or start.dims != ():
+        return False
+    variable, step = map(body.origin, node.input[:2])
+    is_one = getattr(step, "op", "") == "Const" and decode_attr(step.attr["value"]).tolist() == 1
+    return is_one and variable == body.arguments[0] and constant_value(start) == 0
+
+
+@loads("While", "StatelessWhile", pure=False)
+def repeat(
+    *args: Tensor, cond: StoredFunction, body: StoredFunction, output_shapes: Sequence[TensorShape] = ()
+) -> list[Tensor]:
+    counts = _counts(body, args[0])
+    changing = [body.origin(result) != name for result, name in zip(body.results, body.arguments)]
+    carried = [k for k, x in enumerate(args) if changing[k] and x.dtype is not resource and k >= counts]
+    specs = [args[k].spec for k in carried]
+    for position, k in enumerate(carried if output_shapes else ()):
+        if output_shapes[k] and args[k].dtype.kind != "h":
+            specs[position] = specs[position].join(Spec(args[k].dtype, dims_of(output_shapes[k])))
+
+    def variables(count: Tensor, *carries: Tensor) -> list[Tensor]:
+        given = dict(zip(carried, carries)) | ({0: ew.cast(count, args[0].dtype)} if counts else {})
+        return [given.get(k, x) for k, x in enumerate(args)]
+
+    def step(*values: Tensor) -> list[Tensor]:
+        results = body(*variables(*values))
+        return [_truth(cond(*results)[0]), *(results[k] for k in carried)]
+
+    return variables(*loop(_truth(cond(*args)[0]), [args[k] for k in carried], step, specs))
+
+
+@saves(Check)
+def save_check(primitive: Check, condition: Tensor, *numbers: Any) -> list[Tensor]:
+    parts, remaining = [], iter(numbers)
+    for text, field, *_ in templates.Formatter().parse(primitive.message):
+        parts += [convert(text)] + ([] if field is None else [number(next(remaining))])
+    return ops("Assert", condition, *parts, _is_sentence=True)
+
+
+@saves(Raise)
+def save_raise(primitive: Raise) -> list[Tensor]:
+    return ops("Assert", convert(False), convert(f"{type(primitive.error).__name__}: {primitive.error}"))
+
+
+@saves(reports.Fail)
+def save_fail(primitive: reports.Fail, message: Tensor) -> list[Tensor]:
+    return ops("Assert", convert(False), message)
+
+
+@loads("Assert", pure=False)
+def check(condition: Tensor, *data: Tensor, summarize: int = 3, _is_sentence: bool = False) -> Any:
+    def fail() -> list[Tensor]:
+        return reports.Fail()(reports.StringFormat(("", *[" "] * (len(data) - 1), ""), summarize)(*data))
+
+    if _is_sentence:
+        require(
+            condition, "{}" * len(data), *[x.known.item().decode() if x.dtype is string else x for x in data]
+        )
+        return []
+    return fail() if constant_value(condition) == 0 else branch(condition, list, fail)
+
+
+@saves(CustomGradient)
+def save_custom_gradient(primitive: CustomGradient, *args: Tensor) -> list[Tensor]:
+    """TensorFlow differentiates the ops in front of this one. We find the gradient by its attributes."""
+    results, needed = args[: primitive.results], args[primitive.results + primitive.inputs :]
+    attrs: dict[str, Any] = {"_results": primitive.results, "_inputs": primitive.inputs}
+    try:
+        with Builder("gradient") as builder:
+            found = primitive.backward(*[builder.input(x.spec) for x in (*results, *needed)])
+            graph = builder.finish([x for x in found if x is not None])
+        if not builder.captured:
+            attrs |= {"_gradient": library().add_graph(graph).name, "_given": [x is not None for x in found]}
+    except Exception:  # Like a gradient without a form, it is an error only if somebody asks for it.
+        pass
+    return ops("IdentityN", *args, out=[x.spec for x in args], **attrs)[: primitive.results]
+
+
+@loads("IdentityN", pure=False)
+def identities(
+    *args: Tensor,
+    library: Library,
+    _results: int = 0,
+    _inputs: int = 0,
+    _gradient: str = "",
+    _given: Sequence[bool] = (),
+    _gradient_op_type: str = "",
+) -> list[Tensor]:
+    def backward(*values: Tensor) -> list[Any]:
+        if not _gradient:
+            raise LookupError("This function had a custom gradient, which cannot be loaded from its file.")
+        found = iter(library[_gradient](*values))
+        return [next(found) if given else None for given in _given]
+
+    if _gradient_op_type:  # TensorFlow's own.
+        return list(CustomGradient(backward, len(args), len(args))(*args, *args))
+    return [*CustomGradient(backward, _results, _inputs)(*args), *args[_results:]] if _results else list(args)

@@ -1,0 +1,120 @@
+"""Loaded functions. Each saved trace is traced again from its ops, so it compiles like any other."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorgraph.function.arguments import Arguments, Kwargs, covers, fit
+from tensorgraph.function.concrete import ConcreteFunction
+from tensorgraph.function.function import Function
+from tensorgraph.graph import nest
+from tensorgraph.graph.shapes import TensorSpec
+from tensorgraph.graph.spec import Spec, dims_of
+from tensorgraph.graph.tensor import Tensor
+from tensorgraph.primitives import views
+
+Call = tuple[tuple[Any, ...], Kwargs]
+
+
+class SavedTrace:
+    """`body` goes from the tensors in `arguments` to those in `results`. Both are structures of TensorSpecs."""
+
+    def __init__(
+        self,
+        body: Callable[..., Sequence[Tensor]],
+        arguments: Call,
+        results: Any,
+        signature: inspect.Signature,
+    ) -> None:
+        self.body, self.results, self.signature = body, results, signature
+        self._order = [id(leaf) for leaf in nest.flatten(arguments) if isinstance(leaf, TensorSpec)]
+        bound = signature.bind(*arguments[0], **arguments[1])
+        bound.apply_defaults()
+        self.arguments = bound.args, bound.kwargs
+        self.kinds = Arguments(*self.arguments).kinds
+
+    def fitted(self, call: Call) -> Call | None:
+        """The arguments of a call as this trace takes them, or None if it does not."""
+        try:
+            call = fit(call, self.arguments, "")
+        except (TypeError, ValueError):
+            return None
+        kinds = zip(self.kinds, Arguments(*call).kinds)
+        return call if all(type(mine) is Spec or covers([mine], [theirs]) for mine, theirs in kinds) else None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(map(id, nest.flatten(self.arguments)), nest.flatten((args, kwargs))))
+        outputs = iter(self.body(*[given[key] for key in self._order]))
+        return nest.map_structure(
+            lambda leaf: _as_declared(next(outputs), leaf) if isinstance(leaf, TensorSpec) else leaf,
+            self.results,
+        )
+
+    def concrete(self, name: str) -> ConcreteFunction:
+        return ConcreteFunction.from_signature(_named(self, name, self.signature), *self.arguments)
+
+
+def _as_declared(x: Tensor, spec: TensorSpec) -> Tensor:
+    return x if x.shape.is_subtype_of(spec.shape) else views.ensure_shape(x, dims_of(spec.shape))
+
+
+def _named(function: Callable[..., Any], name: str, signature: inspect.Signature) -> Callable[..., Any]:
+    named: Any = functools.partial(function)
+    named.__name__ = named.__qualname__ = name
+    named.__signature__ = signature
+    return named
+
+
+class RestoredFunction(Function):
+    """A function without its Python, which takes only what one of its saved traces takes."""
+
+    def __init__(
+        self,
+        name: str,
+        signature: inspect.Signature,
+        input_signature: Any,
+        saved: Callable[[], list[SavedTrace]],
+    ) -> None:
+        self._saved = functools.cache(saved)
+        super().__init__(_named(self._run, name, signature), input_signature, autograph=False)
+
+    def _choose(self, call: Call) -> tuple[SavedTrace, Call]:
+        """The most specific trace that takes the arguments as they are, or else the first that can convert them."""
+        kinds = Arguments(*call).kinds
+        fitting = [(trace, fitted) for trace in self._saved() if (fitted := trace.fitted(call)) is not None]
+        if not fitting:
+            options = "".join(f"\n  {self._shown(trace.arguments)}" for trace in self._saved())
+            raise ValueError(
+                f"No saved trace takes the call {self._shown(call)}. A loaded function cannot be traced again, "
+                + (
+                    f"and it was saved for:{options}"
+                    if options
+                    else "and it was never called before it was saved."
+                )
+            )
+        exact = [pair for pair in fitting if covers(pair[0].kinds, kinds)]
+        return functools.reduce(lambda a, b: b if covers(a[0].kinds, b[0].kinds) else a, exact or fitting[:1])
+
+    def _shown(self, call: Call) -> str:
+        arguments = Arguments(*call)
+        names = [".".join(self.parameters.label(path)) for path in arguments.tree.paths()]
+        return f"{self.__name__}({', '.join(f'{name}={kind}' for name, kind in zip(names, arguments.kinds))})"
+
+    def _run(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace, (args, kwargs) = self._choose((args, kwargs))
+        return trace(*args, **kwargs)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: Kwargs) -> Call:
+        return self._choose(super()._bind(args, kwargs))[1]
+
+    def _generalised(self, key: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Sequence[Any]:
+        return self._choose((args, kwargs))[0].kinds
+
+    def concrete_functions(self) -> list[ConcreteFunction]:
+        return [
+            self.get_concrete_function(*trace.arguments[0], **trace.arguments[1]) for trace in self._saved()
+        ]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Function:
+        return self

@@ -1,0 +1,203 @@
+"""Modules and checkpoints, beyond what the conformance tests ask."""
+
+import collections
+import copy
+import gc
+import os
+import pickle
+import shutil
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+
+import tensorgraph as tf
+from tensorgraph.eager import tracking
+
+
+def module(**attributes):
+    made = tf.Module()
+    for name, value in attributes.items():
+        setattr(made, name, value)
+    return made
+
+
+@pytest.fixture
+def write(tmp_path):
+    return lambda **objects: tf.train.Checkpoint(**objects).write(tmp_path / "c")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("MLP", "mlp"), ("LeNet5", "le_net5"), ("RNNCell", "rnn_cell"), ("Conv2D", "conv2_d")]
+)
+def test_default_names(kind, name):
+    assert type(kind, (tf.Module,), {})().name == name
+
+
+def test_nested_name_scopes():
+    with tf.Module("outer").name_scope:
+        inner = tf.Module("inner")
+    with inner.name_scope:
+        assert tf.Variable(1, name="v").name == "outer/inner/v:0"
+
+
+def test_flatten_with_paths_gives_every_path_and_survives_cycles():
+    v = tf.Variable(1)
+    m = module(a={"k": [v]}, child=module(same=v))
+    m.child.parent = m
+    found = m._flatten(predicate=lambda x: x is v, with_path=True)
+    assert [path for path, _ in found] == [("a", "k", 0), ("child", "same")]
+
+
+def test_keys_follow_the_shortest_path(write):
+    v, Pair = tf.Variable(1), collections.namedtuple("Pair", "left right")
+    path = write(deep=module(v=v), names={"a/b.c": v}, pair=Pair(tf.Variable([2]), None), history=[1.0, 2.0])
+    assert [name for name, _ in tf.train.list_variables(path)] == [
+        "_CHECKPOINTABLE_OBJECT_GRAPH",
+        "deep/v/.ATTRIBUTES/VARIABLE_VALUE",
+        "pair/left/.ATTRIBUTES/VARIABLE_VALUE",
+    ]
+    fresh = tf.Variable(0)
+    tf.train.Checkpoint(names={"a/b.c": fresh}).read(path).assert_existing_objects_matched()
+    assert int(fresh) == 1
+
+
+def test_root_object_and_saved_model_folder(tmp_path):
+    path = tf.train.Checkpoint(module(w=tf.Variable(3)), step=tf.Variable(4)).save(tmp_path / "c")
+    assert tf.train.load_variable(path, "w/.ATTRIBUTES/VARIABLE_VALUE") == 3
+    m, step = module(w=tf.Variable(0)), tf.Variable(0)
+    tf.train.Checkpoint(m, step=step).restore(path).assert_consumed()
+    assert (int(m.w), int(step)) == (3, 4)
+    tf.saved_model.save(module(w=tf.Variable(5)), tmp_path / "model")
+    tf.train.Checkpoint(m).restore(tmp_path / "model").assert_consumed()
+    assert int(m.w) == 5
+
+
+def test_containers_that_exist_are_filled_later_and_stay_shared(write):
+    path = write(m=module(layers=[tf.Variable(1), tf.Variable(2)], table={"k": [tf.Variable(3)]}))
+    layers, table = [], {}
+    m = module(layers=layers, table=table)
+    status = tf.train.Checkpoint(m=m).read(path)
+    m.layers.append(tf.Variable(0))
+    m.layers += [tf.Variable(0)]
+    m.table["k"] = []
+    m.table["k"].append(tf.Variable(0))
+    status.assert_consumed()
+    assert [int(v) for v in layers] == [1, 2] and int(table["k"][0]) == 3
+    layers.append(tf.Variable(4))
+    assert [int(v) for v in m.variables] == [1, 2, 4, 3]
+    for clone in (copy.deepcopy(m), pickle.loads(pickle.dumps(m))):
+        assert type(clone.layers) is list and [int(v) for v in clone.variables] == [1, 2, 4, 3]
+
+
+def test_placeholders_do_not_use_up_a_waiting_restore(write):
+    path = write(m=module(w=tf.Variable(1), layers=[tf.Variable(2)]))
+    m = tf.Module()
+    status = tf.train.Checkpoint(m=m).read(path)
+    m.w, m.layers = None, []
+    m.w, m.layers = tf.Variable(0), [tf.Variable(0)]
+    status.assert_consumed()
+    assert (int(m.w), int(m.layers[0])) == (1, 2)
+    m.w = tf.Variable(9)
+    assert int(m.w) == 9
+
+
+def test_the_latest_waiting_restore_wins_and_keeps_nothing_alive(tmp_path):
+    m = tf.Module()
+    for k in (1, 2):
+        path = tf.train.Checkpoint(m=module(w=tf.Variable(k), u=tf.Variable(0))).write(tmp_path / str(k))
+        tf.train.Checkpoint(m=m).read(path)
+    shutil.rmtree(tmp_path)
+    m.w = tf.Variable(0)
+    assert int(m.w) == 2
+    key, ref = id(m), weakref.ref(m)
+    del m
+    gc.collect()
+    assert ref() is None and key not in tracking.waiting
+
+
+class Counter(tracking.Trackable):
+    def __init__(self, count):
+        self.count = count
+
+    def _saved_values(self):
+        return {"count": np.array(self.count)}
+
+    def _prepare_restore(self, values):
+        return lambda: setattr(self, "count", int(values["count"]))
+
+
+@pytest.mark.parametrize("last", [tf.Variable([0, 0]), tf.Variable(0.0), Counter(0), tf.Module()])
+def test_a_mismatch_anywhere_changes_nothing(write, last):
+    path = write(a=Counter(1), b=tf.Variable(2), z=tf.Variable(3))
+    live = tf.train.Checkpoint(a=Counter(0), b=tf.Variable(0), z=last)
+    with pytest.raises(ValueError, match="z/"):
+        live.read(path)
+    assert (live.a.count, int(live.b)) == (0, 0)
+    live.z = tf.Variable(0)
+    live.read(path).assert_consumed()
+    assert (live.a.count, int(live.b)) == (1, 2)
+
+
+def test_status(write):
+    path = write(a=tf.Variable(1))
+    with pytest.raises(AssertionError, match="Nothing"):
+        tf.train.Checkpoint(b=tf.Variable(0)).restore(path).assert_nontrivial_match()
+    with pytest.warns(UserWarning, match="no value for b"):
+        tf.train.Checkpoint(b=tf.Variable(0)).restore(path)
+    with warnings.catch_warnings(record=True) as caught:
+        tf.train.Checkpoint(a=tf.Variable(0)).restore(path)
+    assert not caught
+
+
+def test_what_cannot_be_saved_is_an_error(write):
+    with pytest.raises(ValueError, match="key 1"):
+        write(table={1: tf.Variable(0)})
+    with pytest.raises(RuntimeError, match="traced"):
+        tf.function(lambda: write(v=tf.Module()))()
+
+
+def test_manager_interval_and_init_fn(tmp_path):
+    step, calls = tf.Variable(0), []
+    manager = tf.train.CheckpointManager(
+        tf.train.Checkpoint(step=step),
+        tmp_path,
+        None,
+        checkpoint_name="run",
+        step_counter=step,
+        checkpoint_interval=3,
+        init_fn=lambda: calls.append("init"),
+    )
+    assert manager.restore_or_initialize() is None and calls == ["init"]
+    for _ in range(8):
+        manager.save(step)
+        step.assign_add(1)
+    manager.save(step, check_interval=False)
+    assert [os.path.basename(path) for path in manager.checkpoints] == ["run-0", "run-3", "run-6", "run-8"]
+
+
+def test_manager_keeps_one_every_n_hours(tmp_path, monkeypatch):
+    now = [1e9]
+    monkeypatch.setattr("tensorgraph.savedmodel.manager.time.time", lambda: now[0])
+    manager = tf.train.CheckpointManager(tf.train.Checkpoint(), tmp_path, 1, keep_checkpoint_every_n_hours=1)
+    for _ in range(5):
+        now[0] += 2000
+        manager.save()
+    assert sorted(path.stem for path in tmp_path.glob("*.index")) == ["ckpt-2", "ckpt-4", "ckpt-5"]
+
+
+def test_a_moved_folder_resumes(tmp_path):
+    def manager(folder):
+        return tf.train.CheckpointManager(tf.train.Checkpoint(v=tf.Variable(1)), f"{tmp_path / folder}/", 1)
+
+    manager("a [1]").save()
+    (tmp_path / "a [1]").rename(tmp_path / "é [2]")
+    resumed = manager("é [2]")
+    resumed.restore_or_initialize()
+    resumed.save()
+    assert sorted(os.listdir(tmp_path / "é [2]")) == [
+        "checkpoint",
+        "ckpt-2.data-00000-of-00001",
+        "ckpt-2.index",
+    ]
