@@ -10,6 +10,7 @@ from tensorgraph.graph.basics import Constant
 from tensorgraph.graph.context import hooks, state
 from tensorgraph.graph.dtypes import DType, as_dtype
 from tensorgraph.graph.errors import DTypeError
+from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike
 
 # The kinds of dtype that Python data of each kind may be given.
@@ -74,7 +75,7 @@ def to_array(value: Any, dtype: DType | None = None, hint: DType | None = None) 
         raise ValueError(f"Cannot make a tensor of a sequence that is not rectangular: {error}") from None
     if array.dtype.kind in "OSUT":
         array = _strings_or_numbers(value)
-    natural = as_dtype(array.dtype)
+    natural = dtypes.int64 if isinstance(value, TensorShape) and not array.size else as_dtype(array.dtype)
     typed = _has_own_dtype(value)
     fits = _FITS[natural.kind] if array.size else "biufcs"
     if dtype is None and hint is not None and hint.kind in fits and hint.is_bool == natural.is_bool:
