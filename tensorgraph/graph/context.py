@@ -88,7 +88,6 @@ class Hooks:
     compile: Callable[..., Any]  # (graph) -> a callable from eager tensors to eager tensors
     compile_primitive: Callable[..., Any]  # (primitive, args) -> eager tensors
     vectorized_map: Callable[..., Any]
-    locate: Callable[..., Any]  # (dims, key) -> the sizes of a Slice or an Update, and the shape of x[key]
 
 
 hooks = Hooks()

@@ -5,7 +5,7 @@ The same arithmetic then serves eager calls and traces, and adds nodes only for 
 """
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,13 @@ from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import Deferred, static
 
 _KINDS = {"b": "bool", "i": "integer", "f": "float", "c": "complex"}
+
+
+def named(op: Callable[..., Tensor], name: str, doc: str) -> Callable[..., Tensor]:
+    """Gives one of a family of ops its own name and docstring."""
+    op.__name__ = op.__qualname__ = name
+    op.__doc__ = doc
+    return op
 
 
 def of_kind(value: Any, kinds: str, what: str, hint: DType | None = None) -> Tensor:
@@ -51,7 +58,8 @@ def as_size(value: Any) -> Any:
             advice = " Use tf.shape for a size that is not known while tracing." if value is None else ""
             raise ConversionError(f"A size or an index must be an integer, not {value!r}.{advice}") from None
     x = of_kind(value, "iu", "A size or an index")
-    require(x.dims in ((), None), "A size or an index must be a scalar, but its shape is {}.", x.dims)
+    if x.dims:
+        raise ConversionError(f"A size or an index must be a scalar, but its shape is {x.shape}.")
     known = constant_value(x)
     return ew.cast(x if x.dims == () else views.ensure_shape(x, ()), int64) if known is None else int(known)
 
@@ -62,7 +70,7 @@ def as_sizes(value: Any, count: int | None = None, what: str = "A shape") -> lis
         sizes = _elements(of_kind(value, "iu", what), count, what)
     else:
         value = value.tolist() if isinstance(value, np.ndarray) else value
-        items = value if isinstance(value, list | tuple) or isinstance(value, Iterable) else [value]  # noqa: SIM101
+        items = value if hasattr(value, "__iter__") else [value]
         sizes = [item if type(item) is int else as_size(item) for item in items]
     if count is not None and len(sizes) != count:
         raise OperandError(f"{what} must have {count} elements here, but has {len(sizes)}.")
@@ -115,9 +123,9 @@ def as_axes(axes: Any, rank: int) -> tuple[int, ...]:
     return found
 
 
-def is_exactly(size: Any, number: int) -> bool:
-    """Whether a size is known to be this number."""
-    return type(size) is int and size == number
+def is_same(a: Any, b: Any) -> bool:
+    """Whether two sizes are known to be equal."""
+    return a is b or (type(a) is type(b) is int and a == b)
 
 
 def pick(condition: Any, a: Any, b: Any) -> Any:

@@ -31,11 +31,11 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
         return complex_(*(saturate_cast(part(x), dtype.real_dtype) for part in (real, imag)))
     x, target = ew.real(x), dtype.real_dtype
     for clip, bound, own in ((ew.maximum, target.min, x.dtype.min), (ew.minimum, target.max, x.dtype.max)):
-        if abs(int(bound)) <= abs(int(own)):
-            limit = np.array(int(bound) if x.dtype.is_integer else float(bound), x.dtype.numpy)
-            if abs(int(limit)) > abs(int(bound)):  # It was rounded outward.
-                limit = np.nextafter(limit, np.zeros_like(limit))
-            x = clip(x, convert(limit))
+        exact = min(int(bound), int(own), key=abs)
+        limit = np.array(exact if x.dtype.is_integer else float(exact), x.dtype.numpy)
+        if abs(int(limit)) > abs(exact):  # It was rounded outward.
+            limit = np.nextafter(limit, np.zeros_like(limit))
+        x = clip(x, convert(limit))
     return ew.cast(x, dtype)
 
 

@@ -20,7 +20,7 @@ from tensorgraph.ops.arguments import (
     as_scalar,
     as_size,
     as_sizes,
-    is_exactly,
+    is_same,
     larger,
     of_kind,
     positions,
@@ -40,12 +40,10 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
     sizes = TensorShape(shape).as_list()
     count = math.prod(dims(x))
     if count == math.prod(sizes):
-        result = views.reshape(x, sizes)
-    elif count == 1:
-        result = views.broadcast(views.reshape(x, []), sizes)
-    else:
+        return views.reshape(x, sizes)
+    if count != 1:
         raise ConversionError(f"Cannot make a tensor of shape {sizes} from {count} values.")
-    return result
+    return views.broadcast(views.reshape(x, []), sizes)
 
 
 def convert_to_tensor(
@@ -139,18 +137,18 @@ def range_(
     first, last, step = map(as_size, bounds) if dtype.is_integer else bounds
     _require(step != 0, "The step of a range must not be zero.")
     _require(
-        first <= last if is_exactly(step, 1) else (first == last) | ((first < last) == (step > 0)),
+        first <= last if is_same(step, 1) else (first == last) | ((first < last) == (step > 0)),
         "The step of a range must lead from its start toward its limit.",
     )
-    if is_exactly(step, 1):
-        count = last if is_exactly(first, 0) else last - first
+    if is_same(step, 1):
+        count = last if is_same(first, 0) else last - first
     else:
         count = as_size(
             ew.cast(-((first - last) // step), int64) if dtype.is_floating else -((first - last) // step)
         )
     numbers = views.Iota(dtype)(count)
-    numbers = numbers if is_exactly(step, 1) else numbers * views.stop_gradient(bounds[2])
-    return numbers if is_exactly(first, 0) else numbers + views.stop_gradient(bounds[0])
+    numbers = numbers if is_same(step, 1) else numbers * views.stop_gradient(bounds[2])
+    return numbers if is_same(first, 0) else numbers + views.stop_gradient(bounds[0])
 
 
 def _require(condition: Any, message: str) -> None:

@@ -10,17 +10,11 @@ from tensorgraph.graph.basics import require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.spec import dims_of
 from tensorgraph.graph.tensor import Tensor, TensorLike
-from tensorgraph.ops.arguments import of_kind
+from tensorgraph.ops.arguments import named, of_kind
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 
 Op = Callable[..., Tensor]
-
-
-def _named(op: Op, name: str, doc: str) -> Op:
-    op.__name__ = op.__qualname__ = name
-    op.__doc__ = doc
-    return op
 
 
 def unary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
@@ -29,7 +23,7 @@ def unary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
     def op(x: Any, name: str | None = None) -> Tensor:
         return function(of_kind(x, kinds, f"The operand of {title}") if kinds else convert(x))
 
-    return _named(op, title, doc)
+    return named(op, title, doc)
 
 
 def binary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
@@ -39,7 +33,7 @@ def binary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
         x, y = convert_alike(x, y)
         return function(of_kind(x, kinds, f"The operands of {title}") if kinds else x, y)
 
-    return _named(op, title, doc)
+    return named(op, title, doc)
 
 
 def _operator(title: str, special: str, doc: str) -> Op:
@@ -49,7 +43,7 @@ def _operator(title: str, special: str, doc: str) -> Op:
     def op(x: Any, y: Any, name: str | None = None) -> Tensor:
         return method(x, y)
 
-    return _named(op, title, doc)
+    return named(op, title, doc)
 
 
 def _truncate_mod(x: Tensor, y: Tensor) -> Tensor:
@@ -159,4 +153,6 @@ def polyval(coeffs: Sequence[Any], x: Any, name: str | None = None) -> Tensor:
     if not isinstance(coeffs, list | tuple):
         raise ValueError(f"The coefficients must be a list, not {type(coeffs).__name__}.")
     x, *terms = convert_alike(x, *coeffs)
-    return functools.reduce(lambda total, term: total * x + term, terms) if terms else views.zeros_like(x)
+    if len(terms) < 2:
+        return sum(terms, views.zeros_like(x))
+    return functools.reduce(lambda total, term: total * x + term, terms)

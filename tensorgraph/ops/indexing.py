@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.graph.basics import dims, rank, require
-from tensorgraph.graph.context import hooks
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.errors import OperandError
 from tensorgraph.graph.tensor import Tensor, TensorLike
-from tensorgraph.ops.arguments import as_size, as_sizes, is_exactly, larger, pick, smaller
+from tensorgraph.ops.arguments import as_size, as_sizes, is_same, larger, pick, smaller
 from tensorgraph.ops.gathering import boolean_mask
 from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import deferrable
@@ -66,7 +65,7 @@ def _range(item: slice, size: Any) -> tuple[Any, Any, Any]:
     if not any(isinstance(n, Tensor) for n in (start, stop, step, size)):
         taken = range(size)[start:stop:step]
         return taken.start, len(taken), step
-    if start is stop is None and is_exactly(step, -1):
+    if start is stop is None and is_same(step, -1):
         return size - 1, size, -1
     back = step < 0
     low, high = pick(back, -1, 0), size if back is False else pick(back, size - 1, size)
@@ -75,7 +74,7 @@ def _range(item: slice, size: Any) -> tuple[Any, Any, Any]:
         return default if index is None else smaller(larger(_from_front(index, size), low), high)
 
     start, stop = bound(start, pick(back, high, low)), bound(stop, pick(back, low, high))
-    return start, larger(stop - start if is_exactly(step, 1) else -((start - stop) // step), 0), step
+    return start, larger(stop - start if is_same(step, 1) else -((start - stop) // step), 0), step
 
 
 def getitem(x: Any, key: Any) -> Tensor:
@@ -90,7 +89,7 @@ def getitem(x: Any, key: Any) -> Tensor:
 
 
 def _is_mask(key: Any) -> bool:
-    return isinstance(key, TensorLike | np.ndarray) and key.dtype == bool
+    return type(key) is bool or (isinstance(key, TensorLike | np.ndarray) and key.dtype == bool)
 
 
 @deferrable
@@ -98,13 +97,9 @@ def _select(x: Tensor, items: list[Any]) -> Tensor:
     shape = dims(x)
     window, result = locate(shape, [slice(*k["slice"]) if type(k) is dict else k for k in items])
     counts = views.thirds(window)[1]
-    if not all(map(_same, window, (*[0] * len(shape), *shape, *[1] * len(shape)))):
+    if not all(map(is_same, window, (*[0] * len(shape), *shape, *[1] * len(shape)))):
         x = views.Slice()(x, *window)
-    return x if len(result) == len(counts) and all(map(_same, result, counts)) else views.reshape(x, result)
-
-
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) is int and a == b)
+    return x if len(result) == len(counts) and all(map(is_same, result, counts)) else views.reshape(x, result)
 
 
 @deferrable
@@ -148,4 +143,3 @@ def strided_slice(
 
 
 TensorLike.__getitem__ = getitem  # type: ignore[method-assign, assignment]
-hooks.locate = locate

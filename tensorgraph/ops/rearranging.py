@@ -15,7 +15,7 @@ from tensorgraph.ops.arguments import (
     as_indices,
     as_size,
     as_sizes,
-    is_exactly,
+    is_same,
     larger,
     pick,
     positions,
@@ -103,7 +103,7 @@ def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
     pairs = list(zip(as_sizes(multiples, rank(x), "multiples"), dims(x)))
     spread = views.reshape(x, [n for _, size in pairs for n in (1, size)])
     repeated = views.broadcast(spread, [n for pair in pairs for n in pair])
-    return views.reshape(repeated, [size if is_exactly(times, 1) else times * size for times, size in pairs])
+    return views.reshape(repeated, [size if is_same(times, 1) else times * size for times, size in pairs])
 
 
 @deferrable
@@ -137,11 +137,11 @@ def pad(
         raise ValueError(f"The mode of pad must be CONSTANT, REFLECT or SYMMETRIC, not {mode!r}.")
     pairs = _pairs(paddings, rank(x))
     if mode == "CONSTANT":
-        fill = b"" if x.dtype.kind == "s" and is_exactly(constant_values, 0) else constant_values
+        fill = b"" if x.dtype.kind == "s" and is_same(constant_values, 0) else constant_values
         return views.Pad()(x, convert(fill, x.dtype), *(pair[side] for side in (0, 1) for pair in pairs))
     skip = int(mode == "REFLECT")  # The edge itself is not mirrored.
     for axis, (size, (before, after)) in enumerate(zip(dims(x), pairs)):
-        if not (is_exactly(before, 0) and is_exactly(after, 0)):
+        if not (is_same(before, 0) and is_same(after, 0)):
             problem = "{} padding of {} is too much for axis {} of size {}."
             require(larger(before, after) <= size - skip, problem, mode, (before, after), axis, size)
             left = views.slice_axis(x, axis, before - 1 + skip, before, -1)

@@ -7,8 +7,9 @@ from typing import Any
 from tensorgraph.graph.basics import dims, rank
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype, bool_, float32, int64, uint64
+from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_axes, as_axis, as_scalar, larger, of_kind
+from tensorgraph.ops.arguments import as_axes, as_axis, as_scalar, larger, named, of_kind
 from tensorgraph.ops.elementwise import is_finite, truncatediv
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
@@ -23,9 +24,8 @@ def _reduction(title: str, op: str, doc: str, dtype: Any = None) -> Callable[...
         x = convert(input_tensor, dtype)
         return reduce(op, x, as_axes(axis, rank(x)), keepdims)
 
-    reduction.__name__ = reduction.__qualname__ = title
-    reduction.__doc__ = f"{doc} along the given axes, or all. With `keepdims` they stay, with size 1."
-    return deferrable(reduction)
+    doc = f"{doc} along the given axes, or all. With `keepdims` they stay, with size 1."
+    return deferrable(named(reduction, title, doc))
 
 
 reduce_sum = _reduction("reduce_sum", "add", "The sum")
@@ -130,7 +130,9 @@ def argmin(input: Any, axis: Any = None, output_type: Any = int64, name: str | N
 
 
 def _extreme(op: str, x: Tensor, axis: Any, dtype: Any) -> Tensor:
-    return ew.cast(ArgReduce(op, as_axis(0 if axis is None else axis, rank(x)))(x), as_dtype(dtype))
+    if not (dtype := as_dtype(dtype)).is_integer:
+        raise DTypeError(f"The output_type of arg{op} must be an integer dtype, not {dtype.name}.")
+    return ew.cast(ArgReduce(op, as_axis(0 if axis is None else axis, rank(x)))(x), dtype)
 
 
 def _running(title: str, op: str, doc: str) -> Callable[..., Tensor]:
@@ -140,9 +142,8 @@ def _running(title: str, op: str, doc: str) -> Callable[..., Tensor]:
         x = convert(x)
         return scan(op, x, as_axis(axis, rank(x)), bool(exclusive), bool(reverse))
 
-    running.__name__ = running.__qualname__ = title
-    running.__doc__ = f"{doc} along an axis. `exclusive` leaves each element out of its own result."
-    return deferrable(running)
+    doc = f"{doc} along an axis. `exclusive` leaves each element out of its own result."
+    return deferrable(named(running, title, doc))
 
 
 cumsum = _running("cumsum", "add", "The running sum")

@@ -8,7 +8,7 @@ from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import int32
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_indices, as_size, as_sizes, larger, with_axis
+from tensorgraph.ops.arguments import as_indices, as_size, as_sizes, larger, named, with_axis
 from tensorgraph.ops.gathering import (
     boolean_mask,
     flat_indices,
@@ -24,16 +24,9 @@ from tensorgraph.primitives.reductions import reduce
 
 @deferrable
 def _scatter(op: str, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    problem = (
-        "Indices {} and updates {} do not fit a tensor of shape {}.",
-        indices.dims,
-        updates.dims,
-        x.dims,
-    )
+    problem = ("Indices {} and updates {} do not fit shape {}.", indices.dims, updates.dims, x.dims)
     require(rank(indices) > 0, *problem)
     depth = rank(x) - rank(updates) + rank(indices) - 1
-    if rank(indices) == 1 and rank(updates) == rank(x) and indices.dims != (0,):
-        indices, depth = with_axis(indices, 1), 1  # A vector of indices names whole rows.
     require(0 <= depth <= rank(x) and dims(indices)[-1] == depth, *problem)
     shape = dims(x)
     flat = flat_indices(indices, shape[:depth])
@@ -49,9 +42,8 @@ def _tensor_scatter(title: str, op: str, doc: str) -> Callable[..., Tensor]:
         x, values = convert_alike(tensor, updates)
         return _scatter(op, x, as_indices(indices), -values if title == "sub" else values)
 
-    scatter.__name__ = scatter.__qualname__ = f"tensor_scatter_nd_{title}"
-    scatter.__doc__ = f"A copy of a tensor that {doc} at the coordinates in the last axis of `indices`."
-    return scatter
+    doc = f"A copy of a tensor that {doc} at the coordinates in the last axis of `indices`."
+    return named(scatter, f"tensor_scatter_nd_{title}", doc)
 
 
 tensor_scatter_nd_update = _tensor_scatter("update", "set", "holds the updates")

@@ -8,16 +8,19 @@ from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype, int32, int64
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.loops import scalar
 from tensorgraph.ops.arguments import (
     as_indices,
     as_scalar,
     as_size,
+    is_same,
     larger,
+    named,
     of_kind,
     positions,
     smaller,
 )
-from tensorgraph.ops.elementwise import truncatediv
+from tensorgraph.ops.elementwise import maximum, minimum, truncatediv
 from tensorgraph.ops.scattering import scatter_nd
 from tensorgraph.ops.sorting import is_non_decreasing
 from tensorgraph.primitives import elementwise as ew
@@ -28,23 +31,19 @@ from tensorgraph.primitives.reductions import reduce
 
 
 def _combine(op: str, x: Tensor, ids: Tensor, count: Any) -> Tensor:
-    """Combines by a Scatter's op, or by "mean" or "sqrt_n"."""
-    if op in ("mean", "sqrt_n"):
-        total, sizes = (
-            _combine("add", x, ids, count),
-            ew.cast(ew.maximum(_sizes(x, ids, count), convert(1)), x.dtype),
-        )
-        if op == "sqrt_n":
-            return total / ew.sqrt(sizes)
-        return truncatediv(total, sizes) if x.dtype.is_integer else total / sizes
-    start = int(op == "mul") if op in ("add", "mul") else x.dtype.min if op == "max" else x.dtype.max
-    return Scatter(0, op)(views.broadcast(convert(start, x.dtype), [count, *dims(x)[rank(ids) :]]), ids, x)
+    """Combines the rows that share an id, by one of Scatter's ops."""
+    start = convert(scalar.identity(op, x.dtype), x.dtype)
+    return Scatter(0, op)(views.broadcast(start, [count, *dims(x)[rank(ids) :]]), ids, x)
 
 
 def _sizes(x: Tensor, ids: Tensor, count: Any) -> Tensor:
     """How many rows each segment has, in a shape that broadcasts against their total."""
     sizes = _combine("add", views.broadcast_like(convert(1), ids), ids, count)
     return views.reshape(sizes, [count, *[1] * (rank(x) - rank(ids))])
+
+
+def _divisors(x: Tensor, ids: Tensor, count: Any) -> Tensor:
+    return ew.cast(ew.maximum(_sizes(x, ids, count), convert(1)), x.dtype)
 
 
 def _needed(ids: Tensor) -> Any:
@@ -58,11 +57,17 @@ def _unsorted(title: str, op: str, doc: str) -> Callable[..., Tensor]:
         top = as_size(reduce("max", ids))
         require(top < count, "Segment id {} is out of range: it must be in [0, {}).", top, count)
         ids = ew.where(ids < 0, convert(count, int64), ids)  # One more segment takes the rows to drop.
-        return views.slice_axis(_combine(op, x, ids, count + 1), 0, 0, count)
+        result = _combine(op, x, ids, count + 1)
+        if title == "mean":
+            result = result / _divisors(x, ids, count + 1)
+        elif title == "sqrt_n":
+            result = result / ew.sqrt(_divisors(x, ids, count + 1))
+        elif op in ("max", "min"):  # An empty segment gets a finite value.
+            result = maximum(result, x.dtype.min) if op == "max" else minimum(result, x.dtype.max)
+        return views.slice_axis(result, 0, 0, count)
 
-    segment.__name__ = segment.__qualname__ = f"unsorted_segment_{title}"
-    segment.__doc__ = f"{doc} of the rows that have each id. Rows with a negative id are dropped."
-    return deferrable(segment)
+    doc = f"{doc} of the rows that have each id. Rows with a negative id are dropped."
+    return deferrable(named(segment, f"unsorted_segment_{title}", doc))
 
 
 def _sorted(title: str, op: str, doc: str) -> Callable[..., Tensor]:
@@ -72,24 +77,25 @@ def _sorted(title: str, op: str, doc: str) -> Callable[..., Tensor]:
         require(is_non_decreasing(ids), "Segment ids must be sorted; use the unsorted_segment ops.")
         count = _needed(ids)
         result = _combine(op, x, ids, count)
+        if title == "mean":
+            return (truncatediv if x.dtype.is_integer else ew.divide)(result, _divisors(x, ids, count))
         return ew.where(_sizes(x, ids, count) > 0, result, 0) if op in ("max", "min") else result
 
-    segment.__name__ = segment.__qualname__ = f"segment_{title}"
-    segment.__doc__ = f"{doc} of the rows that have each id. The ids must be sorted."
-    return deferrable(segment)
+    doc = f"{doc} of the rows that have each id. The ids must be sorted."
+    return deferrable(named(segment, f"segment_{title}", doc))
 
 
 segment_sum = _sorted("sum", "add", "The sum")
 segment_prod = _sorted("prod", "mul", "The product")
 segment_max = _sorted("max", "max", "The maximum")
 segment_min = _sorted("min", "min", "The minimum")
-segment_mean = _sorted("mean", "mean", "The mean")
+segment_mean = _sorted("mean", "add", "The mean")
 unsorted_segment_sum = _unsorted("sum", "add", "The sum")
 unsorted_segment_prod = _unsorted("prod", "mul", "The product")
 unsorted_segment_max = _unsorted("max", "max", "The maximum")
 unsorted_segment_min = _unsorted("min", "min", "The minimum")
-unsorted_segment_mean = _unsorted("mean", "mean", "The mean")
-unsorted_segment_sqrt_n = _unsorted("sqrt_n", "sqrt_n", "The sum, divided by the root of the number,")
+unsorted_segment_mean = _unsorted("mean", "add", "The mean")
+unsorted_segment_sqrt_n = _unsorted("sqrt_n", "add", "The sum, divided by the root of the number,")
 
 
 @deferrable
@@ -111,10 +117,12 @@ def bincount(
     ids = ew.cast(as_indices(arr, "The values to count"), int64)
     values = views.broadcast_like(convert(1, dtype), ids) if weights is None else convert(weights)
     require(as_size(reduce("min", ids)) >= 0, "bincount cannot count negative values.")
-    count = _needed(ids) if minlength is None else larger(_needed(ids), as_size(minlength))
+    least = 0 if minlength is None else as_size(minlength)
+    count = larger(_needed(ids), least)
     if maxlength is not None:
         most = as_size(maxlength)
-        count = most if static(minlength) == static(maxlength) else smaller(count, most)
+        require(least <= most, "minlength is {}, which is more than maxlength, {}.", least, most)
+        count = most if is_same(least, most) else smaller(count, most)
     bins = ew.minimum(ids, convert(count, int64))  # One more bin takes what is too large.
     rows = dims(ids)[:1] if static(axis) == -1 and rank(ids) > 1 else ()
     if rows:
