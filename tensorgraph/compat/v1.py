@@ -157,7 +157,7 @@ def get_variable(
     synchronization: VariableSynchronization = VariableSynchronization.AUTO,
     aggregation: VariableAggregation = VariableAggregation.NONE,
 ) -> Any:
-    """A new variable named after the scope or, under `reuse`, the last one of that name if it is still alive."""
+    """A new variable named after the scope or, under `reuse`, the living one of that name, if any."""
     _refuse(regularizer=regularizer, collections=collections, partitioner=partitioner)
     scope, getter = get_variable_scope(), _find_or_make
     for custom in (*scope.custom_getters, *([custom_getter] if custom_getter else [])):

@@ -138,7 +138,7 @@ def _with_gradient(result: Any, inputs: Sequence[Any], backward: Callable[..., A
 
 
 def _closed(backward: Callable[..., Any], outputs: Sequence[Tensor], owner: Any) -> tuple[Any, list[Tensor]]:
-    """A gradient function that takes what it would capture as arguments, and so works in a copy of the graph."""
+    """A gradient function whose captures are arguments, so that it works in any copy of the graph."""
     token = _being_traced.set((*_being_traced.get(), owner))
     try:
         if _being_traced.get().count(owner) > MAX_ORDER:

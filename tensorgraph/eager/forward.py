@@ -6,7 +6,7 @@ So differentiating the gradient by its seed gives the jacobian-vector product.
 
 from typing import Any
 
-from tensorgraph.eager.recorder import Recorder, UnconnectedGradients, filled
+from tensorgraph.eager.recorder import Recorder, UnconnectedGradients, filled, wants_zeros
 from tensorgraph.graph import nest
 from tensorgraph.graph.backprop import dense
 from tensorgraph.graph.context import state, using
@@ -36,7 +36,7 @@ class ForwardAccumulator(Recorder):
 
     def jvp(self, primals: Any, unconnected_gradients: Any = UnconnectedGradients.NONE) -> Any:
         """The tangent of each of these tensors, or None if it does not depend on the primals."""
-        zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        zeros = wants_zeros(unconnected_gradients)
         leaves, tree = nest.split(primals)
         ys, xs = ([self._recorded(x) for x in part] for part in (leaves, self._primals))
         # Those that were around the block see this too, as if each op had computed its tangent at once.

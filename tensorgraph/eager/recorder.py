@@ -20,6 +20,10 @@ class UnconnectedGradients(enum.Enum):
     ZERO = "zero"
 
 
+def wants_zeros(unconnected_gradients: Any) -> bool:
+    return UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+
+
 class Recorder:
     """While entered, keeps each op that has a watched operand, and watches its results too.
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tensorgraph.eager.recorder import Recorder, UnconnectedGradients, filled, seeded
+from tensorgraph.eager.recorder import Recorder, UnconnectedGradients, filled, seeded, wants_zeros
 from tensorgraph.eager.slices import IndexedSlices
 from tensorgraph.eager.variable import Variable
 from tensorgraph.graph import nest
@@ -67,7 +67,7 @@ class GradientTape(Recorder):
         self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: Any = NONE
     ) -> Any:
         """The gradient of the sum of the targets, weighted by `output_gradients`, for each source."""
-        zeros = UnconnectedGradients(unconnected_gradients) is not NONE
+        zeros = wants_zeros(unconnected_gradients)
         targets, (leaves, tree) = _differentiated(target), nest.split(sources)
         seeds = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
         xs = [self._recorded(x) for x in leaves]
@@ -87,7 +87,7 @@ class GradientTape(Recorder):
         """The derivative of each element of `target` by each source, of shape target.shape + source.shape."""
         leaves, tree = nest.split(sources)
         y = filled(0, self._recorded(target))
-        found = self._rows(target, _units(y, 0), leaves, unconnected_gradients)
+        found = self._rows(target, _units(y, 0), leaves, unconnected_gradients, experimental_use_pfor)
         return tree.build([rows if rows is None else _split_rows(rows, y, 0) for rows in found])
 
     def batch_jacobian(
@@ -104,14 +104,16 @@ class GradientTape(Recorder):
         require(y.dims != () and x.dims != (), *problem)
         if y.dims and x.dims:
             same_size(y.dims[0], x.dims[0], *problem)
-        [rows] = self._rows(target, _units(y, 1), [source], unconnected_gradients)
+        [rows] = self._rows(target, _units(y, 1), [source], unconnected_gradients, experimental_use_pfor)
         return rows if rows is None else _split_rows(rows, y, 1)
 
-    def _rows(self, target: Any, seeds: Tensor, sources: Sequence[Any], unconnected: Any) -> list[Any]:
-        zeros = UnconnectedGradients(unconnected) is not NONE
+    def _rows(
+        self, target: Any, seeds: Tensor, sources: Sequence[Any], unconnected: Any, at_once: bool
+    ) -> list[Any]:
+        zeros = wants_zeros(unconnected)
         xs = [self._recorded(x) for x in sources]
         self._begin()
-        found = _for_each_seed(lambda seed: self._pull_back([target], [seed], xs), seeds, xs, zeros)
+        found = _for_each_seed(lambda seed: self._pull_back([target], [seed], xs), seeds, xs, zeros, at_once)
         self._end(found, sources, zeros, depth=4)
         return found
 
@@ -152,7 +154,7 @@ def _for_user(cotangent: Any, source: Tensor, zeros: bool) -> Any:
         return filled(0, source) if zeros else None
     if type(cotangent) is not list:
         return cotangent
-    if all(isinstance(part, Rows) and part.axis == 0 for part in cotangent):
+    if Rows.make_up(cotangent):
         if not source.spec.is_variable and source.dims is not None:
             return IndexedSlices.from_rows(cotangent, dims(source))
         if source.spec.is_variable and is_static(source.spec.element.dims):
@@ -161,12 +163,19 @@ def _for_user(cotangent: Any, source: Tensor, zeros: bool) -> Any:
 
 
 def _for_each_seed(
-    pull: Callable[[Tensor], list[Any]], seeds: Tensor, xs: Sequence[Tensor], zeros: bool
+    pull: Callable[[Tensor], list[Any]],
+    seeds: Tensor,
+    xs: Sequence[Tensor],
+    zeros: bool,
+    at_once: bool = True,
 ) -> Any:
     def row(seed: Tensor) -> list[Any]:
         return [c if c is None and not zeros else dense(c, x) for c, x in zip(pull(seed), xs)]
 
-    return hooks.vectorized_map(row, seeds)
+    if at_once or state.builder is not None or not len(seeds):
+        return hooks.vectorized_map(row, seeds)
+    # A custom gradient may need its argument's value.
+    return [None if column[0] is None else views.stack(column) for column in zip(*map(row, seeds))]
 
 
 @deferrable
@@ -196,7 +205,7 @@ def gradients(
     unconnected_gradients: Any = NONE,
 ) -> list[Any]:
     """Inside a function: the gradient of the sum of `ys` for each of `xs`, with `stop_gradients` fixed."""
-    zeros = UnconnectedGradients(unconnected_gradients) is not NONE
+    zeros = wants_zeros(unconnected_gradients)
     targets, sources = _in_graph(ys), _in_graph(xs)
     seeds = [None] * len(targets) if grad_ys is None else nest.flatten(grad_ys)
     found = _graph_gradients(state.builder.graph.nodes, targets, seeds, sources, _in_graph(stop_gradients))

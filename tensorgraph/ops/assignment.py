@@ -50,9 +50,8 @@ def _by_rows(merge: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Callable[...,
             return self._update(lambda x: merge(x, indices, _for_rows(values, x, indices)))
         storage = self.handle._array
         with storage.lock, eagerly():  # In place, so that the cost is that of the rows and not of the table.
-            rows, positions = np.unique(
-                check_indices(indices, len(storage.array))._array, return_inverse=True
-            )
+            check_indices(indices, len(storage.array))
+            rows, positions = np.unique(indices._array, return_inverse=True)
             x = EagerTensor(storage.array[rows], self.dtype)
             merged = merge(x, convert(positions), _for_rows(values, x, indices))
             storage.writable()[rows] = merged._array
@@ -82,10 +81,9 @@ def _by_coordinates(op: Callable[..., Tensor]) -> Callable[..., Variable]:
 def _batch_scatter_update(
     self: Variable, sparse_delta: Any, use_locking: bool = False, name: Any = None
 ) -> Variable:
-    """Like `scatter_update` along the last axis of the indices, whose other axes pair with the variable's."""
-    return self._update(
-        _set_in_batches, as_indices(sparse_delta.indices), convert(sparse_delta.values, self.dtype)
-    )
+    """Like `scatter_update` along the last axis of the indices. Their other axes are batch axes."""
+    indices, values = as_indices(sparse_delta.indices), convert(sparse_delta.values, self.dtype)
+    return self._update(_set_in_batches, indices, values)
 
 
 @deferrable

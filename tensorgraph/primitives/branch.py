@@ -93,9 +93,9 @@ class BranchBackward(Backward):
     def kept(self, value: Value) -> int | None:
         for position, output in enumerate(self.forward.outputs):
             node = output.node
-            if node and node.primitive == ListSet() and node.args[1] is value and type(node.args[2]) is int:
-                if node.args[2] == 0:
-                    return position
+            holds = node and node.primitive == ListSet() and node.args[1] is value
+            if node and holds and type(node.args[2]) is int and node.args[2] == 0:
+                return position
         return None
 
     def keep(self, value: Value) -> None:

@@ -16,6 +16,7 @@ from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Cotangents, Effect, Primitive
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor, concrete
+from tensorgraph.primitives.indexing import Rows
 from tensorgraph.primitives.regions import Backward, copied
 
 Pattern = tuple[bool, ...]
@@ -78,10 +79,10 @@ class Call(Primitive):
         key = tuple(cotangent is not None for cotangent in cotangents), tuple(wanted)
         if key not in self._gradients:
             self._gradients[key] = self._gradient(*key)
-        call, seeded, needs, reached = self._gradients[key]
-        known = [*node.args, *node.outputs]
-        seeds = [dense(cotangents[k], node.outputs[k]) for k in seeded]
-        found = dict(zip(reached, call(*seeds, *[known[k] for k in needs])))
+        gradient, known = self._gradients[key], [*node.args, *node.outputs]
+        seeds = [dense(cotangents[k], node.outputs[k]) for k in gradient.seeded]
+        results = gradient.call(*seeds, *[known[k] for k in gradient.needs])
+        found = {k: _unpacked(results[place]) for k, place in gradient.places.items()}
         return [found.get(k) for k in range(len(node.args))]
 
     def _gradient(self, seeded: Pattern, wanted: Pattern) -> "Gradient":
@@ -91,12 +92,8 @@ class Call(Primitive):
             return exact
         # Fewer seeds can need more: the sizes of the zeros that take their place inside a loop.
         if self._complete is None:
-            raise InternalError(
-                None, None, f"The call of {forward.name} did not keep what its gradient needs."
-            )
-        return self._complete._replace(
-            reached=[k if k in exact.reached else None for k in self._complete.reached]
-        )
+            raise InternalError(None, None, f"{forward.name} did not keep what its gradient needs.")
+        return self._complete._replace(places={k: self._complete.places[k] for k in exact.places})
 
     def __str__(self) -> str:
         return f"Call{{{self.graph.name}}}"
@@ -108,7 +105,18 @@ class Gradient(NamedTuple):
     call: Call
     seeded: list[int]  # The outputs whose cotangents it takes first,
     needs: list[int]  # the inputs and outputs that it takes then,
-    reached: Sequence[int | None]  # and the inputs whose cotangents it returns.
+    places: dict[int, slice]  # and for each input that it reaches, where the packed cotangent is.
+
+
+def _packed(cotangent: Any, x: Tensor) -> list[Tensor]:
+    """One tensor, or for a variable that was only gathered from, indices and values in turn."""
+    if x.spec.is_variable and Rows.make_up(cotangent):
+        return [tensor for part in cotangent for tensor in (part.indices, part.values)]
+    return [dense(cotangent, x)]
+
+
+def _unpacked(tensors: Sequence[Tensor]) -> Any:
+    return tensors[0] if len(tensors) == 1 else [Rows(0, *pair) for pair in zip(tensors[::2], tensors[1::2])]
 
 
 def _distinct(y: Any) -> Tensor:
@@ -144,7 +152,12 @@ def _differentiate(forward: Graph, seeded: Sequence[bool], wanted: Pattern) -> G
     with CallBackward(forward) as builder:
         seeds = [(y, builder.input(y.spec)) for y, seed in zip(forward.outputs, seeded) if seed]
         asked = [k for k, want in enumerate(wanted) if want]
-        found = dict(zip(asked, pull_back(forward.nodes, seeds, [forward.inputs[k] for k in asked])))
-        reached = [k for k in asked if found[k] is not None]
-        graph = builder.finish([dense(found[k], forward.inputs[k]) for k in reached])
-    return Gradient(Call(graph), [k for k, seed in enumerate(seeded) if seed], builder.needs, reached)
+        outputs: list[Tensor] = []
+        places = {}
+        for k, cotangent in zip(asked, pull_back(forward.nodes, seeds, [forward.inputs[k] for k in asked])):
+            if cotangent is not None:
+                start = len(outputs)
+                outputs += _packed(cotangent, forward.inputs[k])
+                places[k] = slice(start, len(outputs))
+        graph = builder.finish(outputs)
+    return Gradient(Call(graph), [k for k, seed in enumerate(seeded) if seed], builder.needs, places)

@@ -100,6 +100,11 @@ class Rows(Sparse):
     def add_to(self, total: Tensor) -> Tensor:
         return Scatter(self.axis, "add")(total, self.indices, self.values)
 
+    @staticmethod
+    def make_up(cotangent: Any) -> bool:
+        """Whether a cotangent is nothing but rows of the first axis."""
+        return type(cotangent) is list and all(type(part) is Rows and part.axis == 0 for part in cotangent)
+
 
 @dataclass(frozen=True)
 class Scatter(Indexed):

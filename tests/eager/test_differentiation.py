@@ -193,3 +193,45 @@ def test_jvp_of_several_primals_and_results(run):
     found = run(f, 3.0)
     close(found["rows"], [306, 5])
     close(found["safe"], 2)
+
+
+def test_rows_come_out_of_a_function_as_rows():
+    table = tf.Variable(tf.ones([3, 2]))
+    embed = tf.function(lambda ids: tf.gather(table, ids) ** 2 * tf.gather(table, 0))
+    with tf.GradientTape() as outer:
+        sparse = gradient(lambda _: embed(tf.constant([2])), table)
+        total = tf.reduce_sum(sparse.values)
+    assert sorted(sparse.indices.numpy()) == [0, 2]
+    close(tf.convert_to_tensor(sparse), [[1, 1], [0, 0], [2, 2]])
+    close(tf.convert_to_tensor(outer.gradient(total, table)), [[2, 2], [0, 0], [4, 4]])
+
+
+def test_jacobian_one_row_at_a_time():
+    @tf.custom_gradient
+    def f(x):
+        return x, lambda dy: np.cumsum(dy.numpy())
+
+    x = tf.Variable([1.0, 2.0])
+    with tf.GradientTape(persistent=True) as tape:
+        y = f(x)
+    close(tape.jacobian(y, x, experimental_use_pfor=False), [[1, 1], [0, 1]])
+
+
+@pytest.mark.parametrize("x,expected", [(1.0, 3), (-1.0, 5)])
+def test_control_flow_inside_decorated_functions(run, x, expected):
+    @tf.custom_gradient
+    def marked(x):
+        def backward(dy):
+            if x > 0:
+                return dy * 3
+            return dy * -5
+
+        return x, backward
+
+    @tf.recompute_grad
+    def magnitude(x):
+        if x < 0:
+            x = -x
+        return x
+
+    close(run(lambda x: gradient(lambda x: magnitude(marked(x)), x), x), expected)

@@ -47,6 +47,10 @@ def guarded(x, i):
     return tf.cond(i > 0, lambda: x[2 // i] * tf.sqrt(tf.cast(i, x.dtype) - 0.5 + 0 * x), lambda: x)
 
 
+def product_from(x, i):
+    return tf.while_loop(lambda k, y: k < 3, lambda k, y: (k + 1, y * x[k]), (i, x))[1]
+
+
 def asserted(x, i):
     tf.debugging.assert_less(i, 3)
     return x[0]
@@ -103,7 +107,7 @@ CASES = {
     "gradient of a condition": lambda x, i: gradient(lambda y: guarded(tf.sin(y), i), x),
     "loop": lambda x, i: power(x, 3),
     "loop of each length": lambda x, i: power(x, i),
-    "loop that guards": lambda x, i: tf.while_loop(lambda k, y: k < 3, lambda k, y: (k + 1, y * x[k]), (i, x))[1],
+    "loop that guards": product_from,
     "gradient of a loop": lambda x, i: gradient(lambda y: power(y, 2), x),
     "gradient of each length": lambda x, i: gradient(lambda y: power(y, i), x),
     "tensor array": lambda x, i: running(x),
