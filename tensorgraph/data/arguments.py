@@ -13,7 +13,7 @@ from tensorgraph.data.stages import Element, positive
 from tensorgraph.data.structure import Structure
 from tensorgraph.graph import nest
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import as_dtype
+from tensorgraph.graph.dtypes import as_dtype, string
 from tensorgraph.graph.errors import OperandError
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.spec import UNKNOWN, Spec, dims_of
@@ -56,7 +56,7 @@ def batch_size_of(batch_size: Any, drop_remainder: Any) -> Any:
 
 
 def padding(structure: Structure, shapes: Any, values: Any) -> tuple[list[list[Any]], list[Tensor]]:
-    """For each tensor of an element, the sizes to pad it to (-1 for the longest), and the value to pad with."""
+    """For each tensor of an element, the sizes to pad it to (-1 for the longest), and the filling."""
     specs = structure.specs
     if shapes is None and any(spec.dims is None for spec in specs):
         raise ValueError(f"padded_shapes must be given, since a rank in {structure.element_spec} is unknown.")
@@ -103,7 +103,9 @@ def generated(generator: Callable[..., Any], args: Sequence[Any], structure: Str
             yield item
 
     def element(item: Any) -> Element:
-        tensors = [convert(part, spec.dtype) for part, spec in zip(structure.pick(item), structure.specs)]
+        # As in TensorFlow, numbers of any dtype are cast, which `convert` does for arrays alone.
+        parts = zip(structure.pick(item), structure.specs)
+        tensors = [convert(part if s.dtype is string else np.asarray(part), s.dtype) for part, s in parts]
         for x, spec in zip(tensors, structure.specs):
             if x.dims != spec.dims and not spec.shape.is_compatible_with(x.shape):
                 raise OperandError(f"The generator yielded shape {x.shape} where it declared {spec.shape}.")

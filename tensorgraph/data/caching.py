@@ -1,6 +1,5 @@
 """Keeping the elements of the first whole pass, in memory or in a file."""
 
-import contextlib
 import os
 import uuid
 from collections.abc import Iterator, Sequence
@@ -40,10 +39,7 @@ class Cache(OneToOne):
 
 def in_memory(source: Stage, element_bytes: int) -> Stage:
     """Rows that are computed from rows become a table of their own, which shuffles and batches by index."""
-    stages = list(source.walk())
-    if not isinstance(stages[-1], Listed) or not isinstance(stages[-2 % len(stages)], Rows):
-        return Cache(source)
-    if isinstance(source, Rows):
+    if isinstance(source, Rows) and isinstance(source.source, Listed):
         return source
     count = source.cardinality()
     if not (isinstance(source, Map) and source.is_table() and 0 < count * element_bytes <= _TABLE_BYTES):
@@ -63,15 +59,16 @@ def in_file(source: Stage, prefix: str, specs: Sequence[Spec]) -> Stage:
             for records in zip(*[read_records(path, "")] * len(specs), strict=True):
                 yield [ensure_shape(parse_tensor(r, s.dtype), s.dims) for r, s in zip(records, specs)]
             return
-        partial = f"{path}.{uuid.uuid4().hex}"
+        partial, writer = f"{path}.{uuid.uuid4().hex}", os.getpid()
         try:
             with open_file(partial, "wb") as file:
                 for element in source.elements():
                     file.writelines(frame(serialize_tensor(x)._array.item()) for x in element)
+                    file.flush()  # Or a forked child would write what is buffered a second time.
                     yield element
             os.replace(partial, path)
         finally:
-            with contextlib.suppress(FileNotFoundError):
+            if os.getpid() == writer and os.path.exists(partial):
                 os.remove(partial)
 
     stage = Generated(elements, lambda element: element, reads_file=True)

@@ -58,7 +58,7 @@ def _common(datasets: Sequence["Dataset"]) -> Structure:
 
 
 class Dataset(Opaque):
-    """A sequence of elements, which are tensors, or tuples and dicts of them. It can be iterated many times."""
+    """A sequence of tensors, or of tuples and dicts of them. It can be iterated many times."""
 
     _options = Options()
     _reshuffles = False  # Each pass has another order.
@@ -323,7 +323,7 @@ class Dataset(Opaque):
 
         def make(stage: Stage, function: Traced, calls: Any) -> Stage:
             threads = 1 if calls is None else tuned(calls, "num_parallel_calls")
-            if calls is not None and function.program.worth_threads and not function.program.batchable:
+            if calls is not None and function.program.worth_threads:
                 return ParallelMap(stage, function, threads)
             return mapping.Map(stage, function)
 
@@ -342,7 +342,7 @@ class Dataset(Opaque):
         deterministic: Any = None,
         name: Any = None,
     ) -> "Dataset":
-        """`block_length` elements in turn from `cycle_length` of the datasets that `map_func` returns."""
+        """`block_length` elements in turn from `cycle_length` of the datasets that `map_func` makes."""
         function, results = trace(map_func, self._structure)
         if not isinstance(spec := results.element_spec, DatasetSpec):
             raise TypeError(f"The function must return a Dataset, but returns {spec}.")
@@ -436,7 +436,7 @@ class Dataset(Opaque):
     def window(
         self, size: Any, shift: Any = None, stride: Any = 1, drop_remainder: Any = False, name: Any = None
     ) -> "Dataset":
-        """Windows of `size` elements that are `stride` apart. Each tensor of an element gets a dataset."""
+        """Windows of `size` elements that are `stride` apart, as a dataset for each tensor."""
 
         def make(stage: Stage, size: Any, shift: Any, stride: Any, drop: Any) -> Stage:
             span = (positive(size, "size") - 1) * positive(stride, "stride") + 1

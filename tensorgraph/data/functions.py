@@ -15,12 +15,15 @@ from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.spec import UNKNOWN, Spec, is_static
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops.python import NumpyFunction, PyFunction
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import variables, views
 from tensorgraph.primitives.call import Call
+from tensorgraph.primitives.files import ReadFile
 
 # With sizes that are known, these cannot fail, and give the same bits however many elements they work on.
 _EXACT = (Constant, ew.Pointwise, views.View, views.Identity, views.Concat, views.Pad, views.Iota)
+_WAITING = (NumpyFunction, PyFunction, ReadFile)
 _HEAVY = 1 << 17  # Numbers computed for each element, from which on a thread saves more than it costs.
 
 
@@ -54,9 +57,10 @@ class Program:
         """Calls that change variables, random state among them, stay in order so that results repeat."""
         if self.effect & Effect.WRITE:
             return False
+        if any(isinstance(node.primitive, _WAITING) for node in self.graph.walk()):
+            return True
         shapes = [value.dims for node in self.graph.walk() for value in node.outputs]
-        python = any(getattr(node.primitive, "label", "").endswith("_function") for node in self.graph.walk())
-        return python or sum(math.prod(shape) for shape in shapes if is_static(shape)) >= _HEAVY
+        return not self.batchable and sum(math.prod(dims) for dims in shapes if is_static(dims)) >= _HEAVY
 
 
 def _is_exact(node: Node) -> bool:

@@ -44,7 +44,7 @@ def _stack(tensors: Sequence[Tensor]) -> Tensor:
     except ValueError:
         other = next(x for x in tensors if x.dims != tensors[0].dims)
         raise OperandError(
-            f"Cannot batch tensors of the different shapes {tensors[0].shape} and {other.shape}; use padded_batch."
+            f"Cannot batch the shapes {tensors[0].shape} and {other.shape}; use padded_batch."
         ) from None
 
 
@@ -130,7 +130,7 @@ class Windows(Stage):
 
 @dataclass(eq=False)
 class Groups(Stage):
-    """Pairs of a key and `size(key)` elements that have it. What is left at the end comes in the keys' order."""
+    """Pairs of a key and `size(key)` elements that have it. What is left comes last, in order."""
 
     source: Stage
     key: Callable[[Element], int]

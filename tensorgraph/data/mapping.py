@@ -14,7 +14,7 @@ class Map(Apply):
     function: Traced
 
     def is_table(self) -> bool:
-        """Whether each element is a function of a row in memory alone, so that it may be computed at any time."""
+        """Whether each element depends on a row in memory alone, and so may be computed at any time."""
         program, source = self.function.program, self.source
         rows = isinstance(source, Rows) or (isinstance(source, Map) and source.is_table())
         return rows and program.batchable and not program.effect

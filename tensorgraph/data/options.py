@@ -50,9 +50,9 @@ class DistributeOptions(Settings):
 
 class OptimizationOptions(Settings):
     _names = (
-        "apply_default_optimizations filter_fusion filter_parallelization inject_prefetch map_and_batch_fusion "
+        "apply_default_optimizations filter_fusion filter_parallelization inject_prefetch "
         "map_and_filter_fusion map_fusion map_parallelization noop_elimination parallel_batch "
-        "seq_interleave_prefetch shuffle_and_repeat_fusion"
+        "map_and_batch_fusion seq_interleave_prefetch shuffle_and_repeat_fusion"
     )
 
 

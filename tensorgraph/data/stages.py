@@ -16,7 +16,7 @@ Element: TypeAlias = Any  # The eager tensors of an element, flat; or the index 
 
 
 class State(types.SimpleNamespace):
-    """Attributes that start with `_` are not saved. They are None until a stage makes them, or makes them again."""
+    """Attributes that start with `_` are not saved, and are None until a stage makes them (again)."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and not name.startswith("__"):
@@ -38,7 +38,7 @@ class Stage:
         return items[0] if items else None
 
     def read(self, at: State, limit: int) -> Sequence[Element]:
-        """Up to `limit` elements, and none only at the end. It takes several only if none of them can fail."""
+        """Up to `limit` elements; none only at the end. It takes several only if none of them can fail."""
         element = self.next(at)
         return () if element is None else (element,)
 
@@ -74,7 +74,7 @@ class Stage:
         return change(self)
 
     def batched(self, group: Callable[["Stage"], "Stage"]) -> "Stage | None":
-        """Followed by stacking the lists of elements that `group` makes, if there is a shorter way to that."""
+        """Followed by stacking the lists of elements that `group` makes, if there is a short way."""
         return None
 
 

@@ -1,5 +1,6 @@
 """The types of elements, and the objects that travel through a trace as one opaque handle."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -53,7 +54,7 @@ class Structure(NamedTuple):
         """The type that covers both."""
         if self.tree != other.tree or any(a.dtype is not b.dtype for a, b in zip(self.specs, other.specs)):
             raise TypeError(
-                f"{what} must agree in structure and dtypes, but are {self.element_spec} and {other.element_spec}."
+                f"{what} differ in structure or dtype: {self.element_spec} and {other.element_spec}."
             )
         return Structure(self.tree, tuple(map(Spec.join, self.specs, other.specs)))
 
@@ -95,7 +96,8 @@ def _without_lists(value: Any) -> Any:
         items = map(_without_lists, value)
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if isinstance(value, Mapping):
-        return {key: _without_lists(item) for key, item in value.items()}
+        kind = OrderedDict if isinstance(value, OrderedDict) else dict
+        return kind((key, _without_lists(item)) for key, item in value.items())
     return _Nothing() if value is None else convert(value) if isinstance(value, list) else value
 
 

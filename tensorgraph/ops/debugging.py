@@ -14,6 +14,7 @@ from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.printing import render
+from tensorgraph.ops.strings import join
 from tensorgraph.primitives import views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.deferred import deferrable, static
@@ -27,7 +28,11 @@ def _count(flags: Tensor) -> Tensor:
 
 def _check(holds: Tensor, data: Callable[[], list[Any]], summarize: int | None = None) -> None:
     edge = 3 if summarize is None else summarize
-    branch(_count(~holds) == 0, lambda: [], lambda: Fail()(render(data(), " ", edge)))
+
+    def fail() -> list[Tensor]:
+        return Fail()(join([render([part], "", edge) for part in data()], " "))
+
+    branch(_count(~holds) == 0, lambda: [], fail)
 
 
 def _lead(message: Any) -> list[Any]:

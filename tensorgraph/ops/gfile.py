@@ -38,10 +38,10 @@ def _on(path: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> A
 
 
 class GFile:
-    """An open file. Text is UTF-8, and line ends are left as they are."""
+    """An open file. Text is UTF-8, and any line end reads as a newline."""
 
     def __init__(self, name: Any, mode: str = "r") -> None:
-        text = {} if "b" in mode else {"encoding": "utf-8", "newline": "\n"}
+        text = {} if "b" in mode else {"encoding": "utf-8-sig" if mode == "r" else "utf-8"}
         self._file, self.name, self.mode = _on(name, open, mode, **text), name, mode
 
     def read(self, n: int = -1) -> Any:

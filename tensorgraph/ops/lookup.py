@@ -146,7 +146,7 @@ class StaticHashTable(Table):
 
 
 class StaticVocabularyTable(Trackable):
-    """Gives each key its id, and an unknown key one of `num_oov_buckets` ids that follow those, by its hash."""
+    """Gives each key its id. An unknown key hashes to one of the `num_oov_buckets` ids after those."""
 
     def __init__(
         self,

@@ -2,41 +2,45 @@
 
 import pprint
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from tensorgraph.graph import nest
 from tensorgraph.graph.convert import convert
+from tensorgraph.graph.dtypes import string
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.primitives.reports import Print, StringFormat
 
-_MARK = "\0\0"
-
 
 class _Slot:
-    """Holds a tensor's place while Python lays out the structure around it. No repr has a zero byte."""
+    """Holds a tensor's place while Python lays out the structure around it.
+
+    It shows as a zero, which no other repr has, and one character for the tensor's number.
+    """
+
+    def __init__(self, tensors: list[Tensor], tensor: TensorLike) -> None:
+        self.mark = "\0" + chr(256 + len(tensors))
+        tensors.append(convert(tensor))
 
     def __repr__(self) -> str:
-        return _MARK
+        return self.mark
 
 
-def render(inputs: Any, sep: str, summarize: int) -> Tensor:
-    """A string of Python values, and of the tensors that are nested in them."""
-    pieces, tensors = [""], []
+def render(inputs: Sequence[Any], sep: str, summarize: int) -> Tensor:
+    """A string of Python values, and of the tensors that are nested in them. A lone string has no quotes."""
+    if len(inputs) == 1 and isinstance(inputs[0], TensorLike) and inputs[0].dtype is string:
+        inputs = [convert(inputs[0])]
+        if inputs[0].dims == ():
+            return inputs[0]
+    pieces, shown = [""], []
+    tensors: list[Tensor] = []
     for position, value in enumerate(inputs):
-        leaves, tree = nest.split(value)
-        tensors += [convert(leaf) for leaf in leaves if isinstance(leaf, TensorLike)]
-        outline = tree.build(_Slot() if isinstance(leaf, TensorLike) else leaf for leaf in leaves)
-        first, *rest = [value] if isinstance(value, str) else pprint.pformat(_sorted(outline)).split(_MARK)
+        outline = nest.map_structure(lambda x: _Slot(tensors, x) if isinstance(x, TensorLike) else x, value)
+        first, *rest = [value] if isinstance(value, str) else pprint.pformat(outline).split("\0")
         pieces[-1] += (sep if position else "") + first
-        pieces += rest
-    return StringFormat(tuple(pieces), summarize)(*tensors)
-
-
-def _sorted(value: Any) -> Any:
-    """Mappings as plain dicts, which print in the order in which their leaves were taken."""
-    if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value)}
-    return type(value)(map(_sorted, value)) if type(value) in (list, tuple) else value
+        pieces += [piece[1:] for piece in rest]
+        shown += [tensors[ord(piece[0]) - 256] for piece in rest]
+    return StringFormat(tuple(pieces), summarize)(*shown)
 
 
 def print(

@@ -136,8 +136,11 @@ def _decorator(op: Callable[..., Any], func: Any, Tout: Any) -> Any:
         return functools.partial(op, Tout=Tout)
 
     @functools.wraps(func)
-    def wrapped(*args: Any) -> Any:
-        return op(func, args, Tout)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        def call(*values: Any) -> Any:
+            return func(*values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
+
+        return op(call, [*args, *kwargs.values()], Tout)
 
     return wrapped
 

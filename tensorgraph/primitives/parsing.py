@@ -78,7 +78,7 @@ class DecodeRaw(Primitive):
         lengths = sorted(set(map(len, texts))) or [size or 0]
         if len(lengths) > 1 or lengths[0] % dtype.size:
             raise OperandError(
-                f"To be read as {dtype.name}, strings must have one length that is a multiple of {dtype.size}, "
+                f"To be {dtype.name}, strings must have one length that is a multiple of {dtype.size}, "
                 f"but their lengths are {lengths}."
             )
         if dtype.is_bool:
@@ -164,7 +164,7 @@ def _shaped(values: Sequence[Any], feature: Feature, *steps: int) -> np.ndarray:
         return np.array(values, feature.dtype.numpy).reshape((*steps, *feature.shape))
     except ValueError:
         raise OperandError(
-            f"Feature {feature.key!r} has {len(values)} values, which do not fit the shape {list(feature.shape)}."
+            f"Feature {feature.key!r} has {len(values)} values, but its shape is {list(feature.shape)}."
         ) from None
 
 

@@ -32,19 +32,15 @@ def get_logger() -> logging.Logger:
     return logging.getLogger("tensorgraph")
 
 
-def summary(array: np.ndarray, edge: int) -> str:
+def summary(part: Any, edge: int, depth: int = 1) -> str:
     """An array with `edge` entries at either end of each axis, or all of them for -1."""
-    return decode(array.item()) if array.dtype == object and not array.ndim else _nested(array, edge, 1)
-
-
-def _nested(part: Any, edge: int, depth: int) -> str:
     if not isinstance(part, np.ndarray) or not part.ndim:
         return _element(part[()] if isinstance(part, np.ndarray) else part)
     if not part.size:
         return "[]"
     rows = [*part[:edge], None, *part[len(part) - edge :]] if 0 <= 2 * edge < len(part) else part
     gap = " " if part.ndim == 1 else "\n" * (part.ndim - 1) + " " * depth
-    return "[" + gap.join("..." if row is None else _nested(row, edge, depth + 1) for row in rows) + "]"
+    return "[" + gap.join("..." if row is None else summary(row, edge, depth + 1) for row in rows) + "]"
 
 
 def _element(x: Any) -> str:

@@ -205,7 +205,7 @@ class StringSplit(Pieces):
     maxsplit: int
 
     def each(self, text: bytes, separator: bytes) -> list[bytes]:
-        return text.split(separator or None, self.maxsplit or -1)
+        return text.split(separator or None, self.maxsplit)
 
 
 @dataclass(frozen=True)
