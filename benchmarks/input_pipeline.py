@@ -64,7 +64,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--peers-python", default=sys.executable, help="a Python that has TensorFlow")
     parser.add_argument("--data", type=Path, required=True, help="the folder of MNIST's IDX files")
-    parser.add_argument("--epochs", type=int, default=5, help="timed epochs in each round")
+    parser.add_argument("--epochs", type=int, default=3, help="timed epochs in each round")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--library", help=argparse.SUPPRESS)
     args = parser.parse_args()

@@ -409,7 +409,7 @@ class Dataset(Opaque):
         drop_remainder: Any = False,
         name: Any = None,
     ) -> "Dataset":
-        """Batches of elements padded to `padded_shapes`, in which None stands for the longest of the batch."""
+        """Batches of elements padded to `padded_shapes`, in which None is the longest of the batch."""
         shapes, fills = arguments.padding(self._structure, padded_shapes, padding_values)
 
         def make(stage: Stage, size: Any, drop: Any, shapes: Any, fills: Any) -> Stage:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tensorgraph.data.structure import Structure
 from tensorgraph.function.function import function
+from tensorgraph.function.trace import converted
 from tensorgraph.graph.basics import Constant
 from tensorgraph.graph.builder import Builder, replay
 from tensorgraph.graph.context import eagerly, hooks
-from tensorgraph.graph.ir import Graph, Node
+from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.spec import UNKNOWN, Spec, is_static
@@ -20,10 +21,12 @@ from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import variables, views
 from tensorgraph.primitives.call import Call
 from tensorgraph.primitives.files import ReadFile
+from tensorgraph.primitives.host import Callback
 
 # With sizes that are known, these cannot fail, and give the same bits however many elements they work on.
 _EXACT = (Constant, ew.Pointwise, views.View, views.Identity, views.Concat, views.Pad, views.Iota)
 _WAITING = (NumpyFunction, PyFunction, ReadFile)
+_OPS_PER_CALLBACK = 6  # Eager ops that take about as long as one callback.
 _HEAVY = 1 << 17  # Numbers computed for each element, from which on a thread saves more than it costs.
 
 
@@ -31,10 +34,24 @@ class Program:
     """A graph from the tensors of an element, and `captures` more, to those of another."""
 
     def __init__(self, graph: Graph, captures: int) -> None:
-        self.graph, self.call, self.count = graph, Call(graph), len(graph.inputs) - captures
+        self.graph, self.count = graph, len(graph.inputs) - captures
         self.effect = Effect.NONE
         for node in graph.nodes:
             self.effect |= node.primitive.effect
+        # Where most of the time would go to callbacks from native code, the ops are quicker run one by one.
+        nodes = list(graph.walk())
+        few = len(nodes) <= _OPS_PER_CALLBACK * sum(map(_on_host, nodes))
+        self.run = self._op_by_op if few and all(n.type != "While" for n in nodes) else Call(graph).execute
+
+    def _op_by_op(self, *args: Tensor) -> Sequence[Tensor]:
+        try:
+            with eagerly():
+                return replay(self.graph, args)
+        except Exception as error:
+            error.add_note(
+                f"  In the dataset's function {self.graph.name}, near {self.graph.nodes[0].source}"
+            )
+            raise
 
     @cached_property
     def batchable(self) -> bool:
@@ -63,6 +80,13 @@ class Program:
         return not self.batchable and sum(math.prod(dims) for dims in shapes if is_static(dims)) >= _HEAVY
 
 
+def _on_host(node: Node) -> bool:
+    values = [x for x in (*node.args, *node.outputs) if isinstance(x, Value)]
+    return any(x.dtype.kind in "sh" and x.spec.element is None for x in values) or isinstance(
+        node.primitive, Callback
+    )
+
+
 def _is_exact(node: Node) -> bool:
     if node.primitive in (ew.floor_divide, ew.floor_mod, ew.power) and node.args[0].dtype.is_integer:
         known = constant_value(node.args[1])
@@ -80,7 +104,7 @@ class Traced:
         self.program, self.captured = program, captured
 
     def __call__(self, element: Sequence[Tensor]) -> Sequence[Tensor]:
-        return self.program.call.execute(*element, *self.captured)
+        return self.program.run(*element, *self.captured)
 
     def __tf_flatten__(self) -> tuple[Program, Sequence[Tensor]]:
         return self.program, self.captured
@@ -96,13 +120,21 @@ def trace(
     """The function, and the type of its result. A lone argument that is a tuple is passed as several."""
     if not callable(user):
         raise TypeError(f"Expected a function, but got {user!r}.")
-    with Builder(getattr(user, "__name__", "function")) as builder:
-        args = [each.tree.build(list(map(builder.input, each.specs))) for each in arguments]
-        args = list(args[0]) if len(args) == 1 and type(args[0]) is tuple else args
-        result = finish(function(user).get_concrete_function(*args)(*args))
+    results: list[Structure] = []
+
+    def call(*flat: Tensor) -> list[Tensor]:
+        tensors = iter(flat)
+        args = [each.tree.build(tensors) for each in arguments]
+        result = finish(converted(user)(*(args[0] if len(args) == 1 and type(args[0]) is tuple else args)))
         outputs, structure = Structure.of(tuple(result) if isinstance(result, list) else result)
-        graph = builder.finish(outputs)
-    return Traced(Program(graph, len(builder.captures)), builder.captured), structure
+        results.append(structure)
+        return outputs
+
+    call.__name__ = getattr(user, "__name__", type(user).__name__)
+    inputs = [Value(spec, Graph()) for each in arguments for spec in each.specs]  # Only their types are used.
+    concrete = function(call).get_concrete_function(*inputs)
+    captured = concrete.captured_inputs
+    return Traced(Program(concrete.graph, len(captured)), captured), results[-1]
 
 
 def trace_scalar(user: Callable[..., Any], argument: Structure, kinds: str, what: str) -> Traced:

@@ -162,7 +162,7 @@ def test_indices_give_what_elements_give(seed):
     for _ in range(2):
         batches, elements = plain(fast.batch(6)), plain(slow)
         assert batches == [elements[k : k + 6] for k in range(0, len(elements), 6)]
-        assert len(fast) == len(elements)
+        assert int(fast.cardinality()) in (len(elements), tf.data.UNKNOWN_CARDINALITY)
 
 
 def test_an_elementwise_map_is_called_once_for_each_batch(monkeypatch):

@@ -41,7 +41,7 @@ def test_derivatives_of_py_function(function, expected):
 
 
 def test_numpy_function_has_no_gradient():
-    assert derivative(lambda x: tf.numpy_function(np.square, [x], tf.float32))(tf.constant(2.0)) is None
+    assert derivative(lambda x: x + tf.numpy_function(np.square, [x], tf.float32))(tf.constant(2.0)) == 1
 
 
 def test_decorator_form():
