@@ -123,11 +123,16 @@ def _probe(name: str, call: Callable[..., Any], tensors: list[Tensor]) -> tuple[
     """Finds the dtypes and structure of an op's results by tracing it on made-up ranks, then on values too."""
     unranked = [k for k, x in enumerate(tensors) if x.dims is None]
     exhaustive = len(unranked) <= 2
-    combinations = list(itertools.product(RANKS, repeat=len(unranked))) if exhaustive else []
+    combinations = list(itertools.islice(itertools.product(RANKS, repeat=len(unranked)), 1500))
+    if not exhaustive:  # Then the first that fits will do.
+        combinations[:0] = [(rank,) * len(unranked) for rank in RANKS]
     problem: Exception | None = None
     for make_up_values in (False, True):
-        found = []
-        for ranks in combinations or [(rank,) * len(unranked) for rank in RANKS]:
+        found: list[tuple[list[Tensor], nest.Tree]] = []
+        undecided = False  # Some ranks fit, but gave no answer.
+        for ranks in combinations:
+            if found and not exhaustive:
+                break
             for length, first in itertools.product([1, 2, 3, 4], [0, 1]) if make_up_values else [(0, 0)]:
                 with Builder(name) as builder:
                     builder.defers = False
@@ -138,7 +143,7 @@ def _probe(name: str, call: Callable[..., Any], tensors: list[Tensor]) -> tuple[
                     try:
                         found.append(nest.split(call(*operands)))
                     except (ValueError, TypeError, IndexError, OpError) as error:
-                        problem = error
+                        problem, undecided = error, undecided or isinstance(error, NotYetKnown)
                 if any(node.primitive.effect & ~Effect.RAISE for node in builder.graph.walk()):
                     raise ValueError(
                         f"{name} needs the ranks of its operands; give them with tf.ensure_shape."
@@ -149,7 +154,9 @@ def _probe(name: str, call: Callable[..., Any], tensors: list[Tensor]) -> tuple[
             for outputs in zip(*(leaves for leaves, _ in found)):
                 spec = functools.reduce(Spec.join, (output.spec for output in outputs))
                 sure = spec.dims is not None and (ranked or (exhaustive and not make_up_values))
-                results.append(Spec(spec.dtype, (UNKNOWN,) * len(spec.dims) if sure else None))
+                results.append(
+                    Spec(spec.dtype, (UNKNOWN,) * len(spec.dims) if sure and not undecided else None)
+                )
             return results, found[0][1]
     assert problem is not None
     raise problem
