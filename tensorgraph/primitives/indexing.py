@@ -14,7 +14,7 @@ from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import Dims, Spec
-from tensorgraph.graph.tensor import Tensor
+from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Buffer, Part, Shape, Writes, replaced
 from tensorgraph.loops.expr import as_index
@@ -29,6 +29,10 @@ from tensorgraph.primitives.reductions import UFUNCS, reduce
 @deferrable
 def check_indices(indices: Tensor, size: Any, what: str = "Index") -> Tensor:
     """Raises unless 0 <= index < size for all of them, which it returns."""
+    if type(indices) is EagerTensor and type(size) is int:
+        array = indices._array
+        if not array.size or (array.min() >= 0 and array.max() < size):
+            return indices
     low, high = (ew.cast(reduce(op, indices), int64) for op in ("min", "max"))
     problem = what + " {} is out of range: it must be in [0, {})."
     require((low >= 0) & (high < size), problem, ew.where(low < 0, low, high), size)
