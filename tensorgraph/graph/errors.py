@@ -126,5 +126,9 @@ class DTypeError(_OperandError, TypeError):
     """An operand has a dtype that the operation cannot take."""
 
 
+class OperatorNotAllowedInGraphError(TypeError):
+    """Python asked a symbolic tensor for its value."""
+
+
 class NotYetKnown(ValueError):
     """An op needs a rank or a value that the trace lacks. `primitives.deferred` catches it."""

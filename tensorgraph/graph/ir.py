@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from tensorgraph.graph.context import Source
+from tensorgraph.graph.errors import OperatorNotAllowedInGraphError
 from tensorgraph.graph.spec import Dim, Spec, Sym, dims_of
 from tensorgraph.graph.tensor import Tensor
 
@@ -60,7 +61,7 @@ class Value(Tensor):
         )
 
     def _no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
+        raise OperatorNotAllowedInGraphError(
             f"{self!r} has no value while {self.graph.name} is being traced, so Python and NumPy cannot "
             "use it. Use tensor ops (tf.cond, tf.while_loop, tf.cast), or tf.py_function."
         )
