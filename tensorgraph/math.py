@@ -47,6 +47,7 @@ from tensorgraph.ops.elementwise import divide as truediv
 from tensorgraph.ops.elementwise import floormod as mod
 from tensorgraph.ops.elementwise import pow_ as pow
 from tensorgraph.ops.elementwise import round_ as round
+from tensorgraph.ops.nn.activations import log_softmax, softmax, softsign
 from tensorgraph.ops.reductions import (
     argmax,
     argmin,
@@ -198,6 +199,7 @@ __all__ = [
     "log",
     "log1p",
     "log_sigmoid",
+    "log_softmax",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -241,7 +243,9 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "softmax",
     "softplus",
+    "softsign",
     "sqrt",
     "square",
     "squared_difference",

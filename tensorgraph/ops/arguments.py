@@ -4,8 +4,10 @@ A size is a Python int where its value is known, and else an int64 scalar, as `d
 The same arithmetic then serves eager calls and traces, and adds nodes only for what is unknown.
 """
 
+import functools
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -128,6 +130,23 @@ def is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) is int and a == b)
 
 
+def require_sizes(a: Sequence[Any], b: Sequence[Any], message: str, *details: Any) -> None:
+    """Requires two lists of sizes to be equal."""
+    require(len(a) == len(b), message, *details)
+    for m, n in zip(a, b):
+        require(m is n or m == n, message, *details)
+
+
+def product(sizes: Iterable[Any]) -> Any:
+    """The product of sizes, with no node for a factor of 1, and known if one is 0."""
+    sizes = list(sizes)
+    known = math.prod([n for n in sizes if type(n) is int])
+    unknown = [n for n in sizes if type(n) is not int]
+    if not unknown or known == 0:
+        return known
+    return functools.reduce(operator.mul, unknown if known == 1 else [*unknown, known])
+
+
 def pick(condition: Any, a: Any, b: Any) -> Any:
     """`a if condition else b`, for sizes."""
     if not isinstance(condition, Tensor):
@@ -153,6 +172,12 @@ def with_axis(x: Tensor, axis: int) -> Tensor:
     """`x` with a new axis of size 1, at a position that is not negative."""
     shape = dims(x)
     return views.reshape(x, (*shape[:axis], 1, *shape[axis:]))
+
+
+def keeping_shape(function: Callable[..., Tensor], x: Tensor, *args: Any) -> Tensor:
+    """Calls an op whose result has the shape of `x`, so that this stays known even if the op is deferred."""
+    result = function(x, *args)
+    return result if result.dims == x.dims else views.ensure_shape(result, x.dims)
 
 
 def with_any_rank(function: Callable[..., Tensor], x: Tensor, *others: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import DType, as_dtype, float32, uint8
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import positions, with_axis
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import special, views
@@ -17,6 +18,7 @@ from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.reductions import reduce
 
 
+@shortcuts.cast
 def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """`x` in another dtype. Floats round toward zero, and complex numbers lose their imaginary part."""
     if isinstance(x, IndexedSlices):

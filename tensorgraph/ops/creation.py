@@ -14,6 +14,7 @@ from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.loops.arrays import replaced
+from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import (
     as_axis,
     as_indices,
@@ -84,6 +85,7 @@ def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
     return views.broadcast(x, as_sizes(dims))
 
 
+@shortcuts.zeros
 @deferrable
 def zeros(shape: Any, dtype: Any = float32, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
@@ -123,6 +125,7 @@ def eye(
     return matrix if batch_shape is None else views.broadcast(matrix, [*as_sizes(batch_shape), rows, columns])
 
 
+@shortcuts.range_
 def range_(
     start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range"
 ) -> Tensor:

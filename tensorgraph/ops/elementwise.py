@@ -6,13 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorgraph.eager.slices import IndexedSlices
-from tensorgraph.graph.basics import require
+from tensorgraph.graph.basics import dims, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.spec import dims_of
 from tensorgraph.graph.tensor import Tensor, TensorLike
-from tensorgraph.ops.arguments import named, of_kind
+from tensorgraph.ops import shortcuts
+from tensorgraph.ops.arguments import named, of_kind, require_sizes
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
+from tensorgraph.primitives.deferred import deferrable
 
 Op = Callable[..., Tensor]
 
@@ -23,7 +25,7 @@ def unary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
     def op(x: Any, name: str | None = None) -> Tensor:
         return function(of_kind(x, kinds, f"The operand of {title}") if kinds else convert(x))
 
-    return named(op, title, doc)
+    return named(op if kinds else shortcuts.elementwise(function)(op), title, doc)
 
 
 def binary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
@@ -33,7 +35,7 @@ def binary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
         x, y = convert_alike(x, y)
         return function(of_kind(x, kinds, f"The operands of {title}") if kinds else x, y)
 
-    return named(op, title, doc)
+    return named(op if kinds else shortcuts.elementwise(function)(op), title, doc)
 
 
 def _operator(title: str, special: str, doc: str) -> Op:
@@ -120,14 +122,15 @@ left_shift = binary("left_shift", ew.left_shift, "The bits of x, moved up by y."
 right_shift = binary("right_shift", ew.right_shift, "The bits of x, moved down by y. Signs are kept.")
 
 
+@deferrable
 def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
     """The sum of tensors of one shape."""
     if isinstance(inputs, TensorLike) or not (inputs := list(inputs)):
         raise ValueError("add_n needs a list of at least one tensor.")
     terms = convert_alike(*inputs)
-    for x in terms:
-        fits = x.shape.is_compatible_with(terms[0].shape)
-        require(fits, "add_n needs tensors of one shape, but got {} and {}.", terms[0].dims, x.dims)
+    first, *others = map(dims, terms)
+    for shape in others:
+        require_sizes(first, shape, "add_n needs tensors of one shape, but got {} and {}.", first, shape)
     return functools.reduce(ew.add, terms)
 
 

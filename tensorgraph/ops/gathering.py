@@ -1,6 +1,5 @@
 """Reading elements at positions that are data: indices, masks and conditions."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +8,15 @@ from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import bool_, int64
 from tensorgraph.graph.errors import NotYetKnown
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import (
     as_axis,
     as_indices,
     as_size,
     as_sizes,
     positions,
+    product,
+    require_sizes,
     with_any_rank,
 )
 from tensorgraph.primitives import elementwise as ew
@@ -29,16 +31,10 @@ def merged(x: Tensor, start: int, stop: int) -> Tensor:
     if stop - start == 1:
         return x
     shape = dims(x)
-    return views.reshape(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))
+    return views.reshape(x, (*shape[:start], product(shape[start:stop]), *shape[stop:]))
 
 
-def require_sizes(a: Sequence[Any], b: Sequence[Any], message: str, *details: Any) -> None:
-    """Requires two lists of sizes to be equal."""
-    require(len(a) == len(b), message, *details)
-    for m, n in zip(a, b):
-        require(m is n or m == n, message, *details)
-
-
+@shortcuts.gather
 @deferrable
 def gather(
     params: Any,
@@ -71,7 +67,7 @@ def take(x: Tensor, indices: Tensor, batch: int) -> Tensor:
         return Gather(0)(x, indices)
     shape, own = dims(x), dims(indices)
     require_sizes(shape[:batch], own[:batch], "The shapes {} and {} differ in their batch axes.", shape, own)
-    rows = views.reshape(positions(math.prod(shape[:batch])), (*shape[:batch], *[1] * (len(own) - batch)))
+    rows = views.reshape(positions(product(shape[:batch])), (*shape[:batch], *[1] * (len(own) - batch)))
     return Gather(0)(merged(x, 0, batch + 1), rows * shape[batch] + ew.cast(indices, int64))
 
 
@@ -134,6 +130,7 @@ def boolean_mask(tensor: Any, mask: Any, axis: Any = None, name: str | None = "b
     return Gather(start)(merged(x, start, stop), true_positions(merged(mask, 0, rank(mask))))
 
 
+@shortcuts.where
 def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
     """`x` where the condition holds and `y` elsewhere. Without them, the coordinates where it holds."""
     if x is None and y is None:
@@ -166,5 +163,5 @@ def _unravel(flat: Tensor, sizes: Sequence[Any]) -> list[Tensor]:
 def unravel_index(indices: Any, dims: Any, name: str | None = None) -> Tensor:
     """The coordinates of flat indices in a tensor of shape `dims`: one row for each axis."""
     indices, sizes = as_indices(indices), as_sizes(dims)
-    flat = check_indices(ew.cast(indices, int64), math.prod(sizes))
+    flat = check_indices(ew.cast(indices, int64), product(sizes))
     return ew.cast(views.stack(_unravel(flat, sizes)), indices.dtype)

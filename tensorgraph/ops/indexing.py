@@ -9,6 +9,7 @@ from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.errors import OperandError
 from tensorgraph.graph.tensor import Tensor, TensorLike
+from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import as_size, as_sizes, is_same, larger, pick, smaller
 from tensorgraph.ops.gathering import boolean_mask
 from tensorgraph.primitives import views
@@ -77,6 +78,7 @@ def _range(item: slice, size: Any) -> tuple[Any, Any, Any]:
     return start, larger(stop - start if is_same(step, 1) else -((start - stop) // step), 0), step
 
 
+@shortcuts.getitem
 def getitem(x: Any, key: Any) -> Tensor:
     """`x[key]`: integers, slices, `...` and `tf.newaxis` as in NumPy, or one boolean mask."""
     if _is_mask(key):

@@ -9,6 +9,7 @@ from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.errors import OperandError
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.loops.arrays import replaced
+from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import (
     as_axes,
     as_axis,
@@ -16,13 +17,14 @@ from tensorgraph.ops.arguments import (
     as_size,
     as_sizes,
     is_same,
+    keeping_shape,
     larger,
     pick,
     positions,
-    smaller,
+    product,
     with_axis,
 )
-from tensorgraph.ops.gathering import gather
+from tensorgraph.ops.gathering import take
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import deferrable, static
@@ -36,6 +38,7 @@ def _parts(values: Any, op: str) -> list[Tensor]:
     return convert_alike(*values)
 
 
+@shortcuts.concat
 @deferrable
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
     """Joins tensors along an axis that they have."""
@@ -47,6 +50,7 @@ def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
     return views.Concat(as_axis(axis, rank(ranked)))(*parts)
 
 
+@shortcuts.stack
 @deferrable
 def stack(values: Any, axis: Any = 0, name: str | None = "stack") -> Tensor:
     """Joins tensors of one shape along a new axis."""
@@ -103,7 +107,7 @@ def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
     pairs = list(zip(as_sizes(multiples, rank(x), "multiples"), dims(x)))
     spread = views.reshape(x, [n for _, size in pairs for n in (1, size)])
     repeated = views.broadcast(spread, [n for pair in pairs for n in pair])
-    return views.reshape(repeated, [size if is_same(times, 1) else times * size for times, size in pairs])
+    return views.reshape(repeated, list(map(product, pairs)))
 
 
 @deferrable
@@ -117,10 +121,10 @@ def repeat(input: Any, repeats: Any, axis: Any = None, name: str | None = None) 
     if counts.dims in ((), (1,)):
         times = as_size(views.reshape(counts, []))
         repeated = views.broadcast(with_axis(x, axis + 1), replaced(shape, axis, shape[axis], times))
-        return views.reshape(repeated, replaced(shape, axis, shape[axis] * times))
+        return views.reshape(repeated, replaced(shape, axis, product([shape[axis], times])))
     counts = views.broadcast(counts, [shape[axis]])
     require(as_size(reduce("min", counts)) >= 0, "repeats must not be negative.")
-    total = as_size(reduce("add", counts))
+    total = 0 if is_same(shape[axis], 0) else as_size(reduce("add", counts))
     # Mark where each run ends. The marks before a position count the slices that are done by then.
     ones = views.broadcast(convert(1, int64), [shape[axis]])
     marks = Scatter(0, "add")(views.zeros([total + 1], int64), scan("add", counts, 0), ones)
@@ -158,10 +162,13 @@ def _pairs(paddings: Any, count: int) -> list[list[Any]]:
     return [as_sizes(pair, 2, "Each row of paddings") for pair in paddings]
 
 
-@deferrable
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
     """The tensor, backwards along the given axes."""
-    x = convert(tensor)
+    return keeping_shape(_reverse, convert(tensor), axis)
+
+
+@deferrable
+def _reverse(x: Tensor, axis: Any) -> Tensor:
     shape, axes = dims(x), as_axes(axis, rank(x))
     starts = [size - 1 if k in axes else 0 for k, size in enumerate(shape)]
     return views.Slice()(x, *starts, *shape, *[-1 if k in axes else 1 for k in range(len(shape))])
@@ -179,17 +186,20 @@ def reverse_sequence(
     count, steps = dims(x)[:2]
     lengths = ew.cast(views.EnsureShape()(as_indices(seq_lengths, "seq_lengths"), count), int64)
     lengths, k = with_axis(check_indices(lengths, steps + 1, "Sequence length"), 1), positions(steps)
-    result = views.reshape(gather(x, ew.where(k < lengths, lengths - 1 - k, k), batch_dims=1), dims(x))
+    result = take(x, ew.where(k < lengths, lengths - 1 - k, k), 1)
     return views.permute(result, [order.index(k) for k in range(len(order))])
 
 
-@deferrable
 def roll(input: Any, shift: Any, axis: Any, name: str | None = None) -> Tensor:
     """Moves the elements along each axis by its shift. Those that fall off the end come back at the start."""
-    x = convert(input)
+    return keeping_shape(_roll, convert(input), shift, axis)
+
+
+@deferrable
+def _roll(x: Tensor, shift: Any, axis: Any) -> Tensor:
     shape, axes = dims(x), [as_axis(k, rank(x)) for k in as_sizes(static(axis))]
     for k, distance in zip(axes, as_sizes(shift, len(axes), "shift")):
-        moved = smaller(distance % larger(shape[k], 1), shape[k])
+        moved = distance % larger(shape[k], 1)
         kept = shape[k] - moved
         x = views.Concat(k)(views.slice_axis(x, k, kept, moved), views.slice_axis(x, k, 0, kept))
         x = x if type(kept) is int else views.reshape(x, shape)

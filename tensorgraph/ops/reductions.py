@@ -1,6 +1,5 @@
 """Combining the elements along axes: totals, statistics, the places of extremes, and running totals."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,17 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype, bool_, float32, int64, uint64
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_axes, as_axis, as_scalar, larger, named, of_kind
+from tensorgraph.ops import shortcuts
+from tensorgraph.ops.arguments import (
+    as_axes,
+    as_axis,
+    as_scalar,
+    keeping_shape,
+    larger,
+    named,
+    of_kind,
+    product,
+)
 from tensorgraph.ops.elementwise import is_finite, truncatediv
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
@@ -25,7 +34,8 @@ def _reduction(title: str, op: str, doc: str, dtype: Any = None) -> Callable[...
         return reduce(op, x, as_axes(axis, rank(x)), keepdims)
 
     doc = f"{doc} along the given axes, or all. With `keepdims` they stay, with size 1."
-    return deferrable(named(reduction, title, doc))
+    composed = deferrable(named(reduction, title, doc))
+    return composed if dtype else shortcuts.reduction(op)(composed)
 
 
 reduce_sum = _reduction("reduce_sum", "add", "The sum")
@@ -36,6 +46,7 @@ reduce_any = _reduction("reduce_any", "max", "Whether any element is true", bool
 reduce_all = _reduction("reduce_all", "min", "Whether every element is true", bool_)
 
 
+@shortcuts.reduction("mean")
 @deferrable
 def reduce_mean(
     input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
@@ -44,7 +55,7 @@ def reduce_mean(
     x = of_kind(input_tensor, "iufc", "The operand of reduce_mean")
     shape = dims(x)
     axes = as_axes(axis, len(shape))
-    count = math.prod([shape[k] for k in axes])
+    count = product([shape[k] for k in axes])
     if x.dtype.is_integer:
         wide = uint64 if x.dtype.is_unsigned else int64
         total = reduce("add", ew.cast(x, wide), axes, keepdims)
@@ -117,6 +128,7 @@ def l2_normalize(
     return x * ew.cast(1 / ew.sqrt(ew.maximum(total, convert(epsilon, total.dtype))), x.dtype)
 
 
+@shortcuts.argmax
 @deferrable
 def argmax(input: Any, axis: Any = None, output_type: Any = int64, name: str | None = None) -> Tensor:
     """The first position of the largest element along an axis, by default the first."""
@@ -135,15 +147,19 @@ def _extreme(op: str, x: Tensor, axis: Any, dtype: Any) -> Tensor:
     return ew.cast(ArgReduce(op, as_axis(0 if axis is None else axis, rank(x)))(x), dtype)
 
 
+@deferrable
+def _scan(x: Tensor, op: str, axis: Any, exclusive: bool, reverse: bool) -> Tensor:
+    return scan(op, x, as_axis(axis, rank(x)), exclusive, reverse)
+
+
 def _running(title: str, op: str, doc: str) -> Callable[..., Tensor]:
     def running(
         x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
     ) -> Tensor:
-        x = convert(x)
-        return scan(op, x, as_axis(axis, rank(x)), bool(exclusive), bool(reverse))
+        return keeping_shape(_scan, convert(x), op, axis, bool(exclusive), bool(reverse))
 
     doc = f"{doc} along an axis. `exclusive` leaves each element out of its own result."
-    return deferrable(named(running, title, doc))
+    return named(running, title, doc)
 
 
 cumsum = _running("cumsum", "add", "The running sum")

@@ -1,6 +1,5 @@
 """Asking for a tensor's shape, and seeing the same elements in another."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from tensorgraph.graph.errors import NotYetKnown
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Sym, dims_of, is_static
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import (
     as_axes,
     as_axis,
@@ -20,6 +20,7 @@ from tensorgraph.ops.arguments import (
     as_sizes,
     as_vector,
     pick,
+    product,
     with_any_rank,
     with_axis,
 )
@@ -43,7 +44,7 @@ def shape_n(input: Sequence[Any], out_type: Any = int32, name: str | None = None
 @deferrable
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Tensor:
     """The number of elements."""
-    return as_scalar(math.prod(dims(convert(input))), as_dtype(out_type or int32))
+    return as_scalar(product(dims(convert(input))), as_dtype(out_type or int32))
 
 
 @deferrable
@@ -74,12 +75,14 @@ def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:
     return views.ensure_shape(convert(x), dims_of(shape))
 
 
+@shortcuts.reshape
 @deferrable
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
     """The same elements in another shape. One size may be -1, and takes up the rest."""
     return views.reshape(convert(tensor), as_sizes(shape))
 
 
+@shortcuts.transpose
 @deferrable
 def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str | None = "transpose") -> Tensor:
     """`a` with its axes in the order `perm`, or else reversed."""
@@ -90,6 +93,7 @@ def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str | Non
     return views.permute(x, as_axes(order, len(order)))
 
 
+@shortcuts.expand_dims
 @deferrable
 def expand_dims(input: Any, axis: Any, name: str | None = None) -> Tensor:
     """`input` with a new axis of size 1."""

@@ -23,16 +23,19 @@ for line in (HERE / "spellings.txt").read_text().splitlines():
 
 
 def record(tf):
-    """A case that TensorFlow refuses is recorded as the class of its error."""
-    refused, accepted = {}, Table()
-    for name, case in CASES.items():
+    """Records the cases that are new. One that TensorFlow refuses is recorded as the class of its error."""
+    old = sweep.Recording(RECORDED)
+    index = {name: entry for name, entry in old.index.items() if name in CASES}
+    arrays = {key: array for key, array in old.arrays.items() if key.rsplit("/", 2)[0] in index}
+    for name in CASES.keys() - index.keys():
         try:
-            case.run(tf, "eager")
-            accepted[name] = case
+            CASES[name].run(tf, "eager")
         except Exception as error:
-            refused[name] = {"modes": [], "error": type(error).__name__}
-    index, arrays = sweep.record(tf, accepted)
-    sweep.save(RECORDED, index | refused, arrays)
+            index[name] = {"modes": [], "error": type(error).__name__}
+        else:
+            entry, results = sweep.record(tf, {name: CASES[name]})
+            index, arrays = index | entry, arrays | results
+    sweep.save(RECORDED, {name: index[name] for name in CASES}, arrays)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,177 @@
+"""The commonest calls of the commonest ops as one call of NumPy, for when no trace or tape is looking.
+
+On small tensors the way through a composition and its primitives costs many times the arithmetic.
+Each function here becomes a decorator for its op. It takes only plain arguments: for anything else,
+bad input included, it returns None or raises, and the op itself runs, and words the error.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy import asarray
+
+from tensorgraph.graph.context import state
+from tensorgraph.graph.dtypes import bool_, float32, float64, int32, int64
+from tensorgraph.graph.tensor import EagerTensor
+from tensorgraph.primitives.elementwise import Elementwise
+from tensorgraph.primitives.reductions import UFUNCS
+
+F = TypeVar("F", bound=Callable[..., Any])
+_PLAIN = {float32, float64, int32, int64}  # NumPy computes in these as the primitives do.
+_BASIC = {int, slice, type(None), type(...)}
+
+
+def _shortcut(short: Callable[..., Any]) -> Callable[[F], F]:
+    def decorate(op: Any) -> Any:
+        @functools.wraps(op)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            thread = state.__dict__
+            if thread["builder"] is None and not thread["recorders"]:
+                try:
+                    if (result := short(*args, **kwargs)) is not None:
+                        return result
+                except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
+                    pass
+            return op(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+def elementwise(primitive: Any) -> Callable[[F], F]:
+    """For a primitive of one or two operands. Any other function has no shortcut."""
+    if not isinstance(primitive, Elementwise) or not primitive.direct:
+        return lambda op: op
+    direct: Any = primitive.direct
+    ufunc: Any = primitive.reference
+
+    def unary(x: Any, /) -> Any:
+        dtype = direct[x.dtype]
+        return EagerTensor(asarray(state.quietly(ufunc, x._array)), dtype)
+
+    def binary(x: Any, y: Any, /) -> Any:
+        dtype = direct[x.dtype] if x.dtype is y.dtype else None
+        return dtype and EagerTensor(asarray(state.quietly(ufunc, x._array, y._array)), dtype)
+
+    return _shortcut(unary if ufunc.nin == 1 else binary)
+
+
+def reduction(op: str) -> Callable[[F], F]:
+    """For one of Reduce's ops, or "mean"."""
+    mean = op == "mean"
+    reduce, dtypes = UFUNCS["add" if mean else op].reduce, {float32, float64} if mean else _PLAIN
+
+    def short(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+        array = x._array
+        if x.dtype in dtypes and array.ndim and array.size:
+            axis = tuple(axis) if type(axis) is list else axis
+            total = state.quietly(reduce, array, axis, array.dtype, None, keepdims)
+            return EagerTensor(asarray(state.quietly(_mean, total, array) if mean else total), x.dtype)
+        return None
+
+    return _shortcut(short)
+
+
+def _mean(total: Any, array: np.ndarray) -> Any:
+    return total / (array.size // total.size)
+
+
+@_shortcut
+def argmax(x: Any, axis: int = 0) -> Any:
+    fits = x.dtype in _PLAIN and type(axis) is int and x._array.ndim
+    return EagerTensor(asarray(x._array.argmax(axis), np.int64), int64) if fits else None
+
+
+@_shortcut
+def cast(x: Any, dtype: Any) -> Any:
+    if x.dtype is dtype:
+        return x if type(x) is EagerTensor else None
+    fits = dtype in _PLAIN and (x.dtype is bool_ or (x.dtype in _PLAIN and x.dtype.kind in ("i", dtype.kind)))
+    return EagerTensor(state.quietly(x._array.astype, dtype.numpy), dtype) if fits else None
+
+
+@_shortcut
+def zeros(shape: Any, dtype: Any = float32) -> Any:
+    fits = type(shape) in (list, tuple) and dtype in _PLAIN
+    return EagerTensor(np.zeros(shape, dtype.numpy), dtype) if fits else None
+
+
+@_shortcut
+def range_(limit: int, /) -> Any:
+    fits = type(limit) is int and 0 <= limit < 2**31
+    return EagerTensor(np.arange(limit, dtype=np.int32), int32) if fits else None
+
+
+@_shortcut
+def reshape(x: Any, shape: Any) -> Any:
+    fits = type(shape) in (list, tuple) and min(map(operator.index, shape)) >= -1
+    return EagerTensor(x._array.reshape(shape), x.dtype) if fits else None
+
+
+@_shortcut
+def transpose(x: Any, perm: Any = None) -> Any:
+    return EagerTensor(x._array.transpose(perm), x.dtype)
+
+
+@_shortcut
+def expand_dims(x: Any, axis: int) -> Any:
+    key = (*[slice(None)] * axis, None) if axis >= 0 else (..., None, *[slice(None)] * ~axis)
+    return EagerTensor(x._array[key], x.dtype)
+
+
+@_shortcut
+def getitem(x: Any, key: Any) -> Any:
+    plain = _BASIC.issuperset(map(type, key)) if type(key) is tuple else type(key) in _BASIC
+    if plain and type(x) is EagerTensor:
+        return EagerTensor(asarray(x._array[key], x.dtype.numpy), x.dtype)
+    return None
+
+
+def _arrays(values: Any) -> list[np.ndarray]:
+    """The arrays of tensors of one dtype."""
+    arrays = [x._array for x in values if x.dtype is values[0].dtype] if type(values) in (list, tuple) else []
+    if not arrays or len(arrays) < len(values):
+        raise TypeError
+    return arrays
+
+
+@_shortcut
+def concat(values: Any, axis: int) -> Any:
+    return EagerTensor(np.concatenate(_arrays(values), axis), values[0].dtype) if type(axis) is int else None
+
+
+@_shortcut
+def stack(values: Any, axis: int = 0) -> Any:
+    arrays, dtype = _arrays(values), values[0].dtype
+    if dtype not in _PLAIN:
+        return None
+    return EagerTensor(np.array(arrays) if axis == 0 else np.stack(arrays, axis), dtype)
+
+
+@_shortcut
+def gather(x: Any, indices: Any, *, axis: int = 0) -> Any:
+    array = indices._array
+    if (
+        indices.dtype.kind == "i"
+        and type(axis) is int
+        and x._array.ndim
+        and x._array.size
+        and array.min() >= 0
+    ):
+        return EagerTensor(asarray(x._array.take(array, axis), x.dtype.numpy), x.dtype)
+    return None
+
+
+@_shortcut
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    if condition.dtype is not bool_:
+        return None
+    if x is None and y is None:
+        return EagerTensor(np.array(condition._array.nonzero(), np.int64).T, int64)
+    return (
+        EagerTensor(np.where(condition._array, x._array, y._array), x.dtype) if x.dtype is y.dtype else None
+    )
