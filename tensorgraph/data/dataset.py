@@ -22,6 +22,7 @@ from tensorgraph.data.sources import Column, Progression, Rows
 from tensorgraph.data.stages import INFINITE, UNKNOWN, Apply, Element, Listed, Stage, positive
 from tensorgraph.data.structure import OBJECT, Opaque, OpaqueSpec, Structure, new_object, on_host
 from tensorgraph.data.workers import ParallelMap, Prefetch
+from tensorgraph.eager.tracking import Trackable
 from tensorgraph.graph import nest
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
@@ -57,7 +58,7 @@ def _common(datasets: Sequence["Dataset"]) -> Structure:
     return functools.reduce(lambda a, b: a.join(b, "The datasets"), structures)
 
 
-class Dataset(Opaque):
+class Dataset(Opaque, Trackable):
     """A sequence of tensors, or of tuples and dicts of them. It can be iterated many times."""
 
     _options = Options()
@@ -593,6 +594,9 @@ class Dataset(Opaque):
                 "The dataset is infinite." if count == INFINITE else "The dataset length is unknown."
             )
         return count
+
+    def __deepcopy__(self, memo: Any) -> "Dataset":
+        return self
 
     def __bool__(self) -> bool:
         return True

@@ -16,6 +16,7 @@ from tensorgraph.graph.errors import InvalidArgumentError, OutOfRangeError
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import EagerTensor, Handle, Tensor
 from tensorgraph.primitives.host import Callback
+from tensorgraph.primitives.views import zeros
 
 _FLAG = Spec(bool_)
 _FLAGS = [EagerTensor(np.array(flag), bool_) for flag in (False, True)]
@@ -37,11 +38,6 @@ def _next(handle: Tensor) -> Sequence[Tensor]:
     if (element := handle._array.next()) is None:
         raise OutOfRangeError(None, None, "End of sequence")
     return element
-
-
-def _next_or_none(handle: Tensor) -> Sequence[Tensor]:
-    element = handle._array.next()
-    return [_FLAGS[element is not None], Handle(element, OBJECT)]
 
 
 def _value(handle: Tensor) -> Sequence[Tensor]:
@@ -101,18 +97,27 @@ class Iterator(Opaque, Trackable):
 
     def get_next_as_optional(self) -> Optional:
         """The next element as an Optional, which is empty at the end."""
-        return self._advance()[1]
-
-    def _advance(self) -> tuple[Tensor, Optional]:
-        has_value, handle = Callback("get_next", _next_or_none, [_FLAG, OBJECT])(self._handle)
-        return has_value, Optional._wrap(handle, self._structure)
+        return Optional._wrap(
+            new_object("get_next", lambda h: h._array.next(), self._handle), self._structure
+        )
 
     def _symbolic_iterator(self) -> Self:
         return self
 
     def _next_or_none(self) -> tuple[Tensor, Callable[[], Any]]:
-        has_value, optional = self._advance()
-        return has_value, optional.get_value
+        """Whether there is an element, and how to get it. One callback does, if zeros can stand for none."""
+        tree, specs = self._structure
+        if any(spec.dims is None or spec.dtype.kind == "h" for spec in specs):
+            optional = self.get_next_as_optional()
+            return optional.has_value(), optional.get_value
+
+        def fetch(handle: Tensor) -> list[Tensor]:
+            if (element := handle._array.next()) is not None:
+                return [_FLAGS[True], *element]
+            return [_FLAGS[False], *(zeros([n or 0 for n in spec.shape], spec.dtype) for spec in specs)]
+
+        has_value, *element = Callback("get_next", fetch, [_FLAG, *specs])(self._handle)
+        return has_value, lambda: tree.build(element)
 
     def _saved_values(self) -> Mapping[str, np.ndarray]:
         from tensorgraph.data import snapshot
