@@ -69,6 +69,7 @@ def _open(value: Any, composites: bool) -> tuple[Any, Iterable[Any], Callable[[l
         return _open_mapping(value)
     if composites and hasattr(kind, "__tf_flatten__"):
         metadata, components = value.__tf_flatten__()
+        kind = getattr(kind, "_flattens_as", kind)  # A spec has the structure of its values.
         return (kind, (), metadata), components, lambda items: kind.__tf_unflatten__(metadata, tuple(items))
     if composites and dataclasses.is_dataclass(kind):
         fields = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
