@@ -48,9 +48,8 @@ class Program:
             with eagerly():
                 return replay(self.graph, args)
         except Exception as error:
-            error.add_note(
-                f"  In the dataset's function {self.graph.name}, near {self.graph.nodes[0].source}"
-            )
+            where = "".join(f", near {node.source}" for node in self.graph.nodes[:1])
+            error.add_note(f"  In the dataset's function {self.graph.name}{where}")
             raise
 
     @cached_property
@@ -58,7 +57,8 @@ class Program:
         """Whether nobody could tell one call on a batch from a call on each of its elements."""
         values = [*self.graph.inputs, *(value for node in self.graph.nodes for value in node.outputs)]
         plain = all(is_static(x.dims) and (x.dtype.kind != "h" or x.spec.is_variable) for x in values)
-        return plain and self.count > 0 and all(map(_is_exact, self.graph.nodes))
+        promised = any(x.narrowed for x in values)  # Such a shape is checked, and so may fail.
+        return plain and not promised and self.count > 0 and all(map(_is_exact, self.graph.nodes))
 
     @cached_property
     def batched(self) -> "Program":
@@ -103,7 +103,7 @@ class Traced:
     def __init__(self, program: Program, captured: Sequence[Tensor]) -> None:
         self.program, self.captured = program, captured
 
-    def __call__(self, element: Sequence[Tensor]) -> Sequence[Tensor]:
+    def __call__(self, element: Sequence[Tensor]) -> Sequence[Any]:
         return self.program.run(*element, *self.captured)
 
     def __tf_flatten__(self) -> tuple[Program, Sequence[Tensor]]:

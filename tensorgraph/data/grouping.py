@@ -60,7 +60,7 @@ def pad(items: Sequence[Element], shapes: Sequence[Sequence[int]], fills: Sequen
             raise DataLossError(None, None, f"Cannot pad to {sizes} elements whose sizes reach {largest}.")
         padded = np.full((len(tensors), *sizes), fill._array, fill.dtype.numpy)
         for k, x in enumerate(tensors):
-            padded[(k, *map(slice, x.dims), ...)] = x._array
+            padded[k, ...][tuple(map(slice, x.dims)) or ...] = x._array
         results.append(EagerTensor(padded, fill.dtype))
     return results
 

@@ -98,6 +98,6 @@ class Interleave(Stage):
                 return None
             at.taken += 1
             if element is None or at.taken == self.block:
-                at.turn, at.taken = (at.turn + 1) % self.cycle, 0
+                at.turn, at.taken = (at.turn + 1) % len(at.slots), 0
             if element is not None:
                 return element

@@ -1,8 +1,7 @@
 """Stages that pick and order items without looking at them, so that they serve indices and elements alike."""
 
-import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,19 +86,21 @@ class Seeds:
 
     def stream(self) -> State:
         self.passes += 1
-        pair = draw(State(pair=self.pair, drawn=2 * self.passes - 2), 2) if self.vary else self.pair
+        pair = draw(State(pair=self.pair, drawn=2 * self.passes - 2), 2).tolist() if self.vary else self.pair
         return State(pair=pair, drawn=0)
 
 
-def draw(stream: State, count: int) -> list[int]:
+def draw(stream: State, count: int) -> np.ndarray:
     if stream._words is None or stream.drawn + count > stream._first + len(stream._words):
         block, (key, high) = stream.drawn // 4, stream.pair
         blocks = max(count, min(stream.drawn + 256, PIECE // 2)) // 4 + 2
-        stream._words = Philox().reference(np.array([block, high, key], np.int64), blocks).ravel()
+        stream._words = (
+            Philox().reference(np.array([block, high, key], np.int64), blocks).ravel().astype(np.int64)
+        )
         stream._first = 4 * block
     start = stream.drawn - stream._first
     stream.drawn += count
-    return stream._words[start : start + count].tolist()
+    return stream._words[start : start + count]
 
 
 @dataclass(eq=False)
@@ -120,9 +121,7 @@ class Shuffle(OneToOne):
             at.ended = not more
         end = len(items)
         stop = min(head + limit, end if at.ended else end - size + 1)
-        spans = itertools.repeat(size) if stop + size <= end + 1 else _shrinking(size, end - head)
-        for i, word, span in zip(range(head, stop), draw(at.random, stop - head), spans):
-            j = i + word % span
+        for i, j in enumerate(_partners(draw(at.random, stop - head), head, size, end), head):
             items[i], items[j] = items[j], items[i]
         picked, at.head = items[head:stop], stop
         items[head:stop] = [None] * len(picked)
@@ -132,9 +131,12 @@ class Shuffle(OneToOne):
         return picked
 
 
-def _shrinking(size: int, left: int) -> Iterable[int]:
-    """The sizes of the buffer, once nothing refills it."""
-    return itertools.chain(itertools.repeat(size, left - size), range(min(size, left), 0, -1))
+def _partners(words: np.ndarray, head: int, size: int, end: int) -> list[int]:
+    """For each position from `head` on, one among the next `size` that lie before `end`."""
+    if len(words) == 1:
+        return [head + words.item() % min(size, end - head)]
+    positions = np.arange(head, head + len(words))
+    return (positions + words % np.minimum(size, end - positions)).tolist()
 
 
 @dataclass(eq=False)
@@ -145,7 +147,7 @@ class RandomWords(Stage):
         return self.seeds.stream()
 
     def read(self, at: State, limit: int) -> Sequence[int]:
-        return draw(at, limit)
+        return draw(at, limit).tolist()
 
     def cardinality(self) -> int:
         return INFINITE

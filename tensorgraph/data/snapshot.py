@@ -70,7 +70,7 @@ def load(stage: Stage, values: Mapping[str, np.ndarray]) -> Callable[[], State]:
         raise ValueError(f"The iterator was saved from the stages {saved['stages']}, not {_outline(stage)}.")
 
     def tensor(index: int) -> EagerTensor:
-        array = from_proto(messages.TensorProto.FromString(values["TENSORS"][index]))
+        array = from_proto(messages.parse(messages.TensorProto, values["TENSORS"][index], "A saved iterator"))
         return EagerTensor(array, as_dtype(array.dtype))
 
     def task(result: Any, error: Any) -> Task:

@@ -66,15 +66,14 @@ class Structure(NamedTuple):
 def _pick(tree: nest.Tree, value: Any) -> list[Any]:
     if tree is nest.LEAF:
         return [value]
-    kind, labels = tree.key[:2]
+    (kind, labels), parts = tree.key[:2], None
     if kind is dict:
-        parts = (
-            [value[key] for key in labels]
-            if isinstance(value, Mapping) and set(value) == set(labels)
-            else None
-        )
-    else:
-        parts = value if isinstance(value, tuple | list) else [getattr(value, name) for name in labels]
+        if isinstance(value, Mapping) and set(value) == set(labels):
+            parts = [value[key] for key in labels]
+    elif isinstance(value, tuple | list):
+        parts = list(value)
+    elif isinstance(value, kind):
+        parts = [getattr(value, name) for name in labels]
     if parts is None or len(parts) != len(tree.children):
         raise TypeError(f"Expected the structure {tree}, but got {value!r}.")
     return [leaf for child, part in zip(tree.children, parts) for leaf in _pick(child, part)]
@@ -105,6 +104,7 @@ class Opaque:
     """A Python object that gives elements of one type. `_handle` holds it, or stands for it in a trace."""
 
     _spec_type: ClassVar[type["OpaqueSpec"]]
+    _flattens_as: ClassVar[type["Opaque"]]  # Subclasses, and the spec, all count as one type in a trace.
     _handle: Tensor
     _structure: Structure
 
@@ -132,13 +132,14 @@ class Opaque:
 class OpaqueSpec:
     """The type of such an object, for signatures."""
 
-    value_type: ClassVar[type[Opaque]]
+    _flattens_as: ClassVar[type[Opaque]]
 
     def __init__(self, element_spec: Any) -> None:
         self.element_spec = element_spec
 
     def __init_subclass__(cls, of: type[Opaque]) -> None:
-        cls.value_type, of._spec_type = of, cls
+        cls._flattens_as = of._flattens_as = of
+        of._spec_type = cls
 
     @classmethod
     def from_value(cls, value: Opaque) -> Self:
@@ -146,10 +147,6 @@ class OpaqueSpec:
 
     def __tf_flatten__(self) -> tuple[Structure, tuple[TensorSpec]]:
         return Structure.declared(self.element_spec), (TensorSpec((), resource),)
-
-    @classmethod
-    def __tf_unflatten__(cls, structure: Structure, components: tuple[Any, ...]) -> Any:
-        return cls.value_type.__tf_unflatten__(structure, components)
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and self.__tf_flatten__() == other.__tf_flatten__()

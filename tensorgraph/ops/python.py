@@ -1,5 +1,6 @@
 """Python functions as ops: they run on real values at every call of a traced function."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -37,19 +38,20 @@ def call_user(function: Callable[..., Any], *args: Any) -> Any:
     except errors.OpError:
         raise
     except Exception as error:
-        kind = _both(type(error))
-        both = kind.__new__(kind)
-        vars(both).update(vars(error), node_def=None, op=None, message=str(error))
-        both.args = error.args
-        raise both.with_traceback(error.__traceback__) from error
+        raise _also_op_error(error).with_traceback(error.__traceback__) from error
 
 
-@functools.lru_cache(64)
-def _both(kind: type[Exception]) -> Any:
-    op_error = next(found for kinds, found in _OP_ERRORS.items() if issubclass(kind, kinds))
-    if kind in (Exception, StopIteration):  # The latter would silently end a loop around the op.
-        return op_error
-    return type(kind.__name__, (op_error, kind), {"__module__": kind.__module__})
+def _also_op_error(error: Exception) -> errors.OpError:
+    op_error = next(found for kinds, found in _OP_ERRORS.items() if isinstance(error, kinds))
+    kind = type(error)
+    if not isinstance(error, StopIteration):  # That would silently end a loop around the op.
+        with contextlib.suppress(TypeError):  # Some classes cannot be derived from.
+            derived: Any = type(kind.__name__, (op_error, kind), {"__module__": kind.__module__})
+            both = derived.__new__(derived, *error.args)
+            vars(both).update(vars(error), node_def=None, op=None, message=str(error))
+            both.args = error.args
+            return both
+    return op_error(None, None, repr(error))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """Ops on strings, which run on the host. Each has the name and the attributes of a TensorFlow op."""
 
+import functools
 import re
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -101,11 +102,9 @@ class RegexFullMatch(PerString):
 class StringJoin(PerString):
     separator: bytes
 
-    def reference(self, first: np.ndarray, *others: np.ndarray) -> Any:
+    def reference(self, *args: np.ndarray) -> Any:
         join = np.frompyfunc(lambda a, b: a + self.separator + b, 2, 1)
-        for other in others:
-            first = np.asarray(join(first, other), object)
-        return first
+        return functools.reduce(lambda a, b: np.asarray(join(a, b), object), args)
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class AsString(PerString):
     fill: str
     takes = "biufcs"
 
-    def reference(self, x: np.ndarray) -> Any:
+    def reference(self, x: np.ndarray) -> Any:  # type: ignore[override]
         form = "%" + self.fill + (str(self.width) if self.width > 0 else "")
         if x.dtype.kind not in "biuO":
             form += f".{self.precision}" if self.precision >= 0 else ""
@@ -149,7 +148,7 @@ def parse_number(text: bytes, dtype: DType) -> int | float:
 class StringToNumber(PerString):
     out_type: DType
 
-    def reference(self, x: np.ndarray) -> np.ndarray:
+    def reference(self, x: np.ndarray) -> np.ndarray:  # type: ignore[override]
         numbers = [parse_number(text, self.out_type) for text in x.flat]
         return np.array(numbers, self.out_type.numpy).reshape(x.shape)
 

@@ -44,7 +44,7 @@ class LookupTableFind(TableOp):
         defaults = self.rows(np.broadcast_to(default, shape))
         return self.stacked(list(map(table.get, keys.ravel().tolist(), defaults)), keys.shape)
 
-    def vjp(self, *args: Any) -> list[Any]:  # type: ignore[override]
+    def vjp(self, *args: Any) -> list[Any]:
         return []
 
 

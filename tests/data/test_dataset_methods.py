@@ -212,6 +212,33 @@ def test_datasets_and_optionals_pass_through_functions():
     assert not regroup(D.range(0), i64(2))[1].has_value()
 
 
+def test_a_spec_stands_for_any_iterator_of_its_type():
+    dataset = D.range(3).batch(2)
+    step = tf.function(lambda it: it.get_next()).get_concrete_function(
+        tf.data.IteratorSpec(dataset.element_spec)
+    )
+    iterator = iter(dataset)
+    assert [plain(step(iterator)) for _ in range(2)] == [[0, 1], [2]]
+    with pytest.raises(tf.errors.OutOfRangeError):
+        step(iterator)
+
+
+def test_a_pipeline_in_a_function_sees_its_assignments():
+    offset = tf.Variable(i64(0))
+
+    @tf.function
+    def digits():
+        offset.assign(3)
+        total = i64(0)
+        for window in D.range(4).window(2):
+            for x in window.map(lambda x: x + offset):
+                offset.assign_add(1)
+                total = total * 10 + x
+        return total
+
+    assert digits() == 3579
+
+
 def test_a_compiled_loop_takes_batches_of_any_size():
     @tf.function
     def total(dataset):

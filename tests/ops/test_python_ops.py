@@ -52,7 +52,10 @@ def test_decorator_form():
     assert tf.function(lambda x: add(x, y=5))(tf.constant(1)) == 6
 
 
-@pytest.mark.parametrize("error, kind", [(ValueError, Invalid), (OSError, tf.errors.UnknownError)])
+@pytest.mark.parametrize(
+    "error, kind",
+    [(ValueError, Invalid), (OSError, tf.errors.UnknownError), (Exception, tf.errors.UnknownError)],
+)
 def test_an_error_keeps_its_class_and_gains_tensorflows(error, kind):
     def fail():
         raise error("the cause")
