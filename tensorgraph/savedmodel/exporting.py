@@ -63,9 +63,12 @@ class Op(Primitive):
 
 def ops(kind: str, *inputs: Tensor, out: Sequence[Spec] | None = None, **attrs: Any) -> list[Tensor]:
     """Adds an op, by default with the results and the effect of the primitive that is being saved."""
-    primitive, specs = state.builder.saving
-    effect = attrs.pop("effect", primitive.effect if out is None else Effect.NONE)
-    return Op(kind, attrs, specs if out is None else out, effect)(*inputs)
+    effect = Effect.NONE
+    if out is None:
+        primitive, out = state.builder.saving
+        effect = primitive.effect
+    effect = attrs.pop("effect", effect)
+    return Op(kind, attrs, out, effect)(*inputs)
 
 
 def op(kind: str, *inputs: Tensor, out: Spec | None = None, **attrs: Any) -> Tensor:
@@ -98,7 +101,7 @@ class Exporter(Builder):
     def __init__(self, library: "Library") -> None:
         super().__init__("export")
         self.parent, self.library = None, library
-        self.saving: tuple[Primitive, Sequence[Spec]]
+        self.saving: Any = None  # The primitive whose rule is running, and the types of its results.
         self._constants: dict[Constant, list[Value]] = {}
 
     def lift(self, tensor: Any) -> Value:
@@ -118,9 +121,9 @@ class Exporter(Builder):
         value = None if primitive.multiple else known.evaluate(primitive, args, specs[0])
         if value is not None and value.dtype != object:
             return self.apply(Constant(value, specs[0].dtype), ())
-        outer, self.saving = getattr(self, "saving", None), (primitive, specs)
+        outer, self.saving = self.saving, (primitive, specs)
         results = self._translate(primitive, args)
-        self.saving = outer or self.saving
+        self.saving = outer
         results = [self.lift(x) for x in ([results] if isinstance(results, Tensor) else results)]
         for result, spec in zip(results, specs, strict=True):
             if result.dtype.kind != "h" and not spec.covers(result.spec):

@@ -84,7 +84,8 @@ def sizes_of(x: Tensor) -> list[Any]:
 class Library:
     """The functions of a file."""
 
-    def __init__(self, definitions: Sequence[Any]) -> None:
+    def __init__(self, definitions: Sequence[Any], assets: Sequence[str]) -> None:
+        self.assets = assets  # The only files that they may read.
         self._functions = {d.signature.name: StoredFunction(self, d) for d in definitions}
 
     def __getitem__(self, name: str) -> "StoredFunction":

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorgraph.formats import bundles, files, messages
 
-MODEL, VARIABLES = "saved_model.pb", "variables/variables"
+MODEL, VARIABLES, ASSETS = "saved_model.pb", "variables/variables", "assets"
 
 
 def write(folder: Path, model: Any, arrays: Mapping[str, np.ndarray]) -> None:

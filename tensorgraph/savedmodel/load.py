@@ -12,6 +12,7 @@ from tensorgraph.eager.variable import Variable
 from tensorgraph.formats import tensors
 from tensorgraph.formats.bundles import Bundle
 from tensorgraph.graph.context import eagerly, note_variable
+from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype
 from tensorgraph.graph.errors import DataLossError
 from tensorgraph.graph.tensor import EagerTensor, Tensor
@@ -44,6 +45,13 @@ class CallableLoaded(Loaded):
         return vars(self)["__call__"](*args, **kwargs)
 
 
+@dataclass
+class Asset:
+    """A file that came with a loaded model."""
+
+    asset_path: Tensor
+
+
 def _tensor(array: Any) -> Tensor:
     return EagerTensor(array, as_dtype(array.dtype))
 
@@ -56,11 +64,16 @@ class Reader:
             meta_graph.object_graph_def.concrete_functions,
         )
         self.top_level = {node.name: node for node in meta_graph.graph_def.node}
-        self.library = Library(meta_graph.graph_def.library.function)
+        names = [Path(asset.filename) for asset in meta_graph.asset_file_def]
+        if any(name.is_absolute() or ".." in name.parts for name in names):
+            raise self._damaged("an asset lies outside its folder")
+        assets = [str(folder / layout.ASSETS / name) for name in names]
+        self.library = Library(meta_graph.graph_def.library.function, assets)
         references = [edge.node_id for node in self.nodes for edge in node.children]
         references += [number for trace in self.traces.values() for number in trace.bound_inputs]
         if not all(0 <= number < len(self.nodes) for number in references):
             raise self._damaged("its objects refer to one that is missing")
+        self.handles: dict[int, Tensor] = {}  # Of the resources, by their nodes.
         self.objects: dict[int, Any] = self._variables(bundle)
 
     def _damaged(self, reason: str) -> DataLossError:
@@ -94,6 +107,10 @@ class Reader:
                 case "constant":
                     value = self.top_level[node.constant.operation].attr["value"].tensor
                     self.objects[number] = _tensor(tensors.from_proto(value))
+                case "asset":
+                    self.objects[number] = Asset(convert(self.library.assets[node.asset.asset_file_def_index]))
+                case "resource":
+                    self._resource(number, node)
                 case "function":
                     self.objects[number] = self._function(name, node.function)
                 case "bare_concrete_function":
@@ -123,6 +140,24 @@ class Reader:
                 self.objects[number] = CallableLoaded() if "__call__" in children else Loaded()
                 vars(self.objects[number]).update({name: child() for name, child in children.items()})
 
+    def _resource(self, number: int, node: Any) -> None:
+        """Runs the functions that make and fill it. If we lack their ops, only its users fail."""
+        self._container(number, node)
+        functions = {edge.local_name: self.nodes[edge.node_id].function.concrete_functions for edge in node.children}
+        names = [name for step in ("_create_resource", "_initialize") for name in functions.get(step, [])[:1]]
+        if len(names) == 2 and not self.library.missing_ops(names):
+            with eagerly():
+                [self.handles[number]] = self._run(names[0])
+                self._run(names[1])
+
+    def _run(self, name: str, *args: Tensor) -> list[Tensor]:
+        if self.library.missing_ops([name]):
+            raise self._lacking()
+        return self.library[name](*args, *map(self._captured, self.traces[name].bound_inputs))
+
+    def _lacking(self) -> Exception:
+        return unsupported("the ops " + ", ".join(self.library.missing_ops(list(self.traces))))
+
     def _function(self, name: str, saved: Any) -> RestoredFunction:
         signature = decode_parameters(saved.function_spec)
         declared = saved.function_spec.input_signature
@@ -142,25 +177,22 @@ class Reader:
         if name not in self.traces:
             raise self._damaged(f"the function {name} is missing")
         saved = self.traces[name]
-
-        def body(*args: Tensor) -> list[Tensor]:
-            if self.library.missing_ops([name]):
-                raise unsupported("the ops " + ", ".join(self.library.missing_ops(list(self.traces))))
-            return self.library[name](*args, *map(self._captured, saved.bound_inputs))
-
         arguments, results = map(
             decode_structure, (saved.canonicalized_input_signature, saved.output_signature)
         )
-        return SavedTrace(body, arguments, results, signature)
+        return SavedTrace(functools.partial(self._run, name), arguments, results, signature)
 
     def _captured(self, number: int) -> Tensor:
         obj = self.object(number)
         if isinstance(obj, Variable):
             note_variable(obj)
             return obj.handle
-        if not isinstance(obj, Tensor):
+        if self.nodes[number].HasField("resource") and number not in self.handles:
+            raise self._lacking()
+        tensor = obj.asset_path if isinstance(obj, Asset) else self.handles.get(number, obj)
+        if not isinstance(tensor, Tensor):
             raise unsupported(f"a captured {self.nodes[number].WhichOneof('kind')}")
-        return obj
+        return tensor
 
 
 def load(
@@ -170,6 +202,8 @@ def load(
     with eagerly():
         folder = Path(as_path(export_dir))
         model, bundle = layout.read(folder)
+        if not model.meta_graphs:
+            raise DataLossError(None, None, f"{folder / layout.MODEL} is damaged: it holds no graph.")
         wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
         graphs = [graph for graph in model.meta_graphs if wanted in (None, set(graph.meta_info_def.tags))]
         if len(graphs) != 1:

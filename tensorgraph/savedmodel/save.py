@@ -1,6 +1,7 @@
 """tf.saved_model.save: describes a model as a graph of objects, and again as a graph that a server can run."""
 
 import inspect
+import uuid
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,12 +14,16 @@ from tensorgraph.formats import messages, tensors
 from tensorgraph.function.concrete import ConcreteFunction
 from tensorgraph.function.function import Function
 from tensorgraph.graph import nest
+from tensorgraph.graph.dtypes import resource
+from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import Spec, dims_of
 from tensorgraph.graph.tensor import EagerTensor, Handle, Tensor
 from tensorgraph.savedmodel import forms, layout  # noqa: F401
+from tensorgraph.savedmodel.attributes import FunctionName
 from tensorgraph.savedmodel.checkpoint import PathLike, as_path
 from tensorgraph.savedmodel.exporting import Library, Unsaveable
+from tensorgraph.savedmodel.forms.tables import SavedTable, table_uses
 from tensorgraph.savedmodel.objects import STATEFUL, ObjectGraph, members
 from tensorgraph.savedmodel.parameters import encode_parameters
 from tensorgraph.savedmodel.serving import ServingGraph
@@ -74,7 +79,7 @@ class Writer:
         self.serving = ServingGraph()
         self._names: dict[int, str] = {}  # Of the functions written, by the ids of their graphs.
         self._problems: list[str] = []
-        self._variables = self._find_variables()
+        self._captured: dict[int, Any] = self._find_variables()
 
     def _find_variables(self) -> dict[int, Variable]:
         """By the ids of their handles. Those that no attribute leads to are attached to the root."""
@@ -115,6 +120,11 @@ class Writer:
             self.serving.add_variable(number, obj, self.graph.key(number))
         elif isinstance(obj, Tensor):
             node.constant.operation = self.serving.add_constant(number, obj)
+        elif isinstance(obj, SavedTable):
+            self._add_table(number, obj, node)
+        elif isinstance(obj, FunctionName):  # One that takes no arguments.
+            node.function.concrete_functions.append(obj.name)
+            node.function.function_spec.CopyFrom(encode_parameters(inspect.Signature(), None))
         elif isinstance(obj, Function):
             node.function.function_spec.CopyFrom(
                 encode_parameters(obj.parameters.signature, obj.input_signature)
@@ -158,7 +168,13 @@ class Writer:
 
     def _bind(self, name: str, trace: ConcreteFunction, arguments: Any, results: Any) -> dict[int, Any]:
         """Notes what a function takes and returns. Gives the nodes that it captures, with their dtypes."""
-        bound = {self._node_of(x): x.dtype for x in trace.captured_inputs}
+        captured = trace.captured_inputs
+        inner = trace.graph.inputs[len(trace.graph.inputs) - len(captured) :]
+        bound = {self._node_of(x, trace.graph, value): x.dtype for x, value in zip(captured, inner)}
+        self._note(name, list(bound), arguments, results)
+        return bound
+
+    def _note(self, name: str, bound: list[int], arguments: Any, results: Any) -> None:
         saved = self.message.concrete_functions[name]
         saved.bound_inputs.extend(bound)
         try:
@@ -166,12 +182,23 @@ class Writer:
             saved.output_signature.CopyFrom(encode_structure(results))
         except TypeError as error:
             raise Unsaveable(str(error)) from None
-        return bound
 
-    def _node_of(self, captured: Tensor) -> int:
-        if isinstance(captured, Handle) and not captured.spec.is_variable:
-            raise Unsaveable(f"it uses a {type(captured._array).__name__}, which a SavedModel cannot hold")
-        return self.graph.add(self._variables.get(id(captured), captured), "")
+    def _node_of(self, captured: Tensor, graph: Graph, inner: Value) -> int:
+        if isinstance(captured, Handle) and id(captured) not in self._captured:
+            if not (uses := table_uses(graph, inner)):
+                raise Unsaveable(f"it uses a {type(captured._array).__name__}, which a SavedModel cannot hold")
+            self._captured[id(captured)] = SavedTable(captured, uses, f"table_{uuid.uuid4()}")
+        return self.graph.add(self._captured.get(id(captured), captured), "")
+
+    def _add_table(self, number: int, table: SavedTable, node: Any) -> None:
+        node.resource.SetInParent()
+        create = self.library.add("create", [], table.create)
+        initialize = self.library.add("initialize", [Spec(resource)], table.initialize)
+        steps = [("_create_resource", create, [], TensorSpec([], resource)), ("_initialize", initialize, [number], None)]
+        for step, function, bound, result in steps:
+            node.children.add(local_name=step, node_id=self.graph.add(function, ""))
+            self._note(function.name, bound, ((), {}), result)
+        self.serving.add_table(number, table.attrs, initialize)
 
 
 def _variable_like(handle: Tensor) -> Variable:

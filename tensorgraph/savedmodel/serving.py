@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorgraph.eager.variable import Variable
 from tensorgraph.formats import messages, tensors
-from tensorgraph.graph.dtypes import DType, string
+from tensorgraph.graph.dtypes import DType, resource, string
 from tensorgraph.graph.shapes import TensorShape, TensorSpec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.savedmodel.attributes import FunctionName
@@ -16,7 +16,7 @@ from tensorgraph.savedmodel.exporting import Library, node_def
 from tensorgraph.savedmodel.signatures import Signature
 from tensorgraph.version import VERSION
 
-SERVING = "serve"
+SERVING, INIT_OP = "serve", "__saved_model_init_op"
 GRAPH_VERSION = 2129  # That of TensorFlow 2.19. It fixes the meaning of ops whose rules have changed.
 
 
@@ -34,6 +34,7 @@ class ServingGraph:
         info = {"tags": [SERVING], "meta_graph_version": f"tensorgraph {VERSION}"}
         self.message = messages.MetaGraphDef(meta_info_def=info)
         self._variables: list[tuple[str, str, DType]] = []  # The node, the key in the bundle, the dtype.
+        self._initializers: list[str] = []
         self._names: set[str] = set()
 
     def _add(self, name: str, kind: str, *inputs: str, **attrs: Any) -> str:
@@ -51,6 +52,11 @@ class ServingGraph:
 
     def add_constant(self, number: int, tensor: Tensor) -> str:
         return self._add(_object(number), "Const", dtype=tensor.dtype, value=np.asarray(tensor._array))
+
+    def add_table(self, number: int, attrs: Mapping[str, Any], initializer: FunctionName) -> None:
+        table = self._add(_object(number), "HashTableV2", **attrs)
+        call = "StatefulPartitionedCall"
+        self._initializers.append(self._add(f"{table}/fill", call, table, f=initializer, Tin=[resource], Tout=[]))
 
     def add_signature(
         self, key: str, signature: Signature, function: str, bound: Mapping[int, DType]
@@ -87,6 +93,9 @@ class ServingGraph:
                 assignments.append(
                     self._add(f"restore/{k}", "AssignVariableOp", handle, f"{values}:{k}", dtype=dtype)
                 )
+        if self._initializers:
+            initialize = self._add("initialize", "NoOp", *[f"^{name}" for name in self._initializers])
+            self.message.signature_def[INIT_OP].outputs[INIT_OP].name = initialize
         saver = self.message.saver_def
         saver.filename_tensor_name = saver.save_tensor_name = f"{prefix}:0"
         saver.restore_op_name = self._add("restore", "NoOp", *[f"^{name}" for name in assignments])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.formats import messages, tensors
-from tensorgraph.graph.dtypes import DType
+from tensorgraph.graph.dtypes import DType, variant
 from tensorgraph.graph.shapes import TensorShape, TensorSpec
 from tensorgraph.savedmodel.importing import unsupported
 
@@ -29,7 +29,7 @@ def _fields(value: Any) -> dict[str, Any]:
         return {"tensor_dtype_value": value.as_datatype_enum}
     if isinstance(value, TensorShape):
         return {"tensor_shape_value": tensors.shape_to_proto(value)}
-    if isinstance(value, TensorSpec) and value.dtype.kind != "h":
+    if isinstance(value, TensorSpec) and value.dtype is not variant:
         spec = {
             "name": value.name,
             "shape": tensors.shape_to_proto(value.shape),

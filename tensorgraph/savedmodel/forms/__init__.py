@@ -11,9 +11,11 @@ from tensorgraph.savedmodel.forms import (  # noqa: F401
     indexing,
     linalg,
     lists,
+    parsing,
     reductions,
     shapes,
     state,
     strings,
+    tables,
     windows,
 )

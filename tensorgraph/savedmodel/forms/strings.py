@@ -1,45 +1,106 @@
 """Strings and printing."""
 
+import dataclasses
 from typing import Any
 
-from tensorgraph.graph.dtypes import float32, int32
+from tensorgraph.graph.basics import dims, require
+from tensorgraph.graph.dtypes import DType, float32, int32, int64, string
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import strings as public
-from tensorgraph.primitives import reports, strings
+from tensorgraph.primitives import reports, strings, views
 from tensorgraph.primitives.deferred import static
-from tensorgraph.savedmodel.exporting import Unsaveable, number, op, ops, saves
+from tensorgraph.primitives.elementwise import cast
+from tensorgraph.primitives.reductions import reduce
+from tensorgraph.savedmodel.exporting import Unsaveable, number, op, ops, ranked, result_spec, saves
 from tensorgraph.savedmodel.importing import RULES, Rule, loads, unsupported
 
-# Primitives with the name and the attributes of an op, and the defaults of those.
-SAME: dict[Any, dict[str, Any]] = {
-    strings.StringLength: {"unit": "BYTE"},
-    strings.StringLower: {"encoding": ""},
-    strings.StringUpper: {"encoding": ""},
-    strings.StringStrip: {},
-    strings.Substr: {"unit": "BYTE"},
-    strings.RegexReplace: {"replace_global": True},
-    strings.RegexFullMatch: {},
-    strings.StringJoin: {"separator": ""},
-    strings.AsString: {"precision": -1, "scientific": False, "shortest": False, "width": -1, "fill": ""},
-    strings.StringToNumber: {"out_type": float32},
-    strings.StringToHashBucketFast: {"num_buckets": 1},
-}
+
+def same_as_op(kind: Any, **defaults: Any) -> None:
+    """Registers a primitive that has the name of an op, and its attributes, whose defaults are given."""
+
+    @saves(kind)
+    def save(primitive: Any, *args: Tensor) -> list[Tensor]:
+        return ops(primitive.name, *args, **{name: getattr(primitive, name) for name in defaults})
+
+    def load(*args: Tensor, **given: Any) -> Any:
+        typed = {bytes: reports.encode, tuple: tuple}
+        attrs = {name: typed.get(type(defaults[name]), lambda x: x)(value) for name, value in given.items()}
+        return kind(**defaults | attrs)(*args)
+
+    RULES[kind.__name__] = Rule(load, list(defaults))
 
 
-@saves(*SAME)
-def save_same(primitive: Any, *args: Tensor) -> Tensor:
-    return op(primitive.name, *args, **{name: getattr(primitive, name) for name in SAME[type(primitive)]})
+same_as_op(strings.StringLength, unit="BYTE")
+same_as_op(strings.StringLower, encoding="")
+same_as_op(strings.StringUpper, encoding="")
+same_as_op(strings.StringStrip)
+same_as_op(strings.Substr, unit="BYTE")
+same_as_op(strings.RegexReplace, replace_global=True)
+same_as_op(strings.RegexFullMatch)
+same_as_op(strings.StringJoin, separator=b"")
+same_as_op(strings.AsString, precision=-1, scientific=False, shortest=False, width=-1, fill="")
+same_as_op(strings.StringToNumber, out_type=float32)
+same_as_op(strings.StringToHashBucketFast, num_buckets=None)
 
 
-def _same(kind: Any) -> Rule:
-    def rule(*args: Tensor, **given: Any) -> Tensor:
-        attrs = SAME[kind] | given
-        return kind(**{k: reports.encode(v) if k == "separator" else v for k, v in attrs.items()})(*args)
-
-    return Rule(rule, list(SAME[kind]))
+@saves(strings.StringSplit)
+def save_split(primitive: strings.StringSplit, x: Tensor, separator: Tensor) -> Tensor:
+    results = [ranked(int64, 2), result_spec(), ranked(int64, 1)]
+    return ops("StringSplitV2", views.reshape(x, [1]), separator, out=results, maxsplit=primitive.maxsplit)[1]
 
 
-RULES.update({kind.__name__: _same(kind) for kind in SAME})
+def _only(x: Tensor) -> Tensor:
+    if x.dims != (1,):
+        raise unsupported("a ragged tensor of the parts of strings")
+    return views.reshape(x, [])
+
+
+@loads("StringSplitV2")
+def split(x: Tensor, separator: Tensor, *, maxsplit: int = -1) -> list[Tensor]:
+    """Returns a sparse tensor of one row."""
+    parts = strings.StringSplit(maxsplit)(_only(x), separator)
+    columns = views.Iota(int64)(*dims(parts))
+    return [views.stack([columns * 0, columns], 1), parts, views.stack([number(1), number(*dims(parts))])]
+
+
+@saves(strings.UnicodeDecode)
+def save_decode(primitive: strings.UnicodeDecode, x: Tensor) -> Tensor:
+    results = [ranked(int64, 1), result_spec()]
+    return ops("UnicodeDecode", views.reshape(x, [1]), out=results, **dataclasses.asdict(primitive))[1]
+
+
+@loads("UnicodeDecode")
+def decode(
+    x: Tensor,
+    *,
+    input_encoding: str,
+    errors: str = "replace",
+    replacement_char: int = 0xFFFD,
+    replace_control_characters: bool = False,
+    Tsplits: DType = int64,
+) -> list[Tensor]:
+    codes = public.unicode_decode(_only(x), input_encoding, errors, replacement_char, replace_control_characters)
+    return [views.stack([number(n, Tsplits) for n in (0, *dims(codes))]), codes]
+
+
+@saves(strings.UnicodeEncode)
+def save_encode(primitive: strings.UnicodeEncode, x: Tensor) -> Tensor | None:
+    if primitive.output_encoding.upper() not in ("UTF-8", "UTF-16-BE", "UTF-32-BE"):
+        return None
+    primitive = dataclasses.replace(primitive, output_encoding=primitive.output_encoding.upper())
+    codes = views.reshape(cast(x, int32), [-1])
+    splits = views.Iota(int64)(dims(codes)[0] + 1)
+    encoded = op("UnicodeEncode", codes, splits, out=ranked(string, 1), **dataclasses.asdict(primitive))
+    return views.reshape(encoded, dims(x))
+
+
+@loads("UnicodeEncode")
+def encode(
+    codes: Tensor, splits: Tensor, *, output_encoding: str, errors: str = "replace", replacement_char: int = 0xFFFD
+) -> Tensor:
+    count = dims(codes)[0]
+    require(reduce("min", splits == views.Iota(splits.dtype)(count + 1)), "Each row must have one code point.")
+    return strings.UnicodeEncode(output_encoding, errors, replacement_char)(codes)
 
 
 @loads("StaticRegexReplace")

@@ -1,0 +1,59 @@
+"""Each primitive computes the same after saving, here and in TensorFlow, as it does eagerly."""
+
+import functools
+
+import numpy as np
+import pytest
+from saved_programs import PROGRAMS
+
+import tensorgraph as tf
+
+pytestmark = pytest.mark.usefixtures("interpreted")
+CASES = [(name, sizes) for name in PROGRAMS for sizes in ("fixed", "free")]
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    @functools.cache
+    def save(name, sizes):
+        function, inputs, ranked = PROGRAMS[name]
+        shapes = [x.shape if sizes == "fixed" else [None] * x.ndim if ranked else None for x in inputs]
+        specs = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, inputs)]
+        root, path = tf.Module(), str(tmp_path_factory.mktemp(name))
+        root.run = tf.function(lambda *xs: function(tf, *xs), specs, autograph=False)
+        tf.saved_model.save(root, path, signatures={})
+        return path
+
+    return save
+
+
+def check(name, results):
+    function, inputs, _ = PROGRAMS[name]
+    for k, (got, want) in enumerate(zip(results, function(tf, *map(tf.constant, inputs)), strict=True)):
+        got, want = (np.array(x, object) if isinstance(x, bytes) else np.asarray(x) for x in (got, want))
+        if want.dtype.kind in "fc":
+            np.testing.assert_allclose(got, want, 2e-4, 2e-4, err_msg=f"result {k}", strict=True)
+        else:
+            np.testing.assert_array_equal(got, want, err_msg=f"result {k}", strict=True)
+
+
+@pytest.mark.parametrize(("name", "sizes"), CASES)
+def test_loaded_here(saved, name, sizes):
+    check(name, tf.saved_model.load(saved(name, sizes)).run(*PROGRAMS[name][1]))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_saved_a_second_time(saved, name, tmp_path):
+    tf.saved_model.save(tf.saved_model.load(saved(name, "free")), tmp_path)
+    check(name, tf.saved_model.load(tmp_path).run(*PROGRAMS[name][1]))
+
+
+@pytest.fixture(scope="module")
+def in_tensorflow(tensorflow, saved):
+    return tensorflow({case: ("as_object", saved(*case), "run", PROGRAMS[case[0]][1]) for case in CASES})
+
+
+@pytest.mark.parametrize(("name", "sizes"), CASES)
+def test_loaded_by_tensorflow(in_tensorflow, name, sizes):
+    assert not isinstance(results := in_tensorflow[name, sizes], str), results
+    check(name, results)

@@ -1,0 +1,272 @@
+"""Whole models through save and load."""
+
+import collections
+import os
+
+import numpy as np
+import pytest
+
+import tensorgraph as tf
+from tensorgraph.formats import messages
+
+pytestmark = pytest.mark.usefixtures("interpreted")
+SCALAR, VECTOR = tf.TensorSpec([]), tf.TensorSpec([None])
+
+
+def module(**attributes):
+    made = tf.Module()
+    vars(made).update(attributes)
+    return made
+
+
+@pytest.fixture
+def reload(tmp_path):
+    def save_and_load(obj, **options):
+        tf.saved_model.save(obj, tmp_path / "model", **options)
+        return tf.saved_model.load(tmp_path / "model")
+
+    return save_and_load
+
+
+def read_message(folder):
+    return messages.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+
+
+class ConvNet(tf.Module):
+    def __init__(self):
+        rng = np.random.default_rng(0)
+        shapes = [(3, 3, 1, 4), (4,), (36, 5)]
+        self.weights = [tf.Variable(rng.normal(size=shape).astype("float32")) for shape in shapes]
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 8, 8, 1])])
+    def __call__(self, images):
+        kernel, bias, dense = self.weights
+        x = tf.nn.relu(tf.nn.max_pool2d(tf.nn.conv2d(images, kernel, 1, "VALID") + bias, 2, 2, "VALID"))
+        return tf.reshape(x, [-1, 36]) @ dense
+
+
+class Recurrent(tf.Module):
+    def __init__(self):
+        self.weights = [tf.Variable(np.linspace(-1, 1, 12, dtype="float32").reshape(4, 3)), tf.Variable(0.5)]
+
+    @tf.function(input_signature=[tf.TensorSpec([None, None], tf.int32)])
+    def __call__(self, words):
+        steps = tf.transpose(tf.gather(self.weights[0], words), [1, 0, 2])
+        states = tf.scan(lambda h, x: tf.tanh(h * self.weights[1] + x), steps, tf.zeros_like(steps[0]))
+        return tf.concat([states[-1], tf.reduce_mean(states[::2], 0)], 1)
+
+
+IMAGES = np.random.default_rng(1).normal(size=(3, 8, 8, 1)).astype("float32")
+WORDS = np.array([[0, 3, 1], [2, 2, 0]], "int32")
+
+
+def gradients(model, x):
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(model(x) ** 2)
+    return [tf.convert_to_tensor(g).numpy() for g in tape.gradient(total, model.weights)]
+
+
+def test_an_ordinary_model_is_plain_ops_and_comes_back_as_the_same_primitives(reload, tmp_path):
+    model = ConvNet()
+    loaded = reload(model)
+    function = read_message(tmp_path / "model").meta_graphs[0].graph_def.library.function[0]
+    kinds = [node.op for node in function.node_def if node.op not in ("Const", "Identity", "ReadVariableOp")]
+    assert kinds == ["Conv2D", "AddV2", "MaxPool", "Relu", "Reshape", "MatMul"]
+    before, after = (
+        [node.primitive for node in m.__call__.get_concrete_function().graph.nodes if node.args]
+        for m in (model, loaded)
+    )
+    assert [p for p in before if p.name != "Identity"] == after
+
+
+@pytest.mark.parametrize(("kind", "x"), [(ConvNet, IMAGES), (Recurrent, WORDS)])
+def test_compiled_values_and_gradients(reload, kind, x):
+    model, loaded = kind(), reload(kind())
+    expected = [model(x), *gradients(model, x)]
+    with tf.graph.context.using(interpreting=False):
+        for got, want in zip([loaded(x), *gradients(loaded, x)], expected, strict=True):
+            np.testing.assert_allclose(got, want, 1e-4, 1e-4)
+
+
+def vocabulary():
+    entries = tf.lookup.KeyValueTensorInitializer(["a", "b"], tf.constant([5, 7], tf.int64))
+    table = tf.lookup.StaticHashTable(entries, -1)
+
+    def ids(words):
+        return tf.cond(tf.size(words) > 0, lambda: table.lookup(words) * table.size(), lambda: tf.zeros([0], tf.int64))
+
+    return module(ids=tf.function(ids, [tf.TensorSpec([None], tf.string)]))
+
+
+def dice():
+    generator = tf.random.Generator.from_seed(3)
+    roll = tf.function(lambda: [generator.uniform([2]), generator.normal([3])], [])
+    return module(generator=generator, roll=roll)
+
+
+def test_tensorflow_differentiates_serves_tables_and_draws_our_numbers(tensorflow, tmp_path):
+    words = np.array([b"b", b"?"], object)
+    for make in (ConvNet, Recurrent, vocabulary, dice):
+        tf.saved_model.save(make(), tmp_path / make.__name__)
+    cases = [
+        (("gradients", "ConvNet", [IMAGES]), gradients(ConvNet(), IMAGES)),
+        (("gradients", "Recurrent", [WORDS]), gradients(Recurrent(), WORDS)),
+        (("in_session", "ConvNet", {"images": IMAGES}), [ConvNet()(IMAGES)]),
+        (("in_session", "vocabulary", {"words": words}), [[14, -2]]),
+        (("as_object", "vocabulary", "ids", [words]), [[14, -2]]),
+        (("as_object", "dice", "roll", []), dice().roll()),
+    ]
+    results = tensorflow({k: (job, str(tmp_path / name), *rest) for k, ((job, name, *rest), _) in enumerate(cases)})
+    for k, (job, expected) in enumerate(cases):
+        assert not isinstance(results[k], str), (job[:2], results[k])
+        for got, want in zip(results[k], expected, strict=True):
+            np.testing.assert_allclose(got, want, 1e-4, 1e-4, err_msg=str(job[:2]))
+
+
+def test_tables_and_generators(reload):
+    assert reload(reload(vocabulary())).ids(["b", "?"]).numpy().tolist() == [14, -2]
+    original, loaded = dice(), reload(dice())
+    for _ in range(2):
+        np.testing.assert_array_equal(loaded.roll()[1], original.roll()[1])
+
+
+def test_stateful_random_ops_go_on_drawing(reload):
+    loaded = reload(module(draw=tf.function(lambda: tf.random.uniform([4]), [])))
+    assert not np.array_equal(loaded.draw(), loaded.draw())
+
+
+def test_effects_keep_their_order(reload, capsys):
+    v = tf.Variable(1.0)
+
+    @tf.function(input_signature=[SCALAR])
+    def step(x):
+        before = v.read_value()
+        for _ in tf.range(2):
+            v.assign(v * x)
+            tf.print("v is", v)
+        return before
+
+    loaded = reload(module(step=step, v=v))
+    assert (float(loaded.step(3.0)), float(loaded.v), float(v)) == (1, 9, 1)
+    assert capsys.readouterr().err == "v is 3\nv is 9\n"
+
+
+def test_checks_survive(reload):
+    @tf.function(input_signature=[VECTOR, tf.TensorSpec([], tf.int32)])
+    def pick(x, k):
+        tf.debugging.assert_positive(x, message="no negatives")
+        if k == 7:
+            raise KeyError("seven")
+        return tf.gather(x, k) + tf.ensure_shape(x, [2])
+
+    loaded = reload(module(pick=pick))
+    for x, k, message in [([-1, 2], 0, "no negatives"), ([1, 2], 7, "seven"), ([1, 2], 2, "2 is out"), ([1], 0, "shape")]:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=message):
+            loaded.pick(x, k)
+
+
+def test_custom_gradient_survives(reload):
+    @tf.custom_gradient
+    def rounded(x, scale):
+        return tf.round(x), lambda dy: (dy * scale * x, None)
+
+    loaded, x = reload(reload(module(f=tf.function(rounded, [SCALAR, SCALAR])))), tf.constant(1.25)
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = loaded.f(x, 4.0)
+    assert (float(y), float(tape.gradient(y, x))) == (1, 5)
+
+
+def test_arguments_and_results(reload):
+    Pair = collections.namedtuple("Pair", "low high")
+
+    @tf.function
+    def f(pair, *rest, scale=2, dtype=tf.int32, **more):
+        return Pair(tf.cast(pair.low * scale + sum(rest) + sum(more.values()), dtype), None)
+
+    f.get_concrete_function(Pair(SCALAR, "mode"))
+    f.get_concrete_function(Pair(VECTOR, None), SCALAR, scale=3, z=SCALAR)
+    loaded = reload(module(f=f, one=f.get_concrete_function(Pair(SCALAR, "mode"))))
+    assert int(loaded.f(Pair(2.0, "mode")).low) == int(loaded.one(Pair(2.0, "mode"))[0]) == 4
+    assert loaded.f(Pair([1, 2], None), 10, z=100, scale=3).low.numpy().tolist() == [113, 116]
+    with pytest.raises(ValueError, match=r"pair.high='other'(.|\n)*pair.high='mode'"):
+        loaded.f(Pair(2.0, "other"))
+
+
+def test_the_most_specific_trace_is_used_and_none_is_added(reload):
+    f = tf.function(lambda x: x * 0 + (x.shape[0] or -1))
+    for spec in (tf.TensorSpec([2]), VECTOR, tf.TensorSpec([None], tf.int32)):
+        f.get_concrete_function(spec)
+    loaded = reload(module(f=f))
+    assert [float(loaded.f(tf.ones([n]))[0]) for n in (1, 2, 3, 2)] == [-1, 2, -1, 2]
+    assert loaded.f(np.ones(1, "int32")).dtype == tf.int32
+    assert loaded.f.experimental_get_tracing_count() == 3
+
+
+def test_variables_made_by_tracing_and_of_open_shape(reload):
+    class Lazy(tf.Module):
+        @tf.function(input_signature=[VECTOR])
+        def append(self, x):
+            if not hasattr(self, "seen"):
+                self.seen = tf.Variable([0.0], shape=[None], name="seen")
+            self.seen.assign(tf.concat([self.seen, x], 0))
+
+    loaded = reload(Lazy())
+    loaded.append([1, 2])
+    assert loaded.seen.numpy().tolist() == [0, 1, 2] and loaded.seen.name == "seen:0"
+
+
+def test_signatures_are_found_kept_and_checked(reload):
+    f = tf.function(lambda b, a: (a - b, a), [SCALAR, SCALAR])
+    loaded = reload(reload(module(f=f)))
+    assert float(loaded.signatures["serving_default"](a=5.0, b=2.0)["output_0"]) == 3
+    assert not reload(module(f=f, g=tf.function(tf.exp, [SCALAR]))).signatures
+    for bad in (tf.function(tf.exp), tf.function(lambda x: {"a": [x]}, [SCALAR])):
+        with pytest.raises(ValueError, match="serving_default"):
+            reload(tf.Module(), signatures=bad)
+
+
+def test_all_that_cannot_be_saved_is_named_and_the_old_model_stays(reload, tmp_path):
+    reload(module(v=tf.Variable(1)))
+    rows = iter(tf.data.Dataset.range(3))
+    bad = module(
+        a=tf.function(lambda x: tf.numpy_function(np.sin, [x], tf.float32), [SCALAR]),
+        b=tf.function(lambda: next(rows), []),
+        c=tf.function(lambda: tf.io.write_file(str(tmp_path / "never"), ""), []),
+    )
+    with pytest.raises(ValueError, match=r"a: numpy_function .*test_saved_models.*\n.*get_next.*\n.*WriteFile"):
+        reload(bad)
+    assert sorted(os.listdir(tmp_path / "model")) == ["saved_model.pb", "variables"]
+    assert int(tf.saved_model.load(tmp_path / "model").v) == 1
+
+
+def test_a_trace_for_a_python_object_is_left_out_with_a_warning(reload):
+    f, token = tf.function(lambda x, other: x + 1), tf.Module()
+    f(tf.constant(1), token), f(tf.constant(1), None)
+    with pytest.warns(UserWarning, match="trace of f"):
+        assert int(reload(module(f=f)).f(1, None)) == 2
+
+
+def test_unknown_ops_are_listed_and_spare_other_functions(reload, tmp_path):
+    reload(module(**{f.__name__: tf.function(f, [SCALAR]) for f in (tf.exp, tf.sin, tf.cos)}))
+    model = read_message(tmp_path / "model")
+    for function in model.meta_graphs[0].graph_def.library.function:
+        for node in function.node_def:
+            node.op = {"Sin": "Mystery", "Cos": "Riddle"}.get(node.op, node.op)
+    (tmp_path / "model" / "saved_model.pb").write_bytes(model.SerializeToString())
+    loaded = tf.saved_model.load(tmp_path / "model")
+    assert float(loaded.exp(0.0)) == 1
+    with pytest.raises(tf.errors.UnimplementedError, match="Mystery, Riddle"):
+        loaded.sin(0.0)
+
+
+def test_bad_folders(reload, tmp_path):
+    reload(ConvNet())
+    with pytest.raises(ValueError, match="serve"):
+        tf.saved_model.load(tmp_path / "model", tags="train")
+    path = tmp_path / "model" / "saved_model.pb"
+    data = path.read_bytes()
+    for size in (0, 2, len(data) // 2):
+        path.write_bytes(data[:size])
+        with pytest.raises(tf.errors.DataLossError, match=r"saved_model\.pb"):
+            tf.saved_model.load(tmp_path / "model")
