@@ -18,7 +18,7 @@ from tensorgraph.graph.basics import Constant, require
 from tensorgraph.graph.builder import Builder, replay
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import DType, int32, int64
+from tensorgraph.graph.dtypes import DType, float32, int32, int64
 from tensorgraph.graph.errors import NotYetKnown, OpError
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Effect, Primitive
@@ -31,6 +31,16 @@ from tensorgraph.savedmodel.attributes import FunctionName, encode_attr
 from tensorgraph.savedmodel.opdefs import OPDEFS
 
 RULES: dict[Any, Callable[..., Any]] = {}
+
+# The dtypes that TensorFlow lacks for an op, which is then done in a wider one.
+_UNSIGNED = ["uint8", "uint16", "uint32", "uint64"]
+_WITHOUT_KERNEL = {
+    "Pow": _UNSIGNED,
+    "MatMul": ["int8", "int16", *_UNSIGNED],
+    "BatchMatMulV2": ["int8", *_UNSIGNED],
+    "Rint": ["float16", "bfloat16"],
+    "Lgamma": ["bfloat16"],
+}
 
 
 class Unsaveable(ValueError):
@@ -72,6 +82,10 @@ def ops(kind: str, *inputs: Tensor, out: Sequence[Spec] | None = None, **attrs: 
 
 
 def op(kind: str, *inputs: Tensor, out: Spec | None = None, **attrs: Any) -> Tensor:
+    if inputs and inputs[0].dtype.name in _WITHOUT_KERNEL.get(kind, ()):
+        wide, result = int64 if inputs[0].dtype.is_integer else float32, out or result_spec()
+        widened = op(kind, *[cast(x, wide) for x in inputs], out=result._replace(dtype=wide), **attrs)
+        return cast(widened, result.dtype)
     return ops(kind, *inputs, out=out and [out], **attrs)[0]
 
 

@@ -108,7 +108,9 @@ class Reader:
                     value = self.top_level[node.constant.operation].attr["value"].tensor
                     self.objects[number] = _tensor(tensors.from_proto(value))
                 case "asset":
-                    self.objects[number] = Asset(convert(self.library.assets[node.asset.asset_file_def_index]))
+                    self.objects[number] = Asset(
+                        convert(self.library.assets[node.asset.asset_file_def_index])
+                    )
                 case "resource":
                     self._resource(number, node)
                 case "function":
@@ -143,7 +145,9 @@ class Reader:
     def _resource(self, number: int, node: Any) -> None:
         """Runs the functions that make and fill it. If we lack their ops, only its users fail."""
         self._container(number, node)
-        functions = {edge.local_name: self.nodes[edge.node_id].function.concrete_functions for edge in node.children}
+        functions = {
+            edge.local_name: self.nodes[edge.node_id].function.concrete_functions for edge in node.children
+        }
         names = [name for step in ("_create_resource", "_initialize") for name in functions.get(step, [])[:1]]
         if len(names) == 2 and not self.library.missing_ops(names):
             with eagerly():

@@ -108,6 +108,16 @@ class RestoredFunction(Function):
     def _bind(self, args: tuple[Any, ...], kwargs: Kwargs) -> Call:
         return self._choose(super()._bind(args, kwargs))[1]
 
+    def _covering(self, key: Any) -> ConcreteFunction | None:
+        """A more specific trace may be saved than any that has been needed so far."""
+        found = super()._covering(key)
+        rivals = [trace.kinds for trace in self._saved() if found and len(trace.kinds) == len(found.kinds)]
+        return (
+            None
+            if any(covers(kinds, key[2]) and not covers(kinds, found.kinds) for kinds in rivals)
+            else found
+        )
+
     def _generalised(self, key: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Sequence[Any]:
         return self._choose((args, kwargs))[0].kinds
 

@@ -186,7 +186,9 @@ class Writer:
     def _node_of(self, captured: Tensor, graph: Graph, inner: Value) -> int:
         if isinstance(captured, Handle) and id(captured) not in self._captured:
             if not (uses := table_uses(graph, inner)):
-                raise Unsaveable(f"it uses a {type(captured._array).__name__}, which a SavedModel cannot hold")
+                raise Unsaveable(
+                    f"it uses a {type(captured._array).__name__}, which a SavedModel cannot hold"
+                )
             self._captured[id(captured)] = SavedTable(captured, uses, f"table_{uuid.uuid4()}")
         return self.graph.add(self._captured.get(id(captured), captured), "")
 
@@ -194,7 +196,10 @@ class Writer:
         node.resource.SetInParent()
         create = self.library.add("create", [], table.create)
         initialize = self.library.add("initialize", [Spec(resource)], table.initialize)
-        steps = [("_create_resource", create, [], TensorSpec([], resource)), ("_initialize", initialize, [number], None)]
+        steps = [
+            ("_create_resource", create, [], TensorSpec([], resource)),
+            ("_initialize", initialize, [number], None),
+        ]
         for step, function, bound, result in steps:
             node.children.add(local_name=step, node_id=self.graph.add(function, ""))
             self._note(function.name, bound, ((), {}), result)

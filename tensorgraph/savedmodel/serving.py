@@ -17,7 +17,7 @@ from tensorgraph.savedmodel.signatures import Signature
 from tensorgraph.version import VERSION
 
 SERVING, INIT_OP = "serve", "__saved_model_init_op"
-GRAPH_VERSION = 2129  # That of TensorFlow 2.19. It fixes the meaning of ops whose rules have changed.
+GRAPH_VERSION = 2474  # That of TensorFlow 2.22, whose meaning of each op we write.
 
 
 def _object(number: int) -> str:
@@ -56,7 +56,9 @@ class ServingGraph:
     def add_table(self, number: int, attrs: Mapping[str, Any], initializer: FunctionName) -> None:
         table = self._add(_object(number), "HashTableV2", **attrs)
         call = "StatefulPartitionedCall"
-        self._initializers.append(self._add(f"{table}/fill", call, table, f=initializer, Tin=[resource], Tout=[]))
+        self._initializers.append(
+            self._add(f"{table}/fill", call, table, f=initializer, Tin=[resource], Tout=[])
+        )
 
     def add_signature(
         self, key: str, signature: Signature, function: str, bound: Mapping[int, DType]
