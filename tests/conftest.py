@@ -1,0 +1,16 @@
+"""Settings for the whole suite."""
+
+import os
+import tempfile
+
+import pytest
+
+os.environ["TENSORGRAPH_VERIFY"] = "1"  # The verifier runs after every pass.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_code_cache():
+    """Unless one is chosen, the tests neither use nor fill the user's cache."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.setdefault("TENSORGRAPH_CACHE_DIR", folder)
+        yield
