@@ -3,7 +3,7 @@
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.printer import format_graph
 from tensorgraph.passes.boundary import Host
-from tensorgraph.passes.fuse import Kernel
+from tensorgraph.passes.kernel import Kernel
 from tensorgraph.passes.pipeline import Optimised
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer, Part, Shape, offset
-from tensorgraph.loops.expr import Expr, Idx, as_index, new_var, stride, substitution, vars_of, walk
+from tensorgraph.loops.expr import Expr, Idx, as_index, new_var, stride, substitution, upper_bound, vars_of, walk
 
 LIKELY_SIZE = 128  # What a run-time size counts as where only speed is at stake.
 
@@ -70,6 +70,11 @@ class Nest:
 
 def extents(variables: Iterable[Expr]) -> Shape:
     return tuple(var.extent for var in variables)
+
+
+def at_most(variables: Iterable[Expr]) -> Shape:
+    """The extents, with the largest that it can be for one that depends on outer loops."""
+    return tuple(upper_bound(size) if vars_of(size) else size for size in extents(variables))
 
 
 def flat(variables: Sequence[Expr]) -> Idx:

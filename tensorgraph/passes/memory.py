@@ -15,7 +15,7 @@ from tensorgraph.graph.basics import Constant
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.spec import Spec, is_static
 from tensorgraph.passes.boundary import is_array
-from tensorgraph.passes.fuse import Kernel
+from tensorgraph.passes.kernel import Kernel
 from tensorgraph.primitives.branch import If
 
 ALIGNMENT = 64

@@ -22,7 +22,7 @@ def split_reduction(array: Array) -> Array:
     if reduction.op != "reduce" or not (chunk := _chunk(reduction, variables)):
         return array
     op, (lead, *others), *factors = reduction.args
-    if vars_of(lead.extent):
+    if any(map(vars_of, extents(reduction.args[1]))):
         return array
     step = max(1, chunk // likely(extents(others)))
     if isinstance(lead.extent, int):
@@ -59,7 +59,7 @@ def _chunk(reduction: Expr, variables: tuple[Expr, ...]) -> int | None:
     known = all(isinstance(size, int) for size in sizes)
     length = likely(sizes)
     if len(reduction.args) == 4:
-        long = length >= 4 * PRODUCT_CHUNK or (not known and len(sizes) > 1)
+        long = length >= 4 * PRODUCT_CHUNK or (not isinstance(sizes[0], int) and len(sizes) > 1)
         return PRODUCT_CHUNK if long and results * length // PRODUCT_CHUNK <= PARTIALS else None
     if runs_along_rows(reduction, variables):
         long = length > (4 if results < FEW else 128) * ROW_CHUNK or (not known and results < FEW)

@@ -16,6 +16,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Shape
 from tensorgraph.loops.expr import Expr, Idx, as_expr
+from tensorgraph.loops.nest import likely
 from tensorgraph.primitives.checks import REALS, common_dtype, not_negative, wide, with_rank
 from tensorgraph.primitives.families import Bilinear
 from tensorgraph.primitives.views import EnsureShape
@@ -178,13 +179,45 @@ class ConvInputGrad(Convolution):
         return batch.split(self(y, w, *sizes[:-1], batch.size * sizes[-1]), sizes[-1], -1)
 
     def lower(self, shape: Shape, y: Array, w: Array, *sizes: Idx) -> Array:
-        """A plain convolution with the mirrored filter, over the output spread out by the strides."""
-        geometry, space, kernel = self.geometry, shape[1:-1], w.shape[:-2]
-        spans, per_group = geometry.spans(kernel), w.shape[-1] // (shape[-1] // w.shape[-2])
+        per_group = w.shape[-1] // (shape[-1] // w.shape[-2])
+        # Exact bounds leave only the batch for the rows of a tile, so they need a batch, and something to gain.
+        exact = likely(shape[:1]) >= 8 and likely(shape[1:-1]) > 1.2 * likely(y.shape[1:-1])
+        exact = exact and max(self.geometry.dilations) == 1 and all(isinstance(size, int) for size in w.shape)
+        source, reach = (y, self._reach_exactly) if exact else (self._spread(y, shape, w.shape), self._reach_spread)
+        swapped = Array(w.dtype, (*w.shape[:-2], w.shape[-1], w.shape[-2]), lambda i: w[(*i[:-2], i[-1], i[-2])])
+        weights = swapped.stored() if w.shape[-2] != 1 else swapped
 
-        def spread_at(index: Shape) -> Expr:
+        def at(index: Shape) -> Expr:
+            axes = [reach(axis, index[1 + axis], shape, y.shape, w.shape) for axis in range(len(shape) - 2)]
+
+            def factors(step: Shape) -> tuple[Expr, Expr]:
+                channel = index[-1] // w.shape[-2] * per_group + step[-1]
+                position, tap = zip(*[locate(k) for (_, locate), k in zip(axes, step)])
+                return source[(index[0], *position, channel)], weights[(*tap, channel, index[-1] % w.shape[-2])]
+
+            return scalar.dot((*(count for count, _ in axes), per_group), factors)
+
+        return Array(y.dtype, shape, at)
+
+    def _reach_exactly(self, axis: int, i: Idx, x: Shape, y: Shape, w: Shape) -> tuple[Idx, Any]:
+        """How many outputs along an axis an input reaches, and for each its position and the filter's."""
+        moved, stride = i + self.geometry.before(x[1:-1], w[:-2])[axis], self.geometry.strides[axis]
+        first = scalar.extreme("max", (moved - w[axis] + stride) // stride, 0)
+        last = scalar.extreme("min", moved // stride, y[1 + axis] - 1)
+        count = scalar.extreme("min", scalar.extreme("max", last - first + 1, 0), -(-w[axis] // stride))
+        return count, lambda k: (first + k, moved - (first + k) * stride)
+
+    def _reach_spread(self, axis: int, i: Idx, x: Shape, y: Shape, w: Shape) -> tuple[Idx, Any]:
+        """The same over `_spread`, where it is a plain convolution with the mirrored filter."""
+        return w[axis], lambda k: (i + k * self.geometry.dilations[axis], w[axis] - 1 - k)
+
+    def _spread(self, y: Array, x: Shape, w: Shape) -> Array:
+        """The output with zeros around it, and between its elements where the stride skipped some."""
+        geometry, spans = self.geometry, self.geometry.spans(w[:-2])
+
+        def at(index: Shape) -> Expr:
             position, conditions = [], []
-            axes = zip(index[1:], geometry.before(space, kernel), spans, geometry.strides, y.shape[1:])
+            axes = zip(index[1:], geometry.before(x[1:-1], w[:-2]), spans, geometry.strides, y.shape[1:])
             for i, before, span, stride, size in axes:
                 moved = i + before - (span - 1)
                 position.append(moved // stride)
@@ -192,18 +225,5 @@ class ConvInputGrad(Convolution):
                 conditions += [scalar.eq(as_expr(moved % stride), 0)] if stride > 1 else []
             return scalar.when(conditions, y[(index[0], *position, index[-1])], 0)
 
-        padded = [size + span - 1 for size, span in zip(space, spans)]
-        spread = Array(y.dtype, (shape[0], *padded, y.shape[-1]), spread_at).stored()
-
-        def at(index: Shape) -> Expr:
-            def factors(tap: Shape) -> tuple[Expr, Expr]:
-                channel = index[-1] // w.shape[-2] * per_group + tap[-1]
-                position = [i + k * d for i, k, d in zip(index[1:], tap, geometry.dilations)]
-                mirrored = [size - 1 - k for size, k in zip(kernel, tap)]
-                return spread[(index[0], *position, channel)], w[
-                    (*mirrored, index[-1] % w.shape[-2], channel)
-                ]
-
-            return scalar.dot((*kernel, per_group), factors)
-
-        return Array(y.dtype, shape, at)
+        padded = [size + span - 1 for size, span in zip(x[1:-1], spans)]
+        return Array(y.dtype, (x[0], *padded, y.shape[-1]), at).stored()

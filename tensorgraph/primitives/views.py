@@ -203,7 +203,7 @@ class Broadcast(View):
         return Spec(x.dtype, not_negative(self, sizes))
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
-        return np.full(sizes, x, x.dtype) if math.prod(sizes) < 4096 else np.broadcast_to(x, sizes)
+        return np.full(sizes, x, x.dtype) if not x.ndim or math.prod(sizes) < 4096 else np.broadcast_to(x, sizes)
 
     def transpose(self, cotangent: Tensor, x: Tensor, *sizes: Any) -> Tensor:
         return unbroadcast(cotangent, x)

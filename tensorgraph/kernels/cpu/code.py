@@ -116,8 +116,12 @@ class Code:
     def line(self, text: str) -> None:
         self._lines.append(text)
 
-    def at_start(self, *lines: str) -> None:
-        self._entry += lines
+    @contextlib.contextmanager
+    def at_start(self) -> Iterator[None]:
+        """What is written in this block comes before all else."""
+        rest, self._lines = self._lines, self._entry
+        yield
+        self._lines = rest
 
     def fresh(self, prefix: str) -> str:
         self._count += 1
@@ -192,6 +196,10 @@ class Code:
             "memset", "void", ["ptr", "i64"], target, self.constant("i8", 0), size, self.constant("i1", 0)
         )
 
+    def prefetch(self, address: Reg) -> None:
+        """Asks for a line of data to be read into the nearest cache. Any address is allowed."""
+        self.intrinsic("prefetch", "void", ["ptr"], address, *[self.constant("i32", n) for n in (0, 3, 1)])
+
     def label(self, name: str) -> None:
         self.line(f"br label %{name}\n{name}:")
 
@@ -217,6 +225,15 @@ class Code:
 
         yield otherwise
         self.label(labels[-1])
+
+    def either(self, condition: "Reg | bool", first: Callable[[], Any], second: Callable[[], Any]) -> None:
+        """Only the side that is taken gets written, if the condition is known."""
+        if isinstance(condition, bool):
+            return (first if condition else second)()
+        with self.when(condition) as otherwise:
+            first()
+            otherwise()
+            second()
 
     @contextlib.contextmanager
     def forever(self) -> Iterator[str]:

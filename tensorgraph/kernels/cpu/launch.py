@@ -1,18 +1,18 @@
 """Makes a function of each kernel, and the code that calls it, on several threads if it is large."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.code import Code, Reg
+from tensorgraph.kernels.cpu.frame import Frame
 from tensorgraph.kernels.cpu.products import product_tasks
 from tensorgraph.kernels.cpu.scope import Scope
 from tensorgraph.kernels.cpu.stages import Tasks, row_tasks, stage_tasks, tidied
 from tensorgraph.kernels.cpu.target import Target
 from tensorgraph.loops.arrays import Buffer
-from tensorgraph.loops.expr import Idx, substitution, upper_bound, vars_of
-from tensorgraph.loops.nest import Nest, Stage, extents
+from tensorgraph.loops.expr import Idx, substitution
+from tensorgraph.loops.nest import Nest, Stage, at_most, extents
 from tensorgraph.passes.schedule import row_size
 
 PARALLEL_WORK = 100_000  # Scalar operations from which another thread is worth waking.
@@ -25,104 +25,83 @@ _COSTS |= dict.fromkeys(
 )
 
 
-class Caller(Protocol):
-    code: Code
-    table: Reg
-    target: Target
-    in_loop: bool
-
-    def temporary(self, size: Any) -> Any:
-        """A context with memory of so many bytes."""
-
-    def words(self, values: Sequence[Any]) -> Reg: ...
-
-    def spend(self, work: Any) -> None: ...
-
-
-def launch(caller: Caller, nest: Nest, addresses: dict[Buffer, Reg]) -> None:
-    target = caller.target
+def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg]) -> None:
     if nest.outer:
-        return _launch(caller, nest, row_tasks(nest), nest.stages, addresses)
+        return _launch(frame, nest, row_tasks(nest), sum(map(_work, nest.stages)), addresses)
     for stage in map(tidied, nest.stages):
-        if 0 not in extents(stage.vars):
-            tasks = product_tasks(stage, nest.unstored, target) or stage_tasks(
-                stage, nest.unstored, target.vector_bytes
-            )
-            _launch(caller, nest, tasks, [stage], addresses)
+        if 0 in extents(stage.vars):
+            continue
+        tasks = product_tasks(stage, nest.unstored, frame.target)
+        tasks = tasks or stage_tasks(stage, nest.unstored, frame.target.vector_bytes)
+        if tasks.before is None:
+            _launch(frame, nest, tasks, _work(stage), addresses)
+            continue
+        [buffer] = [store.buffer for store in tasks.before.stores]
+        size = scope_over(frame.code, addresses, frame.target).number(math.prod(buffer.shape) * buffer.dtype.size)
+        with frame.temporary(size) as memory:
+            launch(frame, Nest([tasks.before]), addresses | {buffer: memory})
+            _launch(frame, nest, tasks, _work(stage), addresses | {buffer: memory})
+
+
+def scope_over(code: Code, addresses: dict[Buffer, Reg], target: Target, nest: Nest | None = None) -> Scope:
+    """A scope that finds buffers at these addresses. Of a nest's `rows`, only the current row is there."""
+    rows, in_row = (nest.rows, substitution(dict.fromkeys(nest.outer, 0))) if nest else ([], None)
+
+    def address(buffer: Buffer, offset: Idx) -> tuple[Reg, Idx]:
+        return addresses[buffer], in_row(offset) if in_row and buffer in rows else offset
+
+    return Scope(code, address, target.vector_bytes)
 
 
 def _work(stage: Stage) -> Idx:
     """Roughly how many scalar operations a stage takes."""
     each: Idx = sum(_COSTS.get(expr.op, 1) for expr in stage.expressions())
     for reduction in stage.reductions()[:1]:
-        steps = math.prod(upper_bound(size) if vars_of(size) else size for size in extents(reduction.args[1]))
-        each = each + steps * (1 if len(reduction.args) == 4 else each)
+        each += math.prod(at_most(reduction.args[1])) * (1 if len(reduction.args) == 4 else each)
     return each * math.prod(extents(stage.vars))
 
 
-def _launch(
-    caller: Caller, nest: Nest, tasks: Tasks, stages: Sequence[Stage], addresses: dict[Buffer, Reg]
-) -> None:
-    code, width = caller.code, caller.target.vector_bytes
-    outside = Scope(code, lambda buffer, offset: (addresses[buffer], offset), width)
+def _launch(frame: Frame, nest: Nest, tasks: Tasks, work: Idx, addresses: dict[Buffer, Reg]) -> None:
+    code, outside = frame.code, scope_over(frame.code, addresses, frame.target)
     sizes = [_scratch_bytes(buffer, nest) for buffer in tasks.scratch]
-    total, work = sum(sizes), sum(map(_work, stages))
-    on_stack = isinstance(total, int) and total <= STACK_SCRATCH
-    count = outside.number(math.prod(tasks.shape))
-    caller.spend(outside.number(work))
+    count, cost, scratch_bytes = map(outside.number, (math.prod(tasks.shape), work, sum(sizes)))
+    on_stack = isinstance(scratch_bytes, int) and scratch_bytes <= STACK_SCRATCH
+    frame.spend(cost)
 
-    def emit(code: Code, pointers: dict[Buffer, Reg], scratch: Reg | None, begin: Any, end: Any) -> None:
-        in_row = substitution(dict.fromkeys(nest.outer, 0))
-        scope = Scope(
-            code, lambda b, offset: (pointers[b], in_row(offset) if b in nest.rows else offset), width
-        )
+    def emit(code: Code, pointers: dict[Buffer, Reg], scratch: Any, begin: Any, end: Any) -> None:
+        scope = scope_over(code, pointers, frame.target, nest)
+        scratch = code.allocate(f"[{scratch_bytes} x i8]", 64) if on_stack else scratch
         for k, buffer in enumerate(tasks.scratch):
-            own = (
-                code.allocate(f"[{sizes[k]} x i8]", 64)
-                if scratch is None
-                else scratch.at(scope.number(sum(sizes[:k])), "i8")
-            )
-            pointers[buffer] = own
+            pointers[buffer] = scratch.at(scope.number(sum(sizes[:k])), "i8")
         tasks.emit(scope, begin, end)
 
-    if (
-        caller.in_loop
-        and on_stack
-        and isinstance(work, int)
-        and work <= INLINE_WORK
-        and isinstance(count, int)
-    ):
+    if frame.in_loop and on_stack and isinstance(cost, int) and cost <= INLINE_WORK:
         return emit(code, dict(addresses), None, 0, count)
     inner = Code(code.module, "void", ["ptr noalias"] * (len(addresses) + 1) + ["i64", "i64"])
-    *pointers, scratch, begin, end = inner.parameters
-    emit(inner, dict(zip(addresses, pointers)), None if on_stack else scratch, begin, end)
+    emit(inner, dict(zip(addresses, inner.parameters)), *inner.parameters[-3:])
     function = code.module.define(inner, "noinline")
-    shared = count != 1 and not (isinstance(work, int) and work < PARALLEL_WORK)
-    each = 0 if on_stack else outside.number(total)
-    copies = caller.table.at(runtime.WORDS["threads"]).load() if shared else 1
-    with caller.temporary(0 if on_stack else each * copies) as memory:
-        if not shared:
-            code.call("void", function, *addresses.values(), memory, 0, count)
-        elif isinstance(work, int):
-            _share(caller, function, [*addresses.values(), memory], each, count)
-        else:
-            with code.when(outside.number(work) < PARALLEL_WORK) as otherwise:
-                code.call("void", function, *addresses.values(), memory, 0, count)
-                otherwise()
-                _share(caller, function, [*addresses.values(), memory], each, count)
+    alone = count == 1 or cost < PARALLEL_WORK
+    threads = 1 if alone is True else frame.table.at(runtime.WORDS["threads"]).load()
+    with frame.temporary(0 if on_stack else scratch_bytes * threads) as scratch:
+        pointers = [*addresses.values(), scratch]
+        code.either(
+            alone,
+            lambda: code.call("void", function, *pointers, 0, count),
+            lambda: _share(frame, function, pointers, scratch_bytes, count),
+        )
 
 
-def _share(caller: Caller, function: Reg, pointers: list[Reg], scratch_bytes: Any, count: Any) -> None:
+def _share(frame: Frame, function: Reg, pointers: list[Reg], scratch_bytes: Any, count: Any) -> None:
     """Runs a kernel on the pool. The last pointer is to the scratch memory of all threads."""
-    code = caller.code
+    code = frame.code
     task = Code(code.module, "void", ["ptr", "i64", "i64", "i64"])
     packed, begin, end, thread = task.parameters
     *others, scratch = [packed.at(k).load("ptr") for k in range(len(pointers))]
     task.call(
         "void", function, *others, scratch.at(thread * packed.at(len(pointers)).load(), "i8"), begin, end
     )
-    words = caller.words([*pointers, scratch_bytes])
-    runtime.call(caller.table, "parallel", caller.table, code.module.define(task), words, count)
+    words = frame.words([*pointers, scratch_bytes])
+    frame.call("parallel", code.module.define(task), words, count)
 
 
 def _scratch_bytes(buffer: Buffer, nest: Nest) -> Idx:

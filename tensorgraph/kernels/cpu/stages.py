@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from tensorgraph.kernels.cpu import math
 from tensorgraph.kernels.cpu.code import Reg
 from tensorgraph.kernels.cpu.scope import UNROLL, Scope
 from tensorgraph.loops.arrays import Buffer, Shape
@@ -19,6 +20,7 @@ class Tasks(NamedTuple):
     shape: Shape
     emit: Callable[[Scope, Any, Any], None]
     scratch: Sequence[Buffer] = ()  # Memory that each thread needs for itself.
+    before: Stage | None = None  # Fills a temporary buffer that all of them read.
 
 
 def tidied(stage: Stage, fixed: int = 0) -> Stage:
@@ -56,7 +58,9 @@ def lanes_of(stage: Stage, vector_bytes: int) -> int:
     if stage.in_order and not all(stride(store.target.args[1], last) == 1 for store in stage.stores):
         return 1
     widest = max(4, *(expr.dtype.size for expr in (*stage.loads(), *(store.value for store in stage.stores))))
-    return vector_bytes // widest * (UNROLL if stage.reductions() else 1)
+    # Several vectors side by side hide the latency of a running total, or of a long formula.
+    slow = any(expr.op in math.FUNCTIONS for expr in stage.expressions()) and likely(extents(stage.vars)) >= 2**14
+    return vector_bytes // widest * (UNROLL if slow or stage.reductions() else 1)
 
 
 def run_loops(scope: Scope, stage: Stage, variables: Sequence[Expr], unstored: set[Buffer]) -> None:

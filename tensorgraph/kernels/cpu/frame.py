@@ -1,0 +1,193 @@
+"""Where the values of a running program are, and how they are handed on.
+
+Each block is held by a numbered slot, which is null while it holds none. So whenever the program stops, on an
+error too, releasing every slot frees all that it has.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tensorgraph.graph.ir import Value
+from tensorgraph.kernels.cpu import runtime
+from tensorgraph.kernels.cpu.code import Cell, Code, Module, Reg
+from tensorgraph.kernels.cpu.runtime import DIMS, header_bytes
+from tensorgraph.kernels.cpu.target import Target
+from tensorgraph.passes.memory import Plan
+
+POLL_WORK = 2**22  # Scalar operations between two looks at the clock.
+
+
+def byte_count(value: Value) -> int:
+    return math.prod(value.dims) * value.dtype.size
+
+
+class Frame:
+    """The function main(table, arguments, callback), as it is being written."""
+
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan, self.target = plan, target
+        self.code = code = Code(Module(), "i64", ["ptr"] * 3)
+        self.table, self.arguments, self.callback = code.parameters
+        self.in_loop = False
+        self._status, self._budget = Cell(code.integer(runtime.NO_MEMORY)), Cell(code.integer(POLL_WORK))
+        self._last_poll = Cell(code.integer(0))
+        self._slots, self._words = Reg(code, "ptr", "%slots"), Reg(code, "ptr", "%words")
+        self._slot_count, self._word_count = len(plan.blocks), 0
+        self._stack: dict[Value, Reg] = {}
+        self._arena = self.allocate(self.spare(), plan.arena_bytes + 64).at(8) if plan.arena_bytes else self.table
+
+    def close(self) -> str:
+        """Ends the function, and returns the text of the whole module."""
+        code = self.code
+        self._status.set(runtime.OK)
+        code.label("exit")
+        with code.count(0, self._slot_count) as k:
+            self.release(self._slots.at(k))
+        code.leave(self._status.get())
+        with code.at_start():  # Only now is it known how many there are.
+            code.line(f"%slots = alloca [{self._slot_count} x ptr]\n%words = alloca [{self._word_count} x i64]")
+            code.clear(self._slots, 8 * self._slot_count)
+        code.module.define(code, name="main")
+        return code.module.text()
+
+    def call(self, name: str, *args: Any) -> Any:
+        return runtime.call(self.table, name, self.table, *args)
+
+    def stop_unless_ok(self, status: Reg) -> None:
+        with self.code.when(status.differs(runtime.OK)):
+            self._status.set(status)
+            self.code.jump("exit")
+
+    def spend(self, work: Any) -> None:
+        """Counts work that is done in a loop."""
+        if self.in_loop:
+            self._budget.set(self._budget.get() - work)
+
+    def poll(self) -> None:
+        """Gives Ctrl-C a chance, if enough work has been done since the last."""
+        with self.code.when(self._budget.get() < 0):
+            self._budget.set(POLL_WORK)
+            self.stop_unless_ok(runtime.call(self.table, "poll", self._last_poll.address))
+
+    def argument(self, position: int) -> Reg:
+        """It is loaded at each use, because a callback may move a variable."""
+        return self.arguments.at(position).load("ptr")
+
+    def slot(self, value: Value) -> Reg:
+        return self._slots.at(self.plan.blocks[value])
+
+    def block(self, value: Value) -> Reg:
+        return self.slot(value).load("ptr")
+
+    def spare(self) -> Reg:
+        """A slot for a block that belongs to no value."""
+        self._slot_count += 1
+        return self._slots.at(self._slot_count - 1)
+
+    def address(self, value: Value) -> Reg:
+        """Of an array's elements."""
+        if value in self.plan.blocks:
+            return self.block(value).at(header_bytes(len(value.dims)), "i8")
+        if value in self.plan.direct:
+            return self.argument(self.plan.arguments[value])
+        if value in self.plan.arena:
+            return self._arena.at(self.plan.arena[value], "i8")
+        if value not in self._stack:
+            self._stack[value] = self.code.allocate(f"[{byte_count(value)} x i8]", 16)
+        return self._stack[value]
+
+    def number(self, size: Any) -> Any:
+        return size if isinstance(size, int) else self.address(size).load()
+
+    def truth(self, value: Value) -> Reg:
+        return self.address(value).load("i8", 1).differs(0)
+
+    def words(self, values: Sequence[Any]) -> Reg:
+        """The values in memory, until this is next called."""
+        self._word_count = max(self._word_count, len(values))
+        for k, value in enumerate(values):
+            self._words.at(k).store(value)
+        return self._words
+
+    def filled(self, slot: Reg, block: Reg) -> Reg:
+        """Puts a new block into a slot. If it is null, memory has run out."""
+        slot.store(block)
+        self.code.jump_if(block.equals(0), "exit")
+        return block
+
+    def allocate(self, slot: Reg, size: Any) -> Reg:
+        return self.filled(slot, self.call("allocate", size))
+
+    def product(self, factors: Sequence[Any]) -> Any:
+        """It saturates, so that an absurd size is refused instead of wrapping around."""
+        total = math.prod(factor for factor in factors if isinstance(factor, int))
+        for factor in factors:
+            if not isinstance(factor, int):
+                total = self.code.intrinsic("smul.fix.sat", "i64", ["i64"], total, factor, self.code.constant("i32", 0))
+        return total
+
+    def new_array(self, slot: Reg, value: Value, dims: Sequence[Any]) -> Reg:
+        header = header_bytes(len(dims))
+        block = self.allocate(slot, self.product([value.dtype.size, *dims]) + header)
+        for axis, size in enumerate(dims):
+            block.at(DIMS + axis).store(size)
+        return block.at(header, "i8")
+
+    def emptied(self, slot: Reg) -> Reg:
+        block = slot.load("ptr")
+        slot.store(self.code.constant("ptr", 0))
+        return block
+
+    def release(self, slot: Reg) -> None:
+        self.call("release", self.emptied(slot))
+
+    def share(self, slot: Reg, block: Reg) -> Reg:
+        """Gives a slot a reference of its own to a block."""
+        slot.store(block)
+        runtime.retain(self.code, self.table, block)
+        return slot
+
+    @contextlib.contextmanager
+    def temporary(self, size: Any) -> Iterator[Reg]:
+        if size == 0:
+            yield self.code.constant("ptr", 0)
+        else:
+            yield self.allocate(slot := self.spare(), size + 64).at(8)
+            self.release(slot)
+
+    def held(self, values: Sequence[Value], dying: Iterable[Value]) -> list[Reg]:
+        """Spare slots with a reference to each value as a block. The last use of a dying one takes its own."""
+        slots, last, dying = [], {value: k for k, value in enumerate(values)}, set(dying)
+        for k, value in enumerate(values):
+            slots.append(slot := self.spare())
+            if value not in self.plan.blocks:
+                self.code.copy(self.new_array(slot, value, value.dims), self.address(value), byte_count(value))
+            elif value in dying and last[value] == k:
+                slot.store(self.emptied(self.slot(value)))
+            else:
+                self.share(slot, self.block(value))
+        return slots
+
+    def receive(self, value: Value, slot: Reg) -> None:
+        """Makes the block in a spare slot the contents of a value."""
+        if value in self.plan.blocks:
+            self.slot(value).store(self.emptied(slot))
+        else:
+            data = slot.load("ptr").at(header_bytes(len(value.dims)), "i8")
+            self.code.copy(self.address(value), data, byte_count(value))
+            self.release(slot)
+
+    def assign(self, targets: Sequence[Value], sources: Sequence[Value], dying: Iterable[Value]) -> None:
+        """All at once, since a source may be among the targets."""
+        code, pairs = self.code, list(zip(targets, sources, strict=True))
+        small = {target: source for target, source in pairs if target not in self.plan.blocks}
+        large = {target: source for target, source in pairs if target in self.plan.blocks}
+        copies = {target: code.allocate(f"[{byte_count(target)} x i8]", 16) for target in small}
+        for target, source in small.items():
+            code.copy(copies[target], self.address(source), byte_count(target))
+        for target, slot in zip(large, self.held(list(large.values()), dying)):
+            self.receive(target, slot)
+        for target in small:
+            code.copy(self.address(target), copies[target], byte_count(target))
