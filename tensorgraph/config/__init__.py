@@ -1,6 +1,6 @@
 """Devices, and how functions run."""
 
-from tensorgraph.config import experimental
+from tensorgraph.config import experimental, threading
 from tensorgraph.eager.devices import (
     LogicalDevice,
     LogicalDeviceConfiguration,
@@ -27,4 +27,5 @@ __all__ = [
     "run_functions_eagerly",
     "set_logical_device_configuration",
     "set_visible_devices",
+    "threading",
 ]

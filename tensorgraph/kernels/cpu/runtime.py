@@ -36,7 +36,7 @@ SIGNATURES = {
     "poll": ("i64", "ptr"),
     "enter": ("ptr", "ptr ptr i64"),
 }
-WORDS = {name: k for k, name in enumerate([*SIGNATURES, "threads", "lock", "cached", "free"])}
+WORDS = {name: k for k, name in enumerate([*SIGNATURES, "threads", "lock", "in_use", "cached", "free"])}
 WORDS["pool"] = WORDS["free"] + CLASSES
 TABLE_WORDS = WORDS["pool"] + POOL_WORDS
 
@@ -105,6 +105,7 @@ def allocate(code: Code, table: Reg, size: Reg) -> None:
             with code.when(huge):
                 code.call("i32", "madvise", found.get(), room, code.constant("i32", 14))  # MADV_HUGEPAGE
     block = found.get()
+    atomic("add", table.at(WORDS["in_use"]), room)
     for word, value in [(REFERENCES, 1), (CLASS, number), (KIND, ARRAY), (BYTES, size)]:
         block.at(word).store(value)
     code.leave(block)
@@ -124,6 +125,7 @@ def release(code: Code, table: Reg, block: Reg) -> None:
         code.call("void", "Py_DecRef", block.at(OBJECT_WORD).load("ptr"))
         code.call("void", "PyGILState_Release", thread)
     head, cached = table.at(WORDS["free"]).at(number), table.at(WORDS["cached"])
+    atomic("sub", table.at(WORDS["in_use"]), _class_bytes(number))
     _lock(table)
     with code.when((total := cached.load() + _class_bytes(number)) <= CACHED_BYTES) as otherwise:
         block.store(head.load("ptr"))

@@ -1,0 +1,110 @@
+"""Generated matmul and convolution, at sizes that reach every kind of tile, edge and packing, on every target."""
+
+import platform
+
+import numpy as np
+import pytest
+
+import tensorgraph as tf
+from tensorgraph.graph.context import using
+from tensorgraph.kernels.cpu import target
+from tensorgraph.kernels.cpu.numba_bridge import compile_program
+from tensorgraph.kernels.cpu.program import emit_program
+from tensorgraph.passes.pipeline import optimise
+
+HOST = target.host()
+
+
+def normal(*shape, dtype="float32"):
+    return tf.constant(np.random.default_rng(len(shape)).normal(size=shape), dtype)
+
+
+def with_gradients(op):
+    def run(*xs):
+        with tf.GradientTape() as tape:
+            tape.watch(xs)
+            y = tf.tanh(op(*xs) / 8)
+        return [y, *tape.gradient(y, list(xs))]
+
+    return run
+
+
+def assert_compiles_right(function, *inputs, general=False):
+    with using(interpreting=True):
+        expected = function(*[tf.cast(x, tf.float64) for x in inputs])
+    compiled = tf.function(function, reduce_retracing=general)
+    if general:  # Another batch size comes first.
+        compiled(inputs[0][1:], *inputs[1:])
+    for got, want in zip(compiled(*inputs), expected, strict=True):
+        np.testing.assert_allclose(got, want, atol=2e-5 * np.abs(want).max())
+
+
+@pytest.mark.parametrize(
+    "a,b,dtype",
+    [
+        ((1, 70), (70, 130), "float32"),
+        ((130, 70), (70, 1), "float32"),
+        ((7, 33), (33, 64), "float64"),
+        ((301, 70), (70, 131), "float32"),
+        ((1100, 20), (20, 10), "float32"),
+        ((9, 4099), (4099, 17), "float32"),
+        ((3, 41, 70), (70, 90), "float32"),
+        ((2, 1, 50, 40), (3, 40, 72), "float64"),
+    ],
+)
+def test_matmul(a, b, dtype):
+    assert_compiles_right(with_gradients(tf.matmul), normal(*a, dtype=dtype), normal(*b, dtype=dtype))
+
+
+CONVOLUTIONS = {
+    "one channel": ((9, 28, 28, 1), (5, 5, 1, 16), 1, "VALID", 1),
+    "small output": ((13, 12, 12, 16), (5, 5, 16, 16), 1, "VALID", 1),
+    "padded": ((2, 13, 11, 5), (3, 3, 5, 70), 1, "SAME", 1),
+    "strided": ((10, 14, 15, 6), (3, 4, 6, 9), 2, "SAME", 1),
+    "stride past the window": ((8, 10, 9, 3), (2, 1, 3, 4), 3, "VALID", 1),
+    "dilated": ((3, 12, 12, 4), (3, 3, 4, 8), 1, "SAME", 2),
+    "grouped": ((8, 9, 9, 16), (3, 3, 4, 32), 1, "VALID", 1),
+    "depthwise": ((8, 9, 9, 20), (3, 3, 1, 20), 2, "SAME", 1),
+    "pointwise": ((4, 7, 7, 40), (1, 1, 40, 24), 1, "SAME", 1),
+}
+
+
+@pytest.mark.parametrize("general", [False, True], ids=["fixed", "any batch"])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolution(name, general):
+    x, w, stride, padding, dilation = CONVOLUTIONS[name]
+    op = with_gradients(lambda x, w: tf.nn.conv2d(x, w, stride, padding, dilations=dilation))
+    assert_compiles_right(op, normal(*x), normal(*w), general=general)
+
+
+@with_gradients
+def network(x, kernel, weights):
+    pooled = tf.nn.max_pool2d(tf.nn.conv2d(x, kernel, 1, "SAME"), 3, 2, "SAME")
+    return tf.nn.log_softmax(tf.reshape(pooled, [9, -1]) @ weights)
+
+
+NETWORK_INPUTS = normal(9, 10, 10, 3), normal(3, 3, 3, 20) / 4, normal(500, 70) / 20
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 processor")
+@pytest.mark.parametrize("cpu,features", [("x86-64", "+sse2"), ("haswell", "+avx2,+fma")])
+def test_narrower_x86_targets_run(monkeypatch, cpu, features):
+    if not all(HOST.has(feature[1:]) for feature in features.split(",")):
+        pytest.skip(f"this processor lacks {features}")
+    monkeypatch.setattr(target, "host", lambda: target.Target(HOST.triple, cpu, features))
+    assert_compiles_right(network, *NETWORK_INPUTS)
+
+
+@pytest.mark.parametrize(
+    "other,machine",
+    [
+        (target.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), 62),
+        (target.Target("aarch64-unknown-linux-gnu", "generic", "+neon"), 183),
+    ],
+)
+def test_other_targets_compile(other, machine):
+    graph = tf.function(network).get_concrete_function(*NETWORK_INPUTS).graph
+    _, fused, plan = optimise(graph, [x.spec for x in NETWORK_INPUTS])
+    text, routines, _ = emit_program(fused, plan, other)
+    code = compile_program(text, routines, "program", other)
+    assert code[:4] == b"\x7fELF" and code[18] == machine
