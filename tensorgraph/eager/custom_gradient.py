@@ -56,8 +56,9 @@ def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
             )
 
         def backward(*cotangents: Tensor) -> list[Any]:
-            found = gradient(*cotangents, variables=variables) if variables else (gradient(*cotangents), [])
-            for_inputs, for_variables = found
+            if not variables:
+                return _counted(gradient(*cotangents), inputs, "arguments")
+            for_inputs, for_variables = gradient(*cotangents, variables=variables)
             return _counted(for_inputs, inputs, "arguments") + _counted(for_variables, variables, "variables")
 
         return _with_gradient(result, [*inputs, *variables], backward, getattr(f, "__code__", f))

@@ -32,7 +32,7 @@ class IndexedSlices(TensorLike):
             return cls(values[0], indices[0], sizes)
         return cls(views.Concat(0)(*values), views.Concat(0)(*indices), sizes)
 
-    dtype = property(lambda self: convert(self.values).dtype)  # type: ignore[assignment]
+    dtype = property(lambda self: convert(self.values).dtype)
     device = property(lambda self: convert(self.values).device)
 
     @property

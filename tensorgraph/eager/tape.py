@@ -152,13 +152,8 @@ def _differentiated(structure: Any) -> list[Any]:
 def _for_user(cotangent: Any, source: Tensor, zeros: bool) -> Any:
     if cotangent is None:
         return filled(0, source) if zeros else None
-    if type(cotangent) is not list:
-        return cotangent
-    if Rows.make_up(cotangent):
-        if not source.spec.is_variable and source.dims is not None:
-            return IndexedSlices.from_rows(cotangent, dims(source))
-        if source.spec.is_variable and is_static(source.spec.element.dims):
-            return IndexedSlices.from_rows(cotangent, source.spec.element.dims)
+    if Rows.make_up(cotangent) and source.spec.is_variable and is_static(source.spec.element.dims):
+        return IndexedSlices.from_rows(cotangent, source.spec.element.dims)
     return dense(cotangent, source)
 
 

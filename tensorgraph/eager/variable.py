@@ -73,9 +73,9 @@ class _Intercepted(type):
         return make(**{name: value for name, value in bound.arguments.items() if name != "self"})
 
 
-def _of_value(function: Callable[..., Any]) -> Callable[..., Any]:
+def _of_value(function: Any) -> Callable[..., Any]:
     """A method that is `function` of the variable's value."""
-    return lambda self, *args, **kwargs: function(self.read_value(), *args, **kwargs)
+    return lambda self: function(self.read_value())
 
 
 def _not_in_place(self: "Variable", other: Any) -> NoReturn:

@@ -106,7 +106,7 @@ def _strings_or_numbers(value: Any) -> np.ndarray:
     objects = np.array(value, object)
     items = objects.ravel().tolist()
     if all(isinstance(item, str | bytes) for item in items):
-        objects.flat = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
+        objects.flat[:] = [item.encode() if isinstance(item, str) else bytes(item) for item in items]
         return objects
     if all(isinstance(item, int | float | np.number) for item in items):
         numbers = np.array(objects.tolist())

@@ -39,7 +39,7 @@ class If(Control):
                 raise DTypeError(f"One branch returns {a.dtype.name} where the other returns {b.dtype.name}.")
         return [a.spec.join(b.spec) for a, b in pairs]
 
-    def apply(self, condition: Tensor, *operands: Tensor) -> Sequence[Tensor]:  # type: ignore[override]
+    def apply(self, condition: Tensor, *operands: Tensor) -> Sequence[Tensor]:
         if state.builder is None:
             return replay(self.then if condition else self.otherwise, operands)
         return super().apply(condition, *operands)

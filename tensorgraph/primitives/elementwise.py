@@ -111,7 +111,9 @@ def _scaled(cotangent: Tensor, partial: Any) -> Tensor:
         return cotangent if partial == 1 else negative(cotangent)
     if partial.dtype.is_bool:
         return where(partial, cotangent, 0)
-    return multiply_no_nan(conjugate(partial), cast(cotangent, partial.dtype))
+    if partial.dtype.is_complex:
+        partial, cotangent = conjugate(partial), cast(cotangent, partial.dtype)
+    return multiply_no_nan(partial, cotangent)
 
 
 @dataclass(frozen=True)

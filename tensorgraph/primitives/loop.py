@@ -67,10 +67,11 @@ class While(Control):
         active = self._active(body, wanted, cotangents)
         sources = [body.inputs[k] for k in active]
         starts = [
-            dense(cotangents[k - first + 1], node.outputs[k - first + 1]) if k >= first else None
+            dense(None, args[k])
+            if k < first
+            else dense(cotangents[k - first + 1], node.outputs[k - first + 1])
             for k in active
         ]
-        starts = [dense(start, args[k]) for k, start in zip(active, starts)]
         count = node.outputs[0]
         with LoopBackward(node, body) as builder:
             step = builder.input(Spec(int64))
@@ -128,10 +129,12 @@ class While(Control):
         carried = batch.of(batch.mapped[self.first_carry :])
 
         def step(i: Tensor, going: Tensor, counts: Tensor, *values: Tensor) -> list[Tensor]:
-            carries, results = values[: len(values) // 2], values[len(values) // 2 :]
-            inputs = batch.restricted(going, [i, *invariants, *carries])
+            middle = len(values) // 2
+            inputs = batch.restricted(going, [i, *invariants, *values[:middle]])
             more, *carries = batch.replay(self.body, inputs, [True, *carried.mapped])
-            results = [batch.select(going, new, old) for new, old in zip(carried.spread(*carries), results)]
+            results = [
+                batch.select(going, new, old) for new, old in zip(carried.spread(*carries), values[middle:])
+            ]
             return [batch.any(going & more), going & more, counts + cast(going, int64), *carries, *results]
 
         initial = [start, zeros([batch.size], int64), *carries, *carried.spread(*carries)]

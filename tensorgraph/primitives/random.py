@@ -61,7 +61,7 @@ class Philox(Primitive):
         )
 
     def batch(self, batch: Any, state: Tensor, blocks: Any) -> Tensor:
-        ops = {
+        ops: dict[str, Any] = {
             "add": ew.add, "mul": ew.multiply, "and": ew.bitwise_and, "xor": ew.bitwise_xor,
             "shr": ew.right_shift, "carry": lambda a, b: ew.cast(a < b, uint64),
         }  # fmt: skip

@@ -48,7 +48,7 @@ class ListStack(Linear):
             element.dtype, (count, *(sizes or element.dims)) if sizes or element.dims is not None else None
         )
 
-    def execute(self, items: Any, count: int, *sizes: int) -> Sequence[Tensor]:  # type: ignore[override]
+    def execute(self, items: Any, count: int, *sizes: int) -> Sequence[Tensor]:
         element, present = items.spec.element, [x for x in items._array[:count] if x is not None]
         shape = sizes or (present[0].shape if present else _declared(element))
         result = np.full((count, *shape), b"" if element.dtype.kind == "s" else 0, element.dtype.numpy)

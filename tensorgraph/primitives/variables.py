@@ -51,7 +51,7 @@ class ReadVariable(Primitive):
     def infer(self, handle: Tensor) -> Spec:
         return handle.spec.element
 
-    def execute(self, handle: Any) -> Sequence[Tensor]:  # type: ignore[override]
+    def execute(self, handle: Any) -> Sequence[Tensor]:
         with handle._array.lock:  # Wait for a compiled call that is writing in place.
             return [EagerTensor(handle._array.array, handle.spec.element.dtype)]
 
@@ -76,7 +76,7 @@ class AssignVariable(Primitive):
                     same_size(size, given, *problem)
         return []
 
-    def execute(self, handle: Any, value: Tensor) -> Sequence[Tensor]:  # type: ignore[override]
+    def execute(self, handle: Any, value: Tensor) -> Sequence[Tensor]:
         self.infer(handle, value)
         handle._array.replace(value._array)
         return []
