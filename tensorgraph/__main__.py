@@ -1,0 +1,5 @@
+"""`python -m tensorgraph` is the `tensorgraph` command."""
+
+from tensorgraph.cli import main
+
+raise SystemExit(main())
