@@ -64,6 +64,24 @@ def test_a_seed_gives_the_same_numbers_eagerly_and_compiled():
     np.testing.assert_allclose(*runs, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [tf.float16, tf.float32, tf.float64])
+def test_normal_numbers_have_the_same_bits_eagerly_and_compiled(dtype):
+    def draw(seed):
+        kinds = tf.random.stateless_normal, tf.random.stateless_truncated_normal
+        return [kind([N], seed, 0.3, 1.7, dtype) for kind in kinds]
+
+    np.testing.assert_array_equal(draw(SEED), tf.function(draw)(tf.constant(SEED)))
+
+
+@pytest.mark.parametrize("dtype,tolerance", [(tf.float32, 1e-6), (tf.float64, 1e-14)])
+def test_normal_numbers_are_box_and_mullers(dtype, tolerance):
+    u, v = tf.random.stateless_uniform([N, 2], SEED, dtype=dtype).numpy().astype(float).T
+    expected = np.sqrt(-2 * np.log(u)) * [np.sin(2 * np.pi * v), np.cos(2 * np.pi * v)]
+    np.testing.assert_allclose(
+        tf.random.stateless_normal([N, 2], SEED, dtype=dtype), expected.T, 0, tolerance
+    )
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "function"])
 def test_threads_never_share_numbers(wrap):
     draw = wrap(lambda: tf.random.uniform([], dtype=tf.float64))

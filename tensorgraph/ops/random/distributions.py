@@ -7,10 +7,11 @@ from typing import Any
 from tensorgraph.eager.custom_gradient import custom_gradient
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import DType, as_dtype, bfloat16, float32, float64, int64, uint32, uint64
+from tensorgraph.graph.dtypes import DType, as_dtype, bfloat16, float32, float64, int32, int64, uint32, uint64
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_sizes
+from tensorgraph.ops.elementwise import polyval
 from tensorgraph.ops.random.streams import join_words
 from tensorgraph.ops.sorting import searchsorted
 from tensorgraph.primitives import elementwise as ew
@@ -75,9 +76,30 @@ def uniform(state: Tensor, shape: Any, minval: Any, maxval: Any, dtype: Any) -> 
     return ew.cast(full_int(state, shape, unsigned) % span, dtype) + low
 
 
+def _series(x: Tensor, coefficient: Callable[[int], float]) -> Tensor:
+    """Enough terms of a power series for the precision of x, if it converges as those below do."""
+    return polyval([coefficient(k) for k in reversed(range(12 if x.dtype is float64 else 7))], x)
+
+
+def _log(x: Tensor) -> Tensor:
+    """Of a positive number m * 2**e, with m near 1."""
+    integer, unit = (int64, 2**52) if x.dtype is float64 else (int32, 2**23)
+    bits, least = (ew.Bitcast(integer)(y) for y in (x, convert(0.5**0.5, x.dtype)))
+    scaled_exponent = (bits - least) & -unit
+    m = ew.Bitcast(x.dtype)(bits - scaled_exponent)
+    s = (m - 1) / (m + 1)
+    return ew.cast(scaled_exponent, x.dtype) * (math.log(2) / unit) + s * _series(
+        s * s, lambda k: 2 / (2 * k + 1)
+    )
+
+
 def _box_muller(u: Tensor, v: Tensor) -> list[Tensor]:
-    radius, angle = ew.sqrt(-2 * ew.log(ew.maximum(u, convert(1e-7, u.dtype)))), 2 * math.pi * v
-    return [special.sin(angle) * radius, special.cos(angle) * radius]
+    """In plain arithmetic, so that a seed gives the same bits in every mode, as log and sin would not."""
+    radius, half_turns = ew.sqrt(-2 * _log(ew.maximum(u, convert(1e-7, u.dtype)))), ew.rint(2 * v)
+    radius, angle = ew.where(half_turns == 1, -radius, radius), math.pi * (2 * v - half_turns)
+    sine = _series(angle * angle, lambda k: (-1) ** k / math.factorial(2 * k + 1)) * angle
+    cosine = _series(angle * angle, lambda k: (-1) ** k / math.factorial(2 * k))
+    return [sine * radius, cosine * radius]
 
 
 @deferrable
@@ -124,7 +146,8 @@ def _standard_gamma(state: Tensor, alpha: Tensor) -> Tensor:
 
     def propose(a: Tensor, b: Tensor, u: Tensor, boost: Tensor) -> tuple[Tensor, Tensor]:
         x = _box_muller(a, b)[0]
-        v = (1 + x / ew.sqrt(9 * d)) ** 3
+        root = 1 + x / ew.sqrt(9 * d)
+        v = root * root * root
         rejected = (v <= 0) | (ew.log(u) > x * x / 2 + d * (1 - v + ew.log(v)))
         return d * v * ew.where(alpha < 1, boost ** (1 / alpha), 1), rejected
 
