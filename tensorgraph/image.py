@@ -16,6 +16,7 @@ from tensorgraph.ops.image.augmentation import (
     stateless_random_hue,
     stateless_random_saturation,
 )
+from tensorgraph.ops.image.boxes import non_max_suppression
 from tensorgraph.ops.image.colors import (
     adjust_brightness,
     adjust_contrast,
@@ -61,6 +62,7 @@ __all__ = [
     "grayscale_to_rgb",
     "hsv_to_rgb",
     "image_gradients",
+    "non_max_suppression",
     "pad_to_bounding_box",
     "per_image_standardization",
     "psnr",

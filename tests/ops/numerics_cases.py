@@ -200,6 +200,7 @@ for dtype in ("int32", "int64"):
     )
     c("split:" + dtype, lambda tf, s: [tf.random.split(s, 3), tf.random.fold_in(s, s[0])], A([1, 2], dtype))
 c("stateless_categorical", lambda tf, s, x: tf.random.stateless_categorical(x, 8, s), SEED, F(1, 5))
+c("stateless_categorical:one", lambda tf, s, x: tf.random.stateless_categorical(x, 1, s), SEED, F(6, 5))
 c(
     "stateless_dropout",
     lambda tf, s, x: tf.nn.experimental.stateless_dropout(x, 0.4, s, noise_shape=[6, 1]),
@@ -324,6 +325,15 @@ op("image.adjust_brightness:bytes", BYTES, delta=0.2)
 op("image.psnr", BYTES, BYTES, max_val=255)
 op("image.ssim", RGB, RGB, max_val=1.0, filter_size=3)
 op("image.ssim:map", U(0, 1, 5, 5, 2), U(0, 1, 5, 5, 2), max_val=1.0, filter_size=4, return_index_map=True)
+c(
+    "image.non_max_suppression",
+    lambda tf, b, s: [
+        tf.image.non_max_suppression(b, s, n, *t) for n, *t in [(9,), (2, 0.1), (9, 0.2, 0.0), (0,)]
+    ],
+    U(0, 1, 12, 4),
+    F(12),
+)
+op("image.non_max_suppression:no_boxes", F(0, 4), F(0), max_output_size=3)
 
 if __name__ == "__main__":
     import tensorflow

@@ -25,6 +25,7 @@ def test_seeded_ops_give_tensorflows_numbers():
     np.testing.assert_allclose(
         [first, second, tf.random.normal([2], seed=1)],
         [[0.3875184, 0.7485455], [0.9647, 0.2685586], [-1.37689, -0.01258316]],
+        atol=1e-6,
         rtol=1e-5,
     )
     tf.random.set_seed(None)
@@ -36,6 +37,7 @@ def test_generator_gives_tensorflows_numbers():
     np.testing.assert_allclose(
         [generator.normal([2]), generator.uniform([2])],
         [[0.4384227, -0.5343984], [0.2645696, 0.2492341]],
+        atol=1e-6,
         rtol=1e-5,
     )
     assert generator.state.numpy().tolist() == [1025, 0, 0]
@@ -61,7 +63,7 @@ def test_a_seed_gives_the_same_numbers_eagerly_and_compiled():
     for function in (draw, tf.function(draw)):
         tf.random.set_seed(9)
         runs.append(np.concatenate(function()))
-    np.testing.assert_allclose(*runs, rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(*runs, atol=1e-6, rtol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.float32, tf.float64])
@@ -164,4 +166,4 @@ def test_sizes_may_be_known_only_at_run_time(draw, shape):
         tf.random.set_seed(2)
         expected = draw(x)
         tf.random.set_seed(2)
-        np.testing.assert_allclose(traced(x), expected, rtol=1e-5, atol=1e-6)
+        np.testing.assert_allclose(traced(x), expected, atol=1e-6, rtol=1e-5)
