@@ -49,7 +49,7 @@ class Module(AutoTrackable):
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        """The module's own variables in the order of their attributes' names, then those of its submodules."""
+        """The module's own variables, ordered by attribute name, and then those of its submodules."""
         return tuple(self._flatten(predicate=lambda x: isinstance(x, Variable), expand_composites=True))
 
     @property

@@ -144,7 +144,7 @@ class Bundle:
         content = np.empty(entry.size, np.uint8)
         with self._lock:
             shard.seek(entry.offset)
-            shard.readinto(content)  # type: ignore[attr-defined]
+            shard.readinto(content)
         try:
             array = _decode_strings(content.tobytes(), count, entry.crc32c) if dtype is string else content
             if dtype is not string and checksum(content) != entry.crc32c:

@@ -3,7 +3,6 @@
 They live in a pool of their own, so that real TensorFlow can be imported beside them.
 """
 
-import functools
 from importlib import resources
 from typing import Any
 
@@ -19,14 +18,13 @@ for _file in descriptor_pb2.FileDescriptorSet.FromString(DESCRIPTORS).file:
     _pool.Add(_file)
 
 
-@functools.cache
 def __getattr__(name: str) -> Any:
     try:
         kind = message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"tensorflow.{name}"))
     except KeyError:
         raise AttributeError(f"There is no message called {name}.") from None
     kind.__module__ = __name__  # Where pickle looks for it.
-    return kind
+    return globals().setdefault(name, kind)
 
 
 def parse(kind: Any, data: bytes, origin: object) -> Any:

@@ -15,7 +15,7 @@ from tensorgraph.graph.context import eagerly, state
 from tensorgraph.graph.dtypes import DType, int64
 from tensorgraph.graph.errors import DataLossError
 from tensorgraph.savedmodel import layout
-from tensorgraph.savedmodel.objects import CONTAINERS, STATEFUL, ObjectGraph
+from tensorgraph.savedmodel.objects import CONTAINERS, STATEFUL, ObjectGraph, members
 from tensorgraph.savedmodel.restoring import COUNTER, Restoration, Status
 
 PathLike = str | bytes | os.PathLike
@@ -38,15 +38,17 @@ def as_path(path: Any) -> str:
 
 
 class Checkpoint(AutoTrackable):
-    """Saves and restores the objects given by keyword, and the attributes of `root`, with all that they hold."""
+    """Saves and restores the objects given by keyword and the attributes of `root`, and all they hold."""
 
     def __init__(self, root: Any = None, **kwargs: Any) -> None:
         for name, value in (kwargs if root is None else {"root": root, **kwargs}).items():
             if not isinstance(value, STATEFUL + CONTAINERS):
                 raise ValueError(
-                    f"Checkpoint cannot save {name}={value!r}. It takes variables, modules, iterators and other "
-                    "trackable objects, and lists, tuples and dicts of them."
+                    f"Checkpoint cannot save {name}={value!r}. It takes variables, modules, iterators and "
+                    "other trackable objects, and lists, tuples and dicts of them."
                 )
+            if members(root).get(name, value) is not value and name != "root":
+                raise ValueError(f"Checkpoint got {name} by keyword, but its root has another `{name}`.")
             setattr(self, name, value)
         self._rooted = root is not None
 
@@ -86,7 +88,7 @@ class Checkpoint(AutoTrackable):
             raise
 
     def read(self, save_path: PathLike | None, options: CheckpointOptions | None = None) -> Status:
-        """Restores from a checkpoint or a SavedModel. Variables that are added later get their values then."""
+        """Restores from a checkpoint or a SavedModel. Variables that are added later are filled then."""
         root, attached = self._objects()
         if save_path is None:
             return Status(None, root, attached)

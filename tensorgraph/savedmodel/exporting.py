@@ -167,17 +167,11 @@ class Exporter(Builder):
         """A Case with a branch for each rank that one operand can have."""
         operands = [x for x in args if isinstance(x, Tensor)]
 
-        def with_rank(rank: int, *given: Tensor) -> Sequence[Tensor]:
-            remaining = iter(given)
-            inner = [next(remaining) if isinstance(x, Tensor) else x for x in args]
+        def branch(rank: int, *inputs: Tensor) -> Sequence[Tensor]:
+            given = dict(zip(operands, inputs))
+            inner = [_constant_or(x, given[x]) if isinstance(x, Tensor) else x for x in args]
             inner[position] = EnsureShape()(inner[position], *[-1] * rank)
             return primitive.apply(*inner)
-
-        def branch(rank: int, *inputs: Tensor) -> Sequence[Tensor]:
-            constants = map(known.constant_value, operands)
-            return with_rank(
-                rank, *[x if c is None else convert(c, x.dtype) for x, c in zip(inputs, constants)]
-            )
 
         branches = {}
         for rank in RANKS:
@@ -199,8 +193,14 @@ class Exporter(Builder):
             list(branches),
             found,
         )
-        index = sum(cast(found > rank, int32) for rank in branches)
+        index = functools.reduce(operator.add, [cast(found > rank, int32) for rank in branches])
         return ops("StatelessCase", index, *operands, branches=list(branches.values()))
+
+
+def _constant_or(outer: Tensor, inner: Tensor) -> Tensor:
+    """An axis that is known outside a function must be known inside it."""
+    value = known.constant_value(outer)
+    return inner if value is None else convert(value, outer.dtype)
 
 
 class Library:

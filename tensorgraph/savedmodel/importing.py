@@ -51,11 +51,11 @@ def made_by(x: Any, kind: Any) -> Any:
 
 def stacked(x: Tensor) -> list[Tensor] | None:
     """The scalars that a vector was stacked from, if it was."""
-    concat = made_by(x, views.Concat) if x.ndim == 1 else None
-    parts = [made_by(part, views.Reshape) for part in concat.args] if concat else [None]
-    return (
-        [part.args[0] for part in parts] if all(part and part.args[0].dims == () for part in parts) else None
-    )
+    concat = made_by(x, views.Concat)
+    if concat is None or x.ndim != 1:
+        return None
+    parts = [made_by(part, views.Reshape) for part in concat.args]
+    return [part.args[0] for part in parts] if all(part and part.args[0].dims == () for part in parts) else None
 
 
 def size_of(x: Tensor) -> Any:
@@ -135,7 +135,7 @@ class StoredFunction:
 
     @functools.cached_property
     def nodes(self) -> list[Any]:
-        """Those that the results and the effects need, each after its inputs, and else in the file's order."""
+        """Those that the results and effects need, each after its inputs, and else in the file's order."""
         needed = dict.fromkeys(self._sorted([*self.results, *self.definition.control_ret.values()]))
         return [
             self.by_name[name] for name in self._sorted([name for name in self.by_name if name in needed])

@@ -2,10 +2,13 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tensorgraph.eager.tracking import AutoTrackable
 from tensorgraph.eager.variable import Variable
@@ -14,7 +17,7 @@ from tensorgraph.formats.bundles import Bundle
 from tensorgraph.graph.context import eagerly, note_variable
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype
-from tensorgraph.graph.errors import DataLossError
+from tensorgraph.graph.errors import DataLossError, UnimplementedError
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.savedmodel import forms, layout  # noqa: F401
 from tensorgraph.savedmodel.checkpoint import PathLike, as_path
@@ -37,7 +40,7 @@ class LoadOptions:
 
 
 class Loaded(AutoTrackable):
-    """An object of a SavedModel. It has the variables, functions and other objects that were saved with it."""
+    """An object of a SavedModel, with the variables, functions and objects that it was saved with."""
 
 
 class CallableLoaded(Loaded):
@@ -108,8 +111,9 @@ class Reader:
                     value = self.top_level[node.constant.operation].attr["value"].tensor
                     self.objects[number] = _tensor(tensors.from_proto(value))
                 case "asset":
+                    path = self.library.assets[node.asset.asset_file_def_index]
                     self.objects[number] = Asset(
-                        convert(self.library.assets[node.asset.asset_file_def_index])
+                        _tensor(np.array(os.fsencode(path), object))
                     )
                 case "resource":
                     self._resource(number, node)
@@ -175,7 +179,11 @@ class Reader:
     def _concrete(self, name: str, saved: Any) -> Any:
         has_parameters = saved.function_spec.HasField("fullargspec")
         signature = decode_parameters(saved.function_spec) if has_parameters else _ANY_ARGUMENTS
-        return self._trace(saved.concrete_function_name, signature).concrete(name)
+        trace = functools.partial(self._trace, saved.concrete_function_name, signature)
+        try:
+            return trace().concrete(name)
+        except UnimplementedError:  # The rest of the model still works, and a call of this raises again.
+            return RestoredFunction(name, signature, None, lambda: [trace()])
 
     def _trace(self, name: str, signature: inspect.Signature) -> SavedTrace:
         if name not in self.traces:

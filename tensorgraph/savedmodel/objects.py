@@ -113,8 +113,3 @@ def saved_values(obj: Any) -> Mapping[str, np.ndarray]:
         if isinstance(obj, Variable):
             return {VARIABLE_VALUE: obj.read_value()._array}
         return obj._saved_values() if isinstance(obj, Trackable) else {}
-
-
-def has_values(obj: Any) -> bool:
-    overrides = isinstance(obj, Trackable) and type(obj)._saved_values is not Trackable._saved_values
-    return overrides or isinstance(obj, Variable)

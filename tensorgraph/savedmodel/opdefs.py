@@ -2,7 +2,7 @@
 
 A line of opdefs.txt is `Op inputs -> name:type ...`. A type is the attribute that holds it, `N*T` for N
 tensors of one type, `T[]` for a list of any types, or `-` if it is fixed. Only the ops that we write, or
-that have more than one output name, need a line.
+that have more than one output name, need a line. ParseExampleV2 has only the outputs that we support.
 """
 
 from collections.abc import Sequence

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tensorgraph.function.arguments import Arguments, Kwargs, covers, fit
 from tensorgraph.function.concrete import ConcreteFunction
@@ -18,7 +18,7 @@ Call = tuple[tuple[Any, ...], Kwargs]
 
 
 class SavedTrace:
-    """`body` goes from the tensors in `arguments` to those in `results`. Both are structures of TensorSpecs."""
+    """`body` goes from the tensors in `arguments` to those in `results`, both structures of TensorSpecs."""
 
     def __init__(
         self,
@@ -80,13 +80,14 @@ class RestoredFunction(Function):
         super().__init__(_named(self._run, name, signature), input_signature, autograph=False)
 
     def _choose(self, call: Call) -> tuple[SavedTrace, Call]:
-        """The most specific trace that takes the arguments as they are, or else the first that can convert them."""
+        """The most specific trace that takes the arguments as they are, else the first to convert them."""
         kinds = Arguments(*call).kinds
         fitting = [(trace, fitted) for trace in self._saved() if (fitted := trace.fitted(call)) is not None]
         if not fitting:
             options = "".join(f"\n  {self._shown(trace.arguments)}" for trace in self._saved())
             raise ValueError(
-                f"No saved trace takes the call {self._shown(call)}. A loaded function cannot be traced again, "
+                f"No saved trace takes the call {self._shown(call)}. "
+                "A loaded function cannot be traced again, "
                 + (
                     f"and it was saved for:{options}"
                     if options
@@ -111,12 +112,10 @@ class RestoredFunction(Function):
     def _covering(self, key: Any) -> ConcreteFunction | None:
         """A more specific trace may be saved than any that has been needed so far."""
         found = super()._covering(key)
-        rivals = [trace.kinds for trace in self._saved() if found and len(trace.kinds) == len(found.kinds)]
-        return (
-            None
-            if any(covers(kinds, key[2]) and not covers(kinds, found.kinds) for kinds in rivals)
-            else found
-        )
+        if found is None:
+            return None
+        rivals = [trace.kinds for trace in self._saved() if len(trace.kinds) == len(found.kinds)]
+        return None if any(covers(kinds, key[2]) and not covers(kinds, found.kinds) for kinds in rivals) else found
 
     def _generalised(self, key: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Sequence[Any]:
         return self._choose((args, kwargs))[0].kinds
@@ -128,3 +127,9 @@ class RestoredFunction(Function):
 
     def __get__(self, instance: Any, owner: Any = None) -> Function:
         return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"The loaded function {self.__name__} cannot be copied or pickled. Load it again.")
+
+    def __deepcopy__(self, memo: Any) -> NoReturn:
+        self.__reduce__()

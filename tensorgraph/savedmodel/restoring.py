@@ -25,8 +25,8 @@ from tensorgraph.savedmodel.objects import (
     STATEFUL,
     VARIABLE_VALUE,
     ObjectGraph,
-    has_values,
     members,
+    saved_values,
 )
 from tensorgraph.savedmodel.watched import Watched, watched
 
@@ -96,9 +96,9 @@ class Restoration:
         value = EagerTensor(array, as_dtype(array.dtype))
         if value.dtype is not obj.dtype or not obj.shape.is_compatible_with(value.shape):
             raise OperandError(
-                f"Cannot restore {keys[VARIABLE_VALUE]} from {self.bundle.prefix}: it was saved as {value.spec}, "
-                f"which is incompatible with the variable {obj.name}, a {obj.handle.spec.element}. "
-                "Nothing was changed."
+                f"Cannot restore {keys[VARIABLE_VALUE]} from {self.bundle.prefix}: it was saved as "
+                f"{value.spec}, which is incompatible with the variable {obj.name}, a "
+                f"{obj.handle.spec.element}. Nothing was changed."
             )
         return functools.partial(obj.assign, value)
 
@@ -116,12 +116,12 @@ class Restoration:
         if not awaited:
             return
         if not isinstance(obj, AutoTrackable | Watched):
-            place = vars(parent) if isinstance(parent, AutoTrackable) else parent
+            place: Any = vars(parent) if isinstance(parent, AutoTrackable) else parent
             complete = all(isinstance(members(obj).get(label), STATEFUL + CONTAINERS) for label in awaited)
             if complete or not isinstance(place, list | dict) or (obj := watched(obj)) is None:
                 return
-            place = place._original if isinstance(place, Watched) else place
-            place[int(name) if isinstance(place, list) else name] = obj
+            original: Any = place._original if isinstance(place, Watched) else place
+            original[int(name) if isinstance(place, list) else name] = obj
         if id(obj) not in waiting:
             waiting[id(obj)] = {}
             weakref.finalize(obj, waiting.pop, id(obj))
@@ -140,7 +140,7 @@ class Restoration:
         graph = ObjectGraph(root, attached)
         found = zip(graph.objects, graph.paths)
         return [
-            path for obj, path in found if has_values(obj) and id(obj) not in self.filled and path != COUNTER
+            path for obj, path in found if id(obj) not in self.filled and path != COUNTER and saved_values(obj)
         ]
 
 

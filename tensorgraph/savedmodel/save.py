@@ -1,4 +1,4 @@
-"""tf.saved_model.save: describes a model as a graph of objects, and again as a graph that a server can run."""
+"""tf.saved_model.save: describes a model as objects, and again as a graph that a server can run."""
 
 import inspect
 import uuid

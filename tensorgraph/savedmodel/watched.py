@@ -49,5 +49,6 @@ for _kind, _base in ((WatchedList, list), (WatchedDict, dict)):
 
 def watched(container: Any) -> Any:
     """The stand-in for a list or a dict, or None for a container whose type would be lost."""
-    kind = {list: WatchedList, dict: WatchedDict}.get(type(container))
-    return kind and kind(container)
+    if type(container) is list:
+        return WatchedList(container)
+    return WatchedDict(container) if type(container) is dict else None

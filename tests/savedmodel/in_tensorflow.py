@@ -1,10 +1,11 @@
-"""Run by a Python that has real TensorFlow: calls saved functions, and writes their results or their errors."""
+"""Run by a Python with real TensorFlow: calls saved functions, and writes their results or errors."""
 
 import pickle
 import sys
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 
 
 def in_session(path, feeds):
@@ -15,8 +16,8 @@ def in_session(path, feeds):
 
 
 def as_object(path, name, inputs):
-    loaded = tf.saved_model.load(path)
-    return [y.numpy() for y in tf.nest.flatten(getattr(loaded, name)(*map(tf.constant, inputs)))]
+    results = getattr(tf.saved_model.load(path), name)(*map(tf.constant, inputs))
+    return [None if y is None else y.numpy() for y in tf.nest.flatten(results)]
 
 
 def gradients(path, inputs):
@@ -24,6 +25,20 @@ def gradients(path, inputs):
     with tf.GradientTape() as tape:
         total = tf.reduce_sum(loaded(*map(tf.constant, inputs)) ** 2)
     return [tf.convert_to_tensor(g).numpy() for g in tape.gradient(total, list(loaded.weights))]
+
+
+def op_signatures(names):
+    """For each op, what gives the type of each input, and the name and type of each output."""
+
+    def kind(arg):
+        single = arg.type_attr or (arg.type_list_attr and arg.type_list_attr + "[]") or "-"
+        return f"{arg.number_attr}*{single}" if arg.number_attr else single
+
+    found = {name: op_def_registry.get(name) for name in names}
+    return {
+        name: (list(map(kind, op.input_arg)), [(arg.name, kind(arg)) for arg in op.output_arg])
+        for name, op in found.items()
+    }
 
 
 if __name__ == "__main__":

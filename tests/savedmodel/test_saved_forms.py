@@ -7,6 +7,9 @@ import pytest
 from saved_programs import PROGRAMS
 
 import tensorgraph as tf
+from tensorgraph.savedmodel import forms  # noqa: F401
+from tensorgraph.savedmodel.importing import RULES
+from tensorgraph.savedmodel.opdefs import OPDEFS
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 CASES = [(name, sizes) for name in PROGRAMS for sizes in ("fixed", "free")]
@@ -55,5 +58,15 @@ def in_tensorflow(tensorflow, saved):
 
 @pytest.mark.parametrize(("name", "sizes"), CASES)
 def test_loaded_by_tensorflow(in_tensorflow, name, sizes):
-    assert not isinstance(results := in_tensorflow[name, sizes], str), results
+    results = in_tensorflow[name, sizes]
+    assert not isinstance(results, str), results
     check(name, results)
+
+
+def test_op_table_agrees_with_tensorflow(tensorflow):
+    theirs = tensorflow({"ops": ("op_signatures", [*OPDEFS, *RULES])})["ops"]
+    theirs["ParseExampleV2"][1][:] = [("dense_values", "Tdense[]")]  # Its other outputs are empty lists.
+    assert {name: (op.inputs, list(op.outputs.items())) for name, op in OPDEFS.items()} == {
+        name: theirs[name] for name in OPDEFS
+    }
+    assert [name for name in RULES if len(theirs[name][1]) > 1 and name not in OPDEFS] == []

@@ -23,12 +23,13 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 # The op's inputs are the function's first arguments.
 PLAIN: dict[str, Callable[..., Any]] = {
-    "Ceil": maths.ceil, "Round": maths.round, "Sign": maths.sign, "Square": maths.square, "Rsqrt": maths.rsqrt,
+    "Ceil": maths.ceil, "Round": maths.round, "Sign": maths.sign, "Square": maths.square,
     "Reciprocal": maths.reciprocal, "Inv": maths.reciprocal, "SquaredDifference": maths.squared_difference,
     "DivNoNan": maths.divide_no_nan, "Xlogy": maths.xlogy, "Xdivy": maths.xdivy, "Xlog1py": maths.xlog1py,
     "IsNan": maths.is_nan, "IsInf": maths.is_inf, "IsFinite": maths.is_finite, "Digamma": maths.digamma,
     "Softplus": maths.softplus, "Softsign": nn.softsign, "Relu6": nn.relu6, "Elu": nn.elu, "Selu": nn.selu,
-    "L2Loss": nn.l2_loss, "ZerosLike": creation.zeros_like, "OnesLike": creation.ones_like,
+    "Rsqrt": maths.rsqrt, "L2Loss": nn.l2_loss,
+    "ZerosLike": creation.zeros_like, "OnesLike": creation.ones_like,
     "Tile": rearranging.tile, "ReverseV2": rearranging.reverse, "Roll": rearranging.roll,
     "GatherNd": gathering.gather_nd, "Where": gathering.where, "ScatterNd": scattering.scatter_nd,
     "TensorScatterSub": scattering.tensor_scatter_nd_sub, "InvertPermutation": sorting.invert_permutation,

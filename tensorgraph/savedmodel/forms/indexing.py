@@ -88,7 +88,7 @@ def strided_slice(
 @saves(views.Update)
 def save_update(primitive: views.Update, x: Tensor, update: Tensor, *sizes: Any) -> Tensor:
     if primitive.adds:
-        update = views.Slice()(x, *sizes) + update
+        update = op("AddV2", views.Slice()(x, *sizes), update, out=update.spec)
     if not sizes:
         return op("Identity", update)
     window = _strided_window(x, sizes)
@@ -109,10 +109,9 @@ def update(
     """`_fits` says that the value fills a window inside `x`, and `_adds` that it is that window plus more."""
     if not _fits:
         raise unsupported("TensorStridedSliceUpdate")
-    total = made_by(value, ew.Elementwise) if _adds else None
-    adds = total is not None and total.primitive is ew.add
-    value = total.args[1] if adds else value
-    return views.Update(adds)(x, value, *sizes_of(begin), *dims(value), *sizes_of(steps))
+    if _adds:
+        value = made_by(value, ew.Elementwise).args[1]
+    return views.Update(_adds)(x, value, *sizes_of(begin), *dims(value), *sizes_of(steps))
 
 
 def _positions(indices: Tensor) -> Tensor:

@@ -169,7 +169,7 @@ def pop(items: Tensor, shape: Tensor, *, element_dtype: DType) -> list[Tensor]:
 
 
 @saves(ListStack)
-def save_stack(primitive: ListStack, items: Tensor, count: Any, *sizes: Any) -> Tensor:
+def save_stack(primitive: ListStack, items: Tensor, count: Any, *sizes: Any) -> Tensor | None:
     element = items.spec.element
     if items.spec.empty:
         return primitive.expand(items, count, *sizes)

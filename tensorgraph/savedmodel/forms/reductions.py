@@ -36,8 +36,8 @@ def save_unbroadcast(primitive: views.Unbroadcast, x: Tensor, *sizes: Any) -> Te
         axes = [*range(extra), *(extra + k for k, size in enumerate(sizes) if size == 1)]
         return views.reshape(reductions.reduce("add", x, axes), sizes)
     target = vector(sizes)
-    axes = ops("BroadcastGradientArgs", shape_vector(x), target, out=[ranked(int64, 1)] * 2)[1]
-    return op("Reshape", op("Sum", x, axes, out=Spec(x.dtype, None)), target)
+    summed = ops("BroadcastGradientArgs", shape_vector(x), target, out=[ranked(int64, 1)] * 2)[1]
+    return op("Reshape", op("Sum", x, summed, out=Spec(x.dtype, None)), target)
 
 
 @dataclass

@@ -15,6 +15,13 @@ from tensorgraph.savedmodel.exporting import Unsaveable, number, op, ops, ranked
 from tensorgraph.savedmodel.importing import RULES, Rule, loads, unsupported
 
 
+def _like(default: Any, value: Any) -> Any:
+    """A file does not tell text from bytes, or a list from a tuple."""
+    if isinstance(default, bytes):
+        return reports.encode(value)
+    return tuple(value) if isinstance(default, tuple) else value
+
+
 def same_as_op(kind: Any, **defaults: Any) -> None:
     """Registers a primitive that has the name of an op, and its attributes, whose defaults are given."""
 
@@ -23,8 +30,7 @@ def same_as_op(kind: Any, **defaults: Any) -> None:
         return ops(primitive.name, *args, **{name: getattr(primitive, name) for name in defaults})
 
     def load(*args: Tensor, **given: Any) -> Any:
-        typed = {bytes: reports.encode, tuple: tuple}
-        attrs = {name: typed.get(type(defaults[name]), lambda x: x)(value) for name, value in given.items()}
+        attrs = {name: _like(defaults[name], value) for name, value in given.items()}
         return kind(**defaults | attrs)(*args)
 
     RULES[kind.__name__] = Rule(load, list(defaults))

@@ -31,6 +31,11 @@ OPS = {
     AvgPool: ("AvgPool", "AvgPool3D"),
     AvgPoolGrad: ("AvgPoolGrad", "AvgPool3DGrad"),
 }
+# What each operand and then the result is shaped like: the input (x), the filter (w) or the output (y).
+ROLES = {
+    Conv: "xwy", ConvInputGrad: "ywx", ConvFilterGrad: "xyw", MaxPool: "xy", MaxPoolGrad: "xyyx",
+    MaxPoolGradGrad: "xyxy", AvgPool: "xy", AvgPoolGrad: "yx",
+}  # fmt: skip
 DEPTHWISE = {
     Conv: "DepthwiseConv2dNative",
     ConvInputGrad: "DepthwiseConv2dNativeBackpropInput",
@@ -58,15 +63,9 @@ def _changed(primitive: Any, **geometry: Any) -> Any:
 
 
 def _roles(primitive: Any, args: Sequence[Any]) -> tuple[str, Sequence[Tensor], Sequence[Any]]:
-    """Which of input (x), filter (w) and output (y) the tensors and then the result are; the tensors; the sizes."""
-    roles = {
-        Conv: "xwy", ConvInputGrad: "ywx", ConvFilterGrad: "xyw", MaxPoolGrad: "xyyx", MaxPoolGradGrad: "xyxy",
-        AvgPoolGrad: "yx",
-    }.get(type(primitive), "xy")  # fmt: skip
-    tensors = [
-        views.EnsureShape()(x, *[-1] * primitive.geometry.rank) if x.dims is None else x
-        for x in args[: len(roles) - 1]
-    ]
+    """The roles of a primitive, its tensors with their rank, and its sizes."""
+    roles, open_sizes = ROLES[type(primitive)], [-1] * primitive.geometry.rank
+    tensors = [views.EnsureShape()(x, *open_sizes) if x.dims is None else x for x in args[: len(roles) - 1]]
     return roles, tensors, args[len(tensors) :]
 
 
@@ -103,7 +102,7 @@ def _padded_first(primitive: Any, *args: Any) -> Tensor:
 
 
 def _by_group(primitive: Convolution, groups: int, *args: Any) -> Tensor:
-    roles, tensors, sizes = _roles(primitive, args)
+    _, tensors, sizes = _roles(primitive, args)
     last, results = primitive.geometry.rank - 1, []
     for group in range(groups):
         parts = [views.slice_axis(x, last, group * (n := dims(x)[last] // groups), n) for x in tensors]
