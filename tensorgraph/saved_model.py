@@ -5,4 +5,12 @@ from tensorgraph.savedmodel.save import SaveOptions, save
 from tensorgraph.savedmodel.serving import SERVING
 from tensorgraph.savedmodel.signatures import DEFAULT_SERVING_SIGNATURE_DEF_KEY
 
-__all__ = ["DEFAULT_SERVING_SIGNATURE_DEF_KEY", "SERVING", "LoadOptions", "SaveOptions", "contains_saved_model", "load", "save"]
+__all__ = [
+    "DEFAULT_SERVING_SIGNATURE_DEF_KEY",
+    "SERVING",
+    "LoadOptions",
+    "SaveOptions",
+    "contains_saved_model",
+    "load",
+    "save",
+]

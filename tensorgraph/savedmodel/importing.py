@@ -55,7 +55,9 @@ def stacked(x: Tensor) -> list[Tensor] | None:
     if concat is None or x.ndim != 1:
         return None
     parts = [made_by(part, views.Reshape) for part in concat.args]
-    return [part.args[0] for part in parts] if all(part and part.args[0].dims == () for part in parts) else None
+    return (
+        [part.args[0] for part in parts] if all(part and part.args[0].dims == () for part in parts) else None
+    )
 
 
 def size_of(x: Tensor) -> Any:

@@ -15,7 +15,6 @@ from tensorgraph.eager.variable import Variable
 from tensorgraph.formats import tensors
 from tensorgraph.formats.bundles import Bundle
 from tensorgraph.graph.context import eagerly, note_variable
-from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype
 from tensorgraph.graph.errors import DataLossError, UnimplementedError
 from tensorgraph.graph.tensor import EagerTensor, Tensor
@@ -112,9 +111,7 @@ class Reader:
                     self.objects[number] = _tensor(tensors.from_proto(value))
                 case "asset":
                     path = self.library.assets[node.asset.asset_file_def_index]
-                    self.objects[number] = Asset(
-                        _tensor(np.array(os.fsencode(path), object))
-                    )
+                    self.objects[number] = Asset(_tensor(np.array(os.fsencode(path), object)))
                 case "resource":
                     self._resource(number, node)
                 case "function":

@@ -115,7 +115,11 @@ class RestoredFunction(Function):
         if found is None:
             return None
         rivals = [trace.kinds for trace in self._saved() if len(trace.kinds) == len(found.kinds)]
-        return None if any(covers(kinds, key[2]) and not covers(kinds, found.kinds) for kinds in rivals) else found
+        return (
+            None
+            if any(covers(kinds, key[2]) and not covers(kinds, found.kinds) for kinds in rivals)
+            else found
+        )
 
     def _generalised(self, key: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Sequence[Any]:
         return self._choose((args, kwargs))[0].kinds

@@ -140,7 +140,9 @@ class Restoration:
         graph = ObjectGraph(root, attached)
         found = zip(graph.objects, graph.paths)
         return [
-            path for obj, path in found if id(obj) not in self.filled and path != COUNTER and saved_values(obj)
+            path
+            for obj, path in found
+            if id(obj) not in self.filled and path != COUNTER and saved_values(obj)
         ]
 
 

@@ -56,10 +56,15 @@ def test_checkpoint(release):
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_saved_model(release):
-    loaded, arrays = tf.saved_model.load(STORED / release / "model"), dict(np.load(STORED / release / "expected.npz"))
+    loaded, arrays = (
+        tf.saved_model.load(STORED / release / "model"),
+        dict(np.load(STORED / release / "expected.npz")),
+    )
     assert float(loaded.signatures["serving_default"](x=2.0)["total"]) == float(loaded.total) == 3
     for name in {key.partition("/")[0] for key in arrays if "/" in key}:
-        inputs, outputs = ([arrays[k] for k in sorted(arrays) if k.startswith(f"{name}/{side}")] for side in ("in", "out"))
+        inputs, outputs = (
+            [arrays[k] for k in sorted(arrays) if k.startswith(f"{name}/{side}")] for side in ("in", "out")
+        )
         for got, want in zip(getattr(loaded, name)(*inputs), outputs, strict=True):
             np.testing.assert_allclose(got, want, 2e-4, 2e-4, err_msg=name, strict=True)
 
