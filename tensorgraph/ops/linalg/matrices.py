@@ -53,7 +53,8 @@ class Band:
 
     def __init__(self, k: Any, align: str) -> None:
         k = static(k)
-        self.low, self.high = (k, k) if isinstance(k, int) else (k[0], k[-1])
+        ends = k if isinstance(k, list) else [k]
+        self.low, self.high = int(ends[0]), int(ends[-1])
         require(self.low <= self.high, "k must be a number or a rising pair, not {}.", k)
         self.sides = align.split("_")
         known = len(self.sides) == 2 and {"LEFT", "RIGHT"}.issuperset(self.sides)

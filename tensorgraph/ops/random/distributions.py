@@ -10,7 +10,7 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import DType, as_dtype, bfloat16, float32, float64, int32, int64, uint32, uint64
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_sizes, is_exactly
+from tensorgraph.ops.arguments import as_sizes
 from tensorgraph.ops.elementwise import polyval
 from tensorgraph.ops.random.streams import join_words
 from tensorgraph.ops.sorting import searchsorted
@@ -232,7 +232,7 @@ def categorical(state: Tensor, logits: Tensor, num_samples: Any, dtype: Any) -> 
     x = ew.where(abs(x) < math.inf, x, -math.inf)
     totals = scan("add", ew.where(x > -math.inf, ew.exp(x - reduce("max", x, [1], keep=True)), 0), 1)
     u = _unit(state, as_sizes([batch, num_samples]), float64) * views.slice_axis(totals, 1, classes - 1, 1)
-    if is_exactly(u.dims[1], 1):  # For one sample a search saves nothing.
+    if u.dims[1] == 1:  # For one sample a search saves nothing.
         return reduce("add", ew.cast(totals <= u, dtype), [1], keep=True)
     return searchsorted(totals, u, "right", dtype)
 
