@@ -3,6 +3,8 @@
 Expressions are interned: two that compute the same thing are one object, and `==` is identity.
 """
 
+import functools
+import itertools
 import math
 import weakref
 import zlib
@@ -12,6 +14,7 @@ from typing import Any, TypeAlias
 from tensorgraph.graph.dtypes import DType, int64
 
 _INTERNED: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()
+_remembered = functools.lru_cache(4096)  # The layers of a model repeat the same arithmetic.
 _NO_VARS: frozenset[Any] = frozenset()
 
 
@@ -69,16 +72,10 @@ class Index:
         self.vars = _NO_VARS.union(*(atom.vars for atoms in terms for atom in atoms))
 
     def __add__(self, other: "Idx") -> "Idx":
-        return self if other == 0 else polynomial([*self.terms.items(), *terms_of(other).items()])
+        return _sum(self, other)
 
     def __mul__(self, other: "Idx") -> "Idx":
-        if other == 1:
-            return self
-        return polynomial(
-            (tuple(sorted(a + b, key=_order)), m * n)
-            for a, m in self.terms.items()
-            for b, n in terms_of(other).items()
-        )
+        return _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -138,6 +135,18 @@ def polynomial(terms: Iterable[tuple[Monomial, int]]) -> Idx:
     return Index(total) if any(total) else total.get((), 0)
 
 
+@_remembered
+def _sum(a: Index, b: Idx) -> Idx:
+    return polynomial([*a.terms.items(), *terms_of(b).items()])
+
+
+@_remembered
+def _product(a: Index, b: Idx) -> Idx:
+    pairs = itertools.product(a.terms.items(), terms_of(b).items())
+    return polynomial((tuple(sorted(x + y, key=_order)), m * n) for (x, m), (y, n) in pairs)
+
+
+@_remembered
 def as_index(expr: Expr) -> Idx:
     """An int64 expression as an index."""
     return expr.args[0] if expr.op == "index" else Index({(expr,): 1})
@@ -151,6 +160,7 @@ def new_var(name: str, extent: Idx) -> Expr:
     return Expr("var", int64, name, extent)
 
 
+@_remembered
 def _divide(dividend: Idx, divisor: Idx) -> Idx:
     if divisor == 0:  # Only the index into an empty array divides by zero, and it is never used.
         return 0
@@ -186,6 +196,7 @@ def _split(index: Idx, divisor: Idx) -> tuple[Idx, Idx]:
     return polynomial(quotient), polynomial(rest)
 
 
+@_remembered
 def upper_bound(index: Idx) -> Idx | None:
     """The largest value over all loop variables, in terms of sizes alone. None if it is not known."""
     total = 0
@@ -212,6 +223,7 @@ def _range(atom: Expr) -> tuple[Idx | None, Idx | None]:
     return None, None
 
 
+@_remembered
 def never_negative(index: Idx) -> bool:
     """True only if that can be proved."""
     if all(n >= 0 and all(_range(atom)[0] is not None for atom in m) for m, n in terms_of(index).items()):
@@ -225,6 +237,7 @@ def within(index: Idx, size: Idx) -> bool:
     return never_negative(index) and never_negative(size - 1 - index)
 
 
+@_remembered
 def stride(index: Idx, var: Expr) -> Idx | None:
     """How far the index moves when `var` grows by one, or None if that varies."""
     moving = []

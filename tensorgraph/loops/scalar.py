@@ -175,6 +175,28 @@ def _polar(radius: Expr, angle: Expr) -> Expr:
     )
 
 
+def _complex_sqrt(a: Expr, b: Expr) -> Expr:
+    larger = apply("sqrt", mul(add(apply("hypot", a, b), apply("abs", a)), 0.5))
+    smaller = select(eq(larger, 0), 0, div(apply("abs", b), mul(larger, 2)))
+    return pair(select(lt(a, 0), smaller, larger), apply("copysign", select(lt(a, 0), larger, smaller), b))
+
+
+def _complex_tanh(a: Expr, b: Expr) -> Expr:
+    """Past 20 the real part makes no difference but to overflow."""
+    a = apply("max", apply("min", a, 20), -20)
+    return div(COMPLEX["sinh"](a, b), COMPLEX["cosh"](a, b))
+
+
+def _of_parts(first: str, second: str, a: Expr, b: Expr) -> Expr:
+    return mul(apply(first, a), apply(second, b))
+
+
+def _turned(op: str) -> Callable[..., Expr]:
+    """-i op(i z), which makes a circular function of a hyperbolic one."""
+    return lambda a, b: pair((w := COMPLEX[op](neg(b), a)).args[1], neg(w.args[0]))
+
+
+# What is missing here runs on the host.
 COMPLEX: dict[str, Callable[..., Expr]] = {
     "add": lambda a, b, c, d: pair(add(a, c), add(b, d)),
     "sub": lambda a, b, c, d: pair(sub(a, c), sub(b, d)),
@@ -183,6 +205,14 @@ COMPLEX: dict[str, Callable[..., Expr]] = {
     "neg": lambda a, b: pair(neg(a), neg(b)),
     "eq": lambda a, b, c, d: both(eq(a, c), eq(b, d)),
     "ne": lambda a, b, c, d: either(ne(a, c), ne(b, d)),
+    "sqrt": _complex_sqrt,
+    "sinh": lambda a, b: pair(_of_parts("sinh", "cos", a, b), _of_parts("cosh", "sin", a, b)),
+    "cosh": lambda a, b: pair(_of_parts("cosh", "cos", a, b), _of_parts("sinh", "sin", a, b)),
+    "tanh": _complex_tanh,
+    "sin": _turned("sinh"),
+    "cos": lambda a, b: COMPLEX["cosh"](neg(b), a),
+    "tan": _turned("tanh"),
+    "sigmoid": lambda a, b: mul(add(_complex_tanh(mul(a, 0.5), mul(b, 0.5)), 1), 0.5),
     "abs": lambda a, b: apply("hypot", a, b),
     "exp": lambda a, b: _polar(apply("exp", a), b),
     "log": lambda a, b: pair(apply("log", apply("hypot", a, b)), apply("atan2", b, a)),

@@ -1,5 +1,7 @@
 """Our own math functions against NumPy in a wider type, and halves against NumPy's rounding."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,10 @@ FUNCTIONS = {
     "log": np.log,
     "log1p": np.log1p,
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
+    "erf": np.vectorize(math.erf),
+    "erfc": np.vectorize(math.erfc),
     "sigmoid": lambda x: np.where(x < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x))),
 }
 SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 88.7, 88.8, -87.4, -103.9, 709.7, 709.8, -745.1]
@@ -20,7 +26,8 @@ def samples(dtype):
     """Every exponent, many values where the functions bend, and the special ones."""
     rng, size = np.random.default_rng(0), np.dtype(dtype).itemsize
     anywhere = np.frombuffer(rng.bytes(200_000 * size), dtype)
-    bends = [rng.uniform(-limit, limit, 100_000) for limit in (1e-3, 1, 20, 110, 750)]
+    bends = [rng.uniform(-limit, limit, 100_000) for limit in (1e-3, 1, 4, 20, 110, 750)]
+    bends.append(rng.integers(2**19, size=100_000) * (np.pi / 2))
     return np.concatenate([anywhere, *bends, SPECIAL], dtype=dtype)
 
 
@@ -38,6 +45,14 @@ def test_within_four_ulp(name, dtype):
     np.testing.assert_array_equal(got[~ordinary], rounded[~ordinary])
     np.testing.assert_array_equal(np.signbit(got[x == 0]), np.signbit(rounded[x == 0]))
     assert np.max(np.abs(got[ordinary] - exact[ordinary]) / np.spacing(np.abs(rounded[ordinary]))) <= 4
+
+
+@pytest.mark.parametrize("name", "exp log sqrt sin cos tan sinh cosh tanh sigmoid reciprocal abs asinh".split())
+def test_complex_functions(name):
+    parts = np.random.default_rng(0).normal(size=(2, 100)) * 3
+    z = np.append(parts[0] + 1j * parts[1], [-4, 4, 30 + 1j, -30j])
+    expected = 1 / (1 + np.exp(-z)) if name == "sigmoid" else getattr(np, name)(z)
+    np.testing.assert_allclose(tf.function(getattr(tf.math, name))(z), expected, rtol=1e-12, atol=1e-15)
 
 
 @pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16])

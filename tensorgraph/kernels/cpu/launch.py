@@ -6,6 +6,7 @@ from typing import Any
 from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.code import Code, Reg
 from tensorgraph.kernels.cpu.frame import Frame
+from tensorgraph.kernels.cpu.math import FUNCTIONS
 from tensorgraph.kernels.cpu.products import product_tasks
 from tensorgraph.kernels.cpu.scope import Scope
 from tensorgraph.kernels.cpu.stages import Tasks, row_tasks, stage_tasks, tidied
@@ -18,10 +19,10 @@ from tensorgraph.passes.schedule import row_size
 PARALLEL_WORK = 100_000  # Scalar operations from which another thread is worth waking.
 INLINE_WORK = 4_000  # Up to here a kernel in a loop is written in line, so that its values stay in registers.
 STACK_SCRATCH = 2**16  # Bytes.
-_COSTS = {"exp": 12, "expm1": 16, "tanh": 16, "sigmoid": 16, "log": 20, "log1p": 24, "div": 4, "sqrt": 4}
+_COSTS = dict.fromkeys(FUNCTIONS, 20) | {"div": 4, "sqrt": 4}
 _COSTS |= dict.fromkeys(["const", "var", "size", "index"], 0)
 _COSTS |= dict.fromkeys(
-    "pow sin cos tan asin acos atan atan2 sinh cosh asinh acosh atanh erf erfc lgamma".split(), 200
+    "pow tan asin acos atan atan2 sinh cosh asinh acosh atanh lgamma".split(), 200
 )
 
 

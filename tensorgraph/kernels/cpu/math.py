@@ -9,30 +9,21 @@ from tensorgraph.graph import dtypes
 from tensorgraph.graph.dtypes import DType, float32, int32, uint32
 from tensorgraph.loops.expr import Expr
 from tensorgraph.loops.scalar import (
-    add,
-    apply,
-    bitcast,
-    both,
-    cast,
-    const,
-    div,
-    either,
-    eq,
-    fma,
-    le,
-    lt,
-    mul,
-    ne,
-    neg,
-    select,
-    sub,
-)
+    add, apply, bitcast, both, cast, const, div, either, eq, fma, le, lt, mul, ne, neg, select, sub, when,
+)  # fmt: skip
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2 = {
     4: (0.693359375, -2.12194440054690583e-4),
     8: (6.93147180369123816490e-01, 1.90821492927058770002e-10),
 }
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)  # Likewise, in three.
+# A least-squares fit of erfc(x) exp(x * x) / t by powers of t - 1/2, where t = 2 / (2 + x).
+_ERFC = (
+    0.510791354, 0.687160695, 0.558943522, 0.145767385, -0.172045047, -0.10362125,
+    0.0979973896, 0.0533320884, -0.0758775928, -0.012322645, 0.035917876,
+)  # fmt: skip
+LIBRARY = "library."  # In front of an op's name: call the C library's function, not ours.
 
 
 def _format(dtype: DType) -> tuple[DType, int, int]:
@@ -120,6 +111,60 @@ def log1p(x: Expr) -> Expr:
     return select(either(eq(whole, 1), eq(x, math.inf)), x, mul(log(whole), div(x, sub(whole, 1))))
 
 
+def _from_library(name: str, x: Expr) -> Expr:
+    return Expr(LIBRARY + name, x.dtype, x)
+
+
+def _sine(x: Expr, quarter_turns: int) -> Expr:
+    """sin(x + quarter_turns * pi / 2), for moderate x. The multiple of pi / 2 is taken off in float64."""
+    rounder = const(1.5 * 2**52, dtypes.float64)
+    shifted = fma(rest := cast(x, dtypes.float64), 2 / math.pi, rounder)
+    for part in _HALF_PI:
+        rest = fma(sub(shifted, rounder), -part, rest)
+    quadrant, r = add(cast(bitcast(shifted, dtypes.int64), int32), quarter_turns), cast(rest, x.dtype)
+    square, terms = mul(r, r), range(1, 6 if x.dtype is float32 else 9)
+    odd = fma(mul(r, square), _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
+    even = fma(square, _polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
+    size = select(eq(both(quadrant, 1), 0), odd, even)
+    return select(eq(both(quadrant, 2), 0), size, neg(size))
+
+
+def sin(x: Expr) -> Expr:
+    return when([lt(2**20, apply("abs", x))], _from_library("sin", x), select(eq(x, 0), x, _sine(x, 0)))
+
+
+def cos(x: Expr) -> Expr:
+    return when([lt(2**20, apply("abs", x))], _from_library("cos", x), _sine(x, 1))
+
+
+def _gaussian_tail(x: Expr) -> Expr:
+    """erfc(|x|) in float32. x is cut in two so that the square in exp(-x * x) is exact."""
+    x = _clamp(apply("abs", x), 0, 10.1)
+    whole, high = add(x, 2), bitcast(both(bitcast(x, int32), -4096), float32)
+    lost = div(sub(sub(whole, 2), x), whole)  # By rounding the sum, relative to it.
+    scaled = div(mul(_polynomial(div(sub(2, x), mul(whole, 2)), _ERFC), 2), whole)
+    rest = mul(sub(high, x), add(high, x))
+    correction = fma(rest, _polynomial(rest, [1 / math.factorial(k) for k in range(1, 5)]), lost)
+    return mul(fma(scaled, correction, scaled), exp(mul(neg(high), high)))
+
+
+def _erf_series(x: Expr) -> Expr:
+    series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(10)]
+    return mul(x, _polynomial(mul(x, x), series))
+
+
+def erf(x: Expr) -> Expr:
+    if x.dtype is not float32:
+        return _from_library("erf", x)
+    return select(lt(apply("abs", x), 0.875), _erf_series(x), apply("copysign", sub(1, _gaussian_tail(x)), x))
+
+
+def erfc(x: Expr) -> Expr:
+    if x.dtype is not float32:
+        return _from_library("erfc", x)
+    return select(lt(x, 0), sub(2, _gaussian_tail(x)), select(eq(x, 0), 1, _gaussian_tail(x)))
+
+
 def widen_half(x: Expr) -> Expr:
     bits = cast(bitcast(x, dtypes.uint16), uint32)
     if x.dtype is dtypes.bfloat16:
@@ -158,5 +203,5 @@ def to_integer(x: Expr, dtype: DType) -> Expr:
 
 
 FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
-    function.__name__: function for function in (exp, expm1, tanh, sigmoid, log, log1p)
+    function.__name__: function for function in (exp, expm1, tanh, sigmoid, log, log1p, sin, cos, erf, erfc)
 }

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import operator
 import struct
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -54,7 +53,7 @@ class Scope:
         self, code: Code, address: Callable[[Buffer, Idx], tuple[Reg, Idx]], vector_bytes: int
     ) -> None:
         self.code, self.address, self.vector_bytes = code, address, vector_bytes
-        self.values: ChainMap[Any, Reg] = ChainMap()
+        self.values: dict[Any, Reg] = {}
         self.firsts: dict[Expr, Reg] = {}  # Of each loop variable, in the first lane.
         self.var: Expr | None = None  # The one that differs from lane to lane.
         self.lanes = 1
@@ -62,7 +61,7 @@ class Scope:
 
     def inside(self, var: Expr | None = None, first: Any = None, lanes: int = 1) -> "Scope":
         inner = object.__new__(Scope)
-        vars(inner).update(vars(self), values=self.values.new_child())
+        vars(inner).update(vars(self), values=dict(self.values))
         if var is not None:
             inner.firsts = self.firsts | {var: self.code.integer(first)}
         if lanes > 1:
@@ -179,7 +178,7 @@ class Scope:
         if op in _INTRINSICS:
             return code.intrinsic(_INTRINSICS[op], a.type, [a.type], *args)
         name, whole = (
-            op + "f" * (dtype is float32),
+            op.removeprefix(math.LIBRARY) + "f" * (dtype is float32),
             Reg(code, a.type, "poison"),
         )  # From the C library, lane by lane.
         if a.lanes == 1:
