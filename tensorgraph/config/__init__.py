@@ -12,7 +12,7 @@ from tensorgraph.eager.devices import (
     set_logical_device_configuration,
     set_visible_devices,
 )
-from tensorgraph.function.function import functions_run_eagerly, run_functions_eagerly
+from tensorgraph.function.steady import functions_run_eagerly, run_functions_eagerly
 
 __all__ = [
     "LogicalDevice",

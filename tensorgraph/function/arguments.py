@@ -1,10 +1,13 @@
 """The arguments of a call, as a trace sees them: tensors by their type, all else by value or by identity."""
 
+import contextlib
 import inspect
 import types
 import weakref
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorgraph.eager.variable import Variable
 from tensorgraph.graph import nest
@@ -24,18 +27,19 @@ class Parameters:
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
             self.signature = inspect.signature(function, follow_wrapped=False)
-            if all(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self.signature.parameters.values()):
-                self._adopt_wrapped(function)
         except ValueError:  # Some builtins do not say.
             self.signature = inspect.signature(lambda *args, **kwargs: None)
+        # A wrapper that takes anything gets the names of what it wraps, though it need not follow them.
+        variadic = all(
+            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self.signature.parameters.values()
+        )
+        self._wraps = variadic and hasattr(function, "__wrapped__")
+        if self._wraps:
+            with contextlib.suppress(ValueError):
+                self.signature = inspect.signature(function)
         parameters = self.signature.parameters.values()
         self.names = [p.name for p in parameters if p.kind in _POSITIONAL]
         self._keyword_only = any(p.kind is p.KEYWORD_ONLY for p in parameters)
-
-    wraps = False  # The signature is that of a wrapped function, which its wrapper need not follow.
-
-    def _adopt_wrapped(self, function: Callable[..., Any]) -> None:
-        self.signature, self.wraps = inspect.signature(function), True
 
     def bind(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[tuple[Any, ...], Kwargs]:
         if not (kwargs or self._keyword_only) and len(args) == len(self.names):
@@ -43,10 +47,10 @@ class Parameters:
         try:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError:
-            if self.wraps:
+            if self._wraps:
                 return args, kwargs
             raise
-        if not self.wraps:
+        if not self._wraps:
             bound.apply_defaults()
         return bound.args, bound.kwargs
 
@@ -73,6 +77,10 @@ class Identity:
             self.ref: Callable[[], Any] = weakref.ref(target)
         except TypeError:
             self.ref = lambda: target
+
+    @property
+    def is_weak(self) -> bool:
+        return type(self.ref) is weakref.ref
 
     def __hash__(self) -> int:
         return self.id
@@ -116,25 +124,37 @@ class Arguments:
     def __init__(self, args: tuple[Any, ...], kwargs: Kwargs, pin_variables: bool = False) -> None:
         self.leaves, self.tree = nest.split((args, kwargs), expand_composites=True)
         self.tensors: list[Any] = []  # None for a TensorSpec.
+        self.sources: list[Any] = []  # The leaf that each of those was made of.
         self.variables: dict[int, int] = {}  # By the id of a handle, its first leaf.
         self.kinds = tuple([self._kind(k, leaf, pin_variables) for k, leaf in enumerate(self.leaves)])
 
     def _kind(self, position: int, leaf: Any, pin_variables: bool) -> Any:
-        if not isinstance(leaf, Tensor):
-            if isinstance(leaf, Variable):
-                if pin_variables:
-                    return Identity(leaf)
-                self.tensors.append(leaf.handle)
-                first = self.variables.setdefault(id(leaf.handle), position)
-                return VariableKind(leaf.handle.spec, leaf.trainable, first)
-            if isinstance(leaf, TensorSpec):
-                self.tensors.append(None)
-                return Spec(leaf.dtype, dims_of(leaf.shape))
-            if not hasattr(type(leaf), "__array__"):
-                return constant_kind(leaf)
-            leaf = convert(leaf)
-        self.tensors.append(leaf)
-        return leaf.spec
+        tensor: Any
+        kind: Any
+        if isinstance(leaf, Variable):
+            if pin_variables:
+                return Identity(leaf)
+            first = self.variables.setdefault(id(leaf.handle), position)
+            tensor, kind = leaf.handle, VariableKind(leaf.handle.spec, leaf.trainable, first)
+        elif isinstance(leaf, TensorSpec):
+            tensor, kind = None, Spec(leaf.dtype, dims_of(leaf.shape))
+        elif isinstance(leaf, Tensor) or hasattr(type(leaf), "__array__"):
+            tensor = convert(leaf)
+            kind = tensor.spec
+        else:
+            return constant_kind(leaf)
+        self.tensors.append(tensor)
+        self.sources.append(leaf)
+        return kind
+
+    def by_identity(self) -> set[int]:
+        """The ids of the leaves that are variables, or other objects whose end can be watched for."""
+        pairs = zip(self.leaves, self.kinds)
+        return {
+            id(x)
+            for x, kind in pairs
+            if type(kind) is VariableKind or (type(kind) is Identity and kind.is_weak)
+        }
 
 
 def covers(general: Collection[Any], kinds: Collection[Any]) -> bool:
@@ -148,8 +168,9 @@ def covers(general: Collection[Any], kinds: Collection[Any]) -> bool:
 def fit(value: Any, wanted: Any, name: str) -> Any:
     """An argument converted to the structure and the TensorSpecs that a signature declares for it."""
     if isinstance(wanted, TensorSpec):
+        ready = type(value) is np.ndarray and wanted.dtype.is_numeric and value.dtype == wanted.dtype.numpy
         try:
-            value = value if isinstance(value, TensorSpec) else convert(value, wanted.dtype)
+            value = value if ready or isinstance(value, TensorSpec) else convert(value, wanted.dtype)
         except (TypeError, ValueError) as error:
             raise TypeError(f"The argument `{name}` must be a {wanted}. {error}") from None
         if not wanted.is_compatible_with(value):

@@ -7,22 +7,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorgraph.eager.variable import Variable
-from tensorgraph.function.arguments import Arguments, Identity, Kwargs, Parameters, VariableKind, covers, fit
+from tensorgraph.function.arguments import Arguments, Identity, Kwargs, Parameters, VariableKind, fit
 from tensorgraph.function.notices import StaleStateWarning, warn
+from tensorgraph.function.steady import SteadyCalls
 from tensorgraph.function.trace import NeedsRealVariables, Trace, converted, current_trace
-from tensorgraph.function.tracebacks import shortened
 from tensorgraph.graph import nest
 from tensorgraph.graph.context import note_variable, state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import EagerTensor, Tensor
+from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import views
 from tensorgraph.primitives.call import Call
 
 
-class ConcreteFunction:
+class ConcreteFunction(SteadyCalls):
     """One trace. The inputs of `graph` are the tensor arguments, flattened, and then `captured_inputs`."""
 
     def __init__(
@@ -53,6 +53,8 @@ class ConcreteFunction:
         self.captured_inputs, self.created, self.reads = trace.captured, trace.created, trace.reads
         self.reads.settle()
         self.call = Call(self.graph)
+        self._steady, self._calls = {}, 0
+        self.watchers: list[Any] = []  # Weak references that drop the trace when its arguments are gone.
         self._leaves = [kind if type(kind) is Identity else leaf for kind, leaf in zip(self.kinds, leaves)]
         self._names = _given_names(arguments)
         own = {id(leaf) for leaf, kind in zip(leaves, self.kinds) if type(kind) is VariableKind}
@@ -82,7 +84,7 @@ class ConcreteFunction:
         if names == self._names:
             return self
         renamed = copy.copy(self)
-        renamed._names = names
+        renamed._names, renamed._steady = names, {}
         return renamed
 
     def _stand_ins(self, trace: Trace, arguments: Arguments) -> list[Any]:
@@ -174,16 +176,9 @@ class ConcreteFunction:
             tensors = list(map(_narrowed, tensors, self.graph.inputs))
         return self.pack(self.call(*tensors, *self.captured_inputs))
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            if not kwargs and all(type(x) is EagerTensor for x in args):
-                arguments = Arguments(args, kwargs)
-                if arguments.tree == self.tree and covers(self.kinds, arguments.kinds):
-                    return self.run(arguments)
-            return self.run(self._arguments(args, kwargs))
-        except Exception as error:
-            shortened(error)
-            raise
+    def _call(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[Any, Any, Arguments | None]:
+        arguments = self._arguments(args, kwargs)
+        return self.run(arguments), self, arguments
 
     def _arguments(self, args: tuple[Any, ...], kwargs: Kwargs) -> Arguments:
         """Tensors are converted and checked. Python values may be left out, and must not differ."""

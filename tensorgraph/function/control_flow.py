@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tensorgraph.eager.variable import Variable
 from tensorgraph.function.concrete import as_results
 from tensorgraph.function.staging import Mismatch, stage_branches, stage_loop, truth
 from tensorgraph.function.trace import converted
@@ -36,6 +37,10 @@ def _callables(**functions: Any) -> list[Callable[..., Any]]:
     return list(map(converted, functions.values()))
 
 
+def _read(leaf: Any) -> Any:
+    return convert(leaf) if isinstance(leaf, Variable) else leaf
+
+
 def _cond(pred: Any, then: Branch, otherwise: Branch) -> Any:
     condition = truth(pred)
     if state.builder is None:
@@ -45,7 +50,7 @@ def _cond(pred: Any, then: Branch, otherwise: Branch) -> Any:
 
     def reading(branch: Branch) -> Branch:
         """Variables are read inside their branch. Python numbers wait for the dtype of the other one."""
-        return lambda: nest.map_structure(lambda x: convert(x) if hasattr(x, "handle") else x, branch())
+        return lambda: nest.map_structure(_read, branch())
 
     return as_results(choose(condition, reading(then), reading(otherwise), "The result"), "A branch")
 
@@ -153,10 +158,10 @@ def while_loop(
             results = step(nest.pack_sequence_as(start, nest.flatten(values)))
             return going(index + 1, results), list(results)
 
-        values = nest.map_structure(lambda x: convert(x) if hasattr(x, "handle") else x, values)
+        values = nest.map_structure(_read, values)
         names = [f"Loop variable {k}" for k in range(len(start))]
         values = tree.build(nest.flatten(stage_loop(going(0, values), list(values), staged, names)))
-    values = values if back_prop else without_gradients(values)
+    values = as_results(values if back_prop else without_gradients(values), "The body")
     return values[0] if bare else values
 
 

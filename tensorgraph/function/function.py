@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import inspect
 import linecache
 import sys
 import threading
@@ -14,6 +15,7 @@ from typing import Any
 from tensorgraph.function.arguments import Arguments, Identity, Kwargs, Parameters, covers, fit
 from tensorgraph.function.concrete import ConcreteFunction, as_results
 from tensorgraph.function.notices import EagerFallbackWarning, RetracingWarning, warn
+from tensorgraph.function.steady import SteadyCalls, functions_run_eagerly, remember
 from tensorgraph.function.trace import NeedsRealVariables, NoSourceError, converted, endless_recursion
 from tensorgraph.function.tracebacks import shortened
 from tensorgraph.graph import nest
@@ -21,27 +23,14 @@ from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.shapes import TensorSpec
-from tensorgraph.graph.spec import Spec, is_static
-from tensorgraph.graph.tensor import EagerTensor
+from tensorgraph.graph.spec import Spec
+from tensorgraph.graph.tensor import TensorLike
 
 MAX_TRACES = 256  # Of one function. The oldest goes first.
-MAX_ROUTES = 1024  # Kinds of argument whose trace is remembered.
 _FREQUENT, _RECENT = 5, 10  # So many traces in so many calls are reported.
-_run_eagerly = False
 
 
-def run_functions_eagerly(run_eagerly: bool) -> None:
-    """Makes every tf.function run as plain Python, which helps to debug it."""
-    global _run_eagerly
-    _run_eagerly = bool(run_eagerly)
-
-
-def functions_run_eagerly() -> bool:
-    """Whether `run_functions_eagerly` is on."""
-    return _run_eagerly
-
-
-class Function:
+class Function(SteadyCalls):
     """A Python function and its traces. As a method, it has separate traces for each instance."""
 
     __slots__ = ("__dict__", "__self__", "__weakref__")  # Bindings to one instance share a __dict__.
@@ -66,12 +55,11 @@ class Function:
         self._autograph, self._reduce_retracing = autograph, reduce_retracing
         self.traces: dict[Any, ConcreteFunction] = {}  # By (context, tree, kinds).
         self._routes: dict[Any, ConcreteFunction] = {}  # The same keys, for calls that a trace covers.
-        self._steady: dict[Any, Any] = {}  # By the shapes and dtypes of eager tensors: all that a call needs.
-        self._untraceable: set[Any] = set()
+        self._steady = {}
         self._tracing: list[Any] = []
         self._methods: dict[int, Kwargs] = {}
         self._lock = threading.RLock()
-        self._pin_variables = self._warned = False
+        self._pin_variables = self._untraceable = self._warned = False
         self._calls = self._count = 0
         self._traced_at: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_FREQUENT)
         if autograph and (code := getattr(python_function, "__code__", None)):
@@ -84,6 +72,10 @@ class Function:
     @functools.cached_property
     def parameters(self) -> Parameters:
         return Parameters(self.python_function)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self.parameters.signature
 
     def __get__(self, instance: Any, owner: Any = None) -> "Function":
         if instance is None or self.__self__ is not None:
@@ -104,65 +96,26 @@ class Function:
     def _untraced(self, function: Callable[..., Any]) -> "Function":
         return Function(function, self.input_signature, self._autograph, self._reduce_retracing)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        thread, key = state.__dict__, None
-        try:
-            if not (
-                kwargs or thread["builder"] or thread["recorders"] or thread["interpreting"] or _run_eagerly
-            ):
-                key = (thread["trace_context"],)
-                for x in args:
-                    if type(x) is not EagerTensor:
-                        key = None
-                        break
-                    key += x._array.shape, x.dtype
-                else:
-                    steady = self._steady.get(key)
-                    if steady is not None:
-                        runner, rest, pack, check = steady
-                        self._calls += 1
-                        if check:
-                            check()
-                        return pack(runner(*args, *rest))
-            return self._call(args, kwargs, key)
-        except Exception as error:
-            shortened(error)
-            raise
-
-    def _call(self, args: tuple[Any, ...], kwargs: Kwargs, steady_key: Any) -> Any:
-        if _run_eagerly:
-            return converted(self.python_function)(*args, **kwargs)
-        self._calls += 1
-        bound = self._bind(args, kwargs)
-        try:
-            concrete, arguments = self._find(*bound)
-        except NoSourceError as error:
-            if state.builder is not None:
-                raise
-            if error.args:
+    def _call(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[Any, Any, Arguments | None]:
+        if functions_run_eagerly():
+            return converted(self.python_function)(*args, **kwargs), None, None
+        args, kwargs = self._bind(args, kwargs)
+        if not (self._untraceable and state.builder is None):
+            try:
+                concrete, arguments = self._find(args, kwargs)
+            except NoSourceError as error:
+                if state.builder is not None:
+                    raise
                 warn(f"{self.__name__} runs eagerly, which is slow. {error}", EagerFallbackWarning)
-            concrete = None
-        if concrete is None:
-            args, kwargs = nest.map_structure(_as_tensor_if_array, bound)
-            return as_results(self.python_function(*args, **kwargs), self.__name__)
-        concrete.reads.check()
-        result = concrete.run(arguments)
-        if steady_key is not None:
-            self._make_steady(steady_key, concrete, arguments.tensors, len(args))
-        return result
-
-    def _make_steady(self, key: Any, concrete: ConcreteFunction, tensors: list[Any], count: int) -> None:
-        rest = (*tensors[count:], *concrete.captured_inputs)
-        if all(
-            x.spec.element is None or (x.spec.is_variable and is_static(x.spec.element.dims)) for x in rest
-        ):
-            compiled = concrete.call.compiled
-            if hasattr(compiled, "specialised"):
-                runner = compiled.specialised([*tensors[:count], *rest])
+                self._untraceable = True
             else:
-                runner = lambda *args: compiled(args)  # noqa: E731
-            steady = runner, rest, concrete.pack, concrete.reads.check if concrete.reads else None
-            _remember(self._steady, key, steady)
+                concrete.reads.check()
+                return concrete.run(arguments), concrete, arguments
+        args, kwargs = nest.map_structure(_as_tensor_if_array, (args, kwargs))
+        return as_results(self.python_function(*args, **kwargs), self.__name__), None, None
+
+    def _checker(self, concrete: ConcreteFunction) -> Callable[[], None] | None:
+        return concrete.reads.check if concrete.reads else None
 
     def _bind(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[tuple[Any, ...], Kwargs]:
         try:
@@ -184,12 +137,10 @@ class Function:
         arguments = Arguments(args, kwargs, self._pin_variables)
         key = state.trace_context, arguments.tree, arguments.kinds
         if (concrete := self._routes.get(key)) is None:
-            if state.builder is None and key in self._untraceable:
-                raise NoSourceError
             with self._lock:
                 concrete = self._covering(key) or self._add(key, arguments, args, kwargs)
                 if concrete is not None and not _captures_symbols(concrete):
-                    _remember(self._routes, key, concrete)
+                    remember(self._routes, key, concrete)
         if concrete is None or (
             arguments.variables
             and not arguments.variables.keys().isdisjoint(map(id, concrete.captured_inputs))
@@ -221,9 +172,6 @@ class Function:
             if signal.args[0] is not arguments.variables:
                 raise
             return None
-        except NoSourceError:
-            self._untraceable.add(key)
-            raise
         finally:
             self._tracing.pop()
         if not _captures_symbols(concrete):  # Such a trace is of use only to the one around it.
@@ -268,8 +216,8 @@ class Function:
         self._routes.clear()  # The new trace may suit some calls better.
         self._steady.clear()
         forget = functools.partial(_forget, key, self.traces, self._routes)
-        objects = [kind.ref() for kind in key[2] if type(kind) is Identity and type(kind.ref) is weakref.ref]
-        vars(concrete)["_finalizers"] = [weakref.ref(target, forget) for target in objects]
+        objects = [kind.ref() for kind in key[2] if type(kind) is Identity and kind.is_weak]
+        concrete.watchers = [weakref.ref(target, forget) for target in objects]
         if state.builder is None:
             self._traced_at.append((self._calls, key))
             first = self._traced_at[0][0]
@@ -360,17 +308,11 @@ def _checked_signature(input_signature: Any) -> tuple[Any, ...]:
 
 
 def _as_tensor_if_array(leaf: Any) -> Any:
-    return convert(leaf) if hasattr(type(leaf), "__array__") and not hasattr(leaf, "handle") else leaf
+    return convert(leaf) if hasattr(type(leaf), "__array__") and not isinstance(leaf, TensorLike) else leaf
 
 
 def _captures_symbols(concrete: ConcreteFunction) -> bool:
     return any(isinstance(x, Value) for x in concrete.captured_inputs)
-
-
-def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(cache) >= MAX_ROUTES:
-        cache.clear()
-    cache[key] = value
 
 
 def _forget(key: Any, traces: dict[Any, Any], routes: dict[Any, Any], dead: Any) -> None:

@@ -29,10 +29,6 @@ class Read(NamedTuple):
     id: int
     data: Any  # The value that was read, or _GONE if it is not plain data.
 
-    def changed(self) -> bool:
-        now = self.fetch()
-        return id(now) != self.id and now is not _GONE and not _equal(now, self.data)
-
 
 class Reads:
     def __init__(self, function_name: str) -> None:
@@ -101,8 +97,14 @@ class Reads:
                 return self._report()
 
     def _report(self) -> None:
-        stale = [read.label for read in self._reads.values() if read.changed()]
-        self._reads = {key: read for key, read in self._reads.items() if not read.changed()}
+        stale, kept = [], {}
+        for key, read in self._reads.items():
+            now = read.fetch()
+            if id(now) == read.id or _equal(now, read.data):
+                kept[key] = read._replace(id=id(now), data=now if _is_data(now) else _GONE)
+            elif now is not _GONE:
+                stale.append(read.label)
+        self._reads = kept
         if stale:
             warn(
                 f"{', '.join(f'`{label}`' for label in stale)} changed after {self._function_name} was traced, "
@@ -152,9 +154,9 @@ def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
     for instruction in dis.get_instructions(code):
         if instruction.opname == "LOAD_GLOBAL":
             loaded.add(instruction.argval)
-        elif instruction.opname in ("STORE_GLOBAL", "STORE_ATTR"):
-            stored.add(instruction.argval)
-        elif instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars:
+        elif instruction.opname in ("STORE_GLOBAL", "STORE_ATTR") or (
+            instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
+        ):
             stored.add(instruction.argval)
         elif isinstance(instruction.argval, types.CodeType):
             inner = _names(instruction.argval)

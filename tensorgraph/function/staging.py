@@ -87,7 +87,7 @@ def _same(a: Any, b: Any) -> bool:
 def _common_dtype(a: Any, b: Any, problem: Callable[[str, str], str]) -> DType:
     """A tensor decides the dtype, and otherwise the wider of two Python values."""
     if not (isinstance(a, DATA) and isinstance(b, DATA)):
-        raise ValueError(problem(*("a tensor" if isinstance(x, Tensor) else repr(x) for x in (a, b))))
+        raise ValueError(problem(_shown(a), _shown(b)))
     dtypes = [x.dtype if isinstance(x, TensorLike) else to_array(x)[1] for x in (a, b)]
     fixed = {dtype for x, dtype in zip((a, b), dtypes) if isinstance(x, TensorLike)}
     ranks = ["biufcsh".index(dtype.kind.replace("u", "i")) for dtype in dtypes]
@@ -110,11 +110,14 @@ def _is_growing(a: Any, b: Any) -> bool:
 
 def _example(a: Any, b: Any) -> Any:
     """Of two such lists, the one that says more about the items."""
-    return (
-        next((x for x in (a, b) if isinstance(x, TensorList)), None)
-        if TensorList in (type(a), type(b))
-        else max(a, b, key=len)
-    )
+    if type(a) is type(b):
+        return max(a, b, key=len)
+    return a if isinstance(a, TensorList) else b
+
+
+def _shown(value: Any) -> str:
+    tree = nest.split(value, expand_composites=True)[1]
+    return str(tree) if tree is not nest.LEAF else "a tensor" if isinstance(value, Tensor) else repr(value)
 
 
 def stage_branches(
@@ -183,11 +186,7 @@ def _merge(
                 sides[k] = TensorList.of(sides[k], like)
     (first, tree), (second, other) = (nest.split(side, expand_composites=True) for side in sides)
     if not _alike(tree, other):
-        raise ValueError(
-            problem(*("one value" if t is nest.LEAF else t for t in (tree, other))).replace(
-                "one value", "None" if a is None or b is None else "one value"
-            )
-        )
+        raise ValueError(problem(_shown(a), _shown(b)))
     dtypes = [None if _same(x, y) else _common_dtype(x, y, problem) for x, y in zip(first, second)]
     if not any(dtypes):
         return lambda results: sides[0]
@@ -257,7 +256,7 @@ class Carry:
         if any(x is None and not (alike and leaves[k] is None) for k, x in enumerate(self.leaves)):
             raise _StartsAsNone(self.name)
         if not alike:
-            raise ValueError(self._problem(f"of the structure {self.tree}", tree))
+            raise ValueError(self._problem(_shown(self.value), _shown(result)))
         before = self.specs
         self.specs = list(map(self._wider, self.leaves, before, leaves))
         return self.specs != before

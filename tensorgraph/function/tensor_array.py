@@ -1,7 +1,6 @@
 """TensorArray: a list of tensors that loops can write to and gradients can pass through."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 from tensorgraph.graph.basics import Size, dims, require
@@ -19,7 +18,7 @@ from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.lists import ListGet, ListGetOr, ListLength, ListNew, ListSet, empty_list
 from tensorgraph.primitives.loop import repeat
-from tensorgraph.primitives.stacking import ListStack
+from tensorgraph.primitives.stacking import ListStack, ListUnstack
 
 
 class TensorArray:
@@ -100,17 +99,19 @@ class TensorArray:
         problem = f"Cannot {verb} index {{}} of a TensorArray of size {{}}."
         require((index >= 0) & (index < count), problem, index, count)
 
-    def write(self, index: Any, value: Any, name: str | None = None) -> "TensorArray":
-        """The array with `value` at `index`."""
-        index, value = as_index(index), convert(value, self.dtype)
-        wanted = self.element_shape
-        if not wanted.is_compatible_with(value.shape):
+    def _checked(self, value: Tensor, leading: list[None]) -> Tensor:
+        """A value that, after some leading axes, has the shape of an element."""
+        if not (leading + self.element_shape).is_compatible_with(value.shape):
             raise OperandError(
                 f"Cannot write a tensor of shape {value.shape} to a TensorArray whose elements have shape "
-                f"{wanted}. For elements of different shapes, use infer_shape=False."
+                f"{self.element_shape}. For elements of different shapes, use infer_shape=False."
             )
-        if not value.shape.is_subtype_of(self._declared):
-            value = views.ensure_shape(value, dims_of(self._declared))
+        declared = leading + self._declared
+        return value if value.shape.is_subtype_of(declared) else views.ensure_shape(value, dims_of(declared))
+
+    def write(self, index: Any, value: Any, name: str | None = None) -> "TensorArray":
+        """The array with `value` at `index`."""
+        index, value = as_index(index), self._checked(convert(value, self.dtype), [])
         if not self.dynamic_size:
             self._check_index(index, "write to")
         return self._with(ListSet()(self.flow, value, index))
@@ -140,28 +141,27 @@ class TensorArray:
             return views.Concat(0)(*map(self.read, range(self._count())))
         return concatenated(self.flow, convert(self._count(), int64), 0)
 
-    def _write_each(self, count: Any, pair: Callable[[Tensor], tuple[Any, Tensor]]) -> "TensorArray":
-        def write(k: Tensor, flow: Tensor) -> list[Tensor]:
-            return [self.identity()._with(flow).write(*pair(k)).flow]
-
-        return self._with(repeat(count, [self.flow], write)[0])
-
     def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
-        """The array with the rows of `value` as its first elements."""
-        value = convert(value, self.dtype)
+        """An array whose elements are the rows of `value`."""
+        value = self._checked(convert(value, self.dtype), [None])
         count = row_count(value)
-        array = self
-        if not self.dynamic_size and state.builder is not None and self._size == 0:
-            array = self.identity()  # TensorFlow's graphs let the rows decide the size.
-            array.dynamic_size, array._size = True, None
-        return array._write_each(count, lambda k: (k, views.row(value, k)))
+        if not self.dynamic_size:
+            size = self._count()
+            require(count <= size, "Cannot unstack {} rows into a TensorArray of size {}.", count, size)
+        array = self._with(ListUnstack()(value))
+        array._size = count if isinstance(count, int) and not self.dynamic_size else None
+        return array
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
         """The array with the rows of `value` at a vector of indices."""
         indices, value = convert(indices, hint=int32), convert(value, self.dtype)
         count, rows = row_count(indices), row_count(value)
         require(count == rows, "Cannot scatter {} rows to {} indices.", rows, count)
-        return self._write_each(count, lambda k: (views.row(indices, k), views.row(value, k)))
+
+        def write(k: Tensor, flow: Tensor) -> list[Tensor]:
+            return [self.identity()._with(flow).write(views.row(indices, k), views.row(value, k)).flow]
+
+        return self._with(repeat(count, [self.flow], write)[0])
 
     def split(self, value: Any, lengths: Any, name: str | None = None) -> "TensorArray":
         """The array with consecutive pieces of `value`, of these lengths, as its elements."""

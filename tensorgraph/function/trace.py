@@ -28,7 +28,10 @@ class Trace(Builder):
         self.reads = Reads(name)
         self.created: list[str] = []  # The names of the variables made.
         self.draws: dict[Source | None, str] = {}  # Calls of NumPy's or Python's random functions.
-        self.seeded = False  # The traced code seeds a generator itself, so it means its draws to be constants.
+        self.seeded = (
+            False  # The traced code seeds a generator itself, so it means its draws to be constants.
+        )
+        self.decided = 0  # How many conditions on tensors had values that were known.
         self.sourceless: dict[str, str] = {}  # By file name, why a function was not converted.
         self.unmerged: dict[str, Exception] = {}  # By name, why control flow has left a local undefined.
         self._passed = passed_variables  # The ids of their handles.
@@ -82,7 +85,7 @@ def current_trace() -> Trace | None:
 def converted(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function as AutoGraph converts it, if the trace being made uses AutoGraph."""
     trace = current_trace()
-    if trace is None or not trace.autograph:
+    if state.builder is None or (trace is not None and not trace.autograph):
         return function
     from tensorgraph.function.autograph.calls import convert_callable  # Only tracing needs it.
 

@@ -4,10 +4,11 @@ import types
 from typing import Any, TypeVar
 
 from tensorgraph.graph.context import PACKAGE
-from tensorgraph.graph.errors import InternalError
+from tensorgraph.graph.errors import InternalError, OpError
 
 E = TypeVar("E", bound=BaseException)
 BLOCK = "<block>"  # The qualified name of a branch or a loop body that AutoGraph has made a function.
+_COMPILER = (PACKAGE + "passes", PACKAGE + "kernels")
 filtering = True
 
 
@@ -24,9 +25,16 @@ def is_users(entry: types.TracebackType) -> bool:
     return not entry.tb_frame.f_code.co_filename.startswith(PACKAGE)
 
 
+def _is_our_fault(error: BaseException) -> bool:
+    """A report of a fault in the compiler needs its frames."""
+    compiling = any(entry.tb_frame.f_code.co_filename.startswith(_COMPILER) for entry in entries(error))
+    expected = isinstance(error, OpError) or hasattr(error, "__notes__")  # The note has the user's line.
+    return isinstance(error, InternalError) or (compiling and not expected)
+
+
 def shortened(error: E) -> E:
     """The error without this package's frames, and with one frame for a function and its blocks."""
-    if not filtering or isinstance(error, InternalError | AssertionError):
+    if not filtering or _is_our_fault(error):
         return error
     short: Any = None
     in_block = False

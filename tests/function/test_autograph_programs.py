@@ -249,7 +249,7 @@ def ranges(n):
     digits = tf.constant(0, tf.int64)
     for i in range(n, -3, -4):
         digits = digits * 7 + tf.cast(i, tf.int64)
-    for i in tf.range(2, n, 3, dtype=tf.int64):
+    for i in tf.range(2, n + 2, 3, dtype=tf.int64):
         digits += i
     for i in reversed(range(n)):
         digits = digits * 2 + tf.cast(i, tf.int64)
@@ -313,7 +313,7 @@ def lists_that_grow(xs):
 @program(VECTORS)
 def comprehensions(xs):
     positive = [x * 2 for x in xs if x > 0]
-    products = [a * b for a, b in zip(xs, xs[1:])]
+    products = [a * b for a, b in zip(xs[:-1], xs[1:] + 1)]
     grid = [xs[i] * xs[j] for i in tf.range(len(xs)) for j in tf.range(i)]
     return tf.stack(positive), sum(x * x for x in xs), tf.stack(products), grid, sum(positive)
 
@@ -522,7 +522,7 @@ def plain_recursion(n):
         (one_branch_only, ValueError, "`y` is set in only one branch"),
         (dtypes_differ, TypeError, "`y` is float32 in one branch .* int32 in the other"),
         (falls_off_the_end, ValueError, "return value is a tensor in one branch .* None in the other"),
-        (structure_changes, ValueError, "`state` is of the structure"),
+        (structure_changes, ValueError, "`state` is tuple.* before a loop .* a tensor after"),
         (loop_that_did_not_run, tf.errors.InvalidArgumentError, "`y` is first set inside a loop"),
         (vector_condition, ValueError, r"must be a scalar, but its shape is \(2,\)"),
         (endless_python_loop, ValueError, "Loop over tf.range"),

@@ -98,7 +98,7 @@ def _is_random(function: Any) -> bool:
     owner = getattr(function, "__self__", None) if inspect.isroutine(function) else None
     if owner is None or inspect.ismodule(owner):
         return (inspect.isroutine(function) or inspect.isclass(function)) and (
-            function.__name__ in _SEEDING and _in_random_module(function)
+            getattr(function, "__name__", "") in _SEEDING and _in_random_module(function)
         )
     return any(map(_in_random_module, type(owner).__mro__))
 

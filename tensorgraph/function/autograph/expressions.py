@@ -21,10 +21,10 @@ _UNROLLED = 64  # A comprehension over so few rows gives an ordinary list.
 
 
 def if_else(test: Any, then: Lazy, otherwise: Lazy) -> Any:
-    condition = truth(test)
-    if isinstance(condition, bool):
-        return then() if condition else otherwise()
-    return choose(condition, then, otherwise, "The value")
+    true = truth(test)
+    if isinstance(true, bool):
+        return then() if true else otherwise()
+    return choose(true, then, otherwise, "The value")
 
 
 def _settled(left: Any, value: bool) -> Any:
@@ -34,6 +34,11 @@ def _settled(left: Any, value: bool) -> Any:
 
 def _like(left: Any, result: Any) -> Any:
     return convert(result) if is_symbolic(left) and isinstance(result, bool) else result
+
+
+def condition(value: Any) -> Any:
+    """The truth of a value. That of a tensor is a tensor even if known, so that a loop on it is a graph."""
+    return _like(value, truth(value))
 
 
 def and_(left: Any, right: Lazy) -> Any:
@@ -47,8 +52,8 @@ def or_(left: Any, right: Lazy) -> Any:
 def not_(value: Any) -> Any:
     if is_symbolic(value) and value.dtype is bool_:
         return ~value
-    condition = truth(value)
-    return not condition if isinstance(condition, bool) else ~condition
+    true = condition(value)
+    return not true if isinstance(true, bool) else ~true
 
 
 def chain(left: Any, link: tuple[Callable[[Any, Any], Any], Lazy], *links: Any) -> Any:
@@ -77,11 +82,11 @@ def add(found: Place, item: Any) -> None:
 
 
 def when(found: Place, test: Any, then: Lazy) -> None:
-    condition = truth(test)
-    if condition is True:
+    true = truth(test)
+    if true is True:
         then()
-    elif condition is not False:
-        branch_on([found], condition, then, lambda: None)
+    elif true is not False:
+        branch_on([found], true, then, lambda: None)
 
 
 def each(found: Place, iterable: Any, body: Callable[[Any], Any]) -> None:
@@ -117,6 +122,13 @@ def item(owner: Any, key: str, text: str) -> Any:
     if (trace := current_trace()) is not None:
         trace.reads.note_item(owner, key, text)
     return owner[key]
+
+
+def or_unread(variable: Lazy) -> Any:
+    try:
+        return variable()
+    except NameError:
+        return UNREAD
 
 
 def result(value: Any) -> Any:

@@ -8,7 +8,17 @@ import ast
 import itertools
 from typing import Any
 
-from tensorgraph.function.autograph.syntax import assign, call, contains, in_scope, load, located, runtime
+from tensorgraph.function.autograph.syntax import (
+    assign,
+    bound,
+    call,
+    contains,
+    in_scope,
+    load,
+    located,
+    runtime,
+    thunk,
+)
 
 RETURNED, RESULT = "ag__returned", "ag__result"
 _LOOPS = (ast.For, ast.While)
@@ -136,6 +146,7 @@ class _Lowering:
         native = contains([node], *kinds) or any(escapes(inner.finalbody) for inner in tries)
         number = None if native else next(self._numbers)
         node.body, flags = self.block(node.body, number)
+        node_else = list(node.orelse)
         orelse, later = self.block(node.orelse, outer)
         if native:
             node.orelse = orelse
@@ -143,4 +154,9 @@ class _Lowering:
         stops = flags - {f"ag__continue{number}"}
         node.body, node.orelse, node.flags = located(_cleared(flags), node) + node.body, [], sorted(stops)
         after = [_guard(stops, orelse)] if orelse and stops else orelse
-        return [*located(_cleared(stops - {RETURNED}), node), node, *after], later | (stops & {RETURNED})
+        # What the `else` sets, a path that breaks may have set first. Neither sees the other's value.
+        shared = sorted(bound([s for s in node_else if isinstance(s, ast.Assign)]) & bound(node.body))
+        before = _cleared(stops - {RETURNED}) + [
+            assign(x, call("or_unread", thunk(load(x)))) for x in shared if stops
+        ]
+        return [*located(before, node), node, *after], later | (stops & {RETURNED})

@@ -53,7 +53,7 @@ def _extreme(original: Any, pairwise: Callable[..., Tensor]) -> Callable[..., An
             require(row_count(x) > 0, "{} got no items.", original.__name__)
             return reduce(original.__name__, x, [0])
         values = args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args
-        if "key" in kwargs or not any(map(_is_traced, values)):
+        if "key" in kwargs or not any(isinstance(x, TensorLike) for x in values):
             return original(*args, **kwargs)
         return functools.reduce(pairwise, convert_alike(*values))
 
@@ -114,7 +114,7 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     builtins.len: _len,
     builtins.int: _casting(int, int32),
     builtins.float: _casting(float, float32),
-    builtins.bool: lambda value=False, /: truth(value),
+    builtins.bool: lambda value=False, /: expressions.condition(value),
     builtins.min: _extreme(min, ew.minimum),
     builtins.max: _extreme(max, ew.maximum),
     builtins.sum: _sum,

@@ -1,6 +1,5 @@
 """Where a block keeps what it changes: variables, attributes, items, and the contents of lists and dicts."""
 
-import contextlib
 import copy
 import types
 from collections.abc import Callable, Sequence
@@ -67,17 +66,20 @@ class Name(Place):
 
 
 class Part(Place):
-    """A part of an object. The object is looked up once, before the block."""
+    """A part of an object."""
 
     outlives, mutated = False, True
 
     def __init__(self, text: str, find: Callable[[], Any], key: Any = None) -> None:
-        self.label, self.key, self.owner = f"`{text}`", key, None
-        with contextlib.suppress(AttributeError, LookupError, NameError, TypeError):
-            self.owner = find()
+        self.label, self._find, self.key = f"`{text}`", find, key
+        self.owner: Any = None
 
-    def exists(self) -> bool:
-        """A part that the block itself adds is left to Python."""
+    def locate(self) -> bool:
+        """Looks the object up, before the block. A part that the block itself adds is left to Python."""
+        try:
+            self.owner = self._find()
+        except (AttributeError, LookupError, NameError, TypeError):
+            return False
         return self.get() is not UNDEFINED
 
 
@@ -97,7 +99,7 @@ class Item(Part):
             return UNDEFINED
 
     def put(self, value: Any) -> None:
-        self.owner[self.key] = value  # type: ignore[index]
+        self.owner[self.key] = value
 
 
 class Contents(Part):
@@ -105,12 +107,11 @@ class Contents(Part):
         return copy.copy(self.owner) if isinstance(self.owner, list | dict) else UNDEFINED
 
     def put(self, value: Any) -> None:
-        owner: Any = self.owner
-        if isinstance(owner, list):
-            owner[:] = value
+        if isinstance(self.owner, list):
+            self.owner[:] = value
         else:
-            owner.clear()
-            owner.update(value)
+            self.owner.clear()
+            self.owner.update(value)
 
 
 class State:
@@ -133,4 +134,7 @@ class State:
                 name in read_after,
                 name in mutated,
             )
-        self.places: list[Place] = [*self.names.values(), *filter(Part.exists, parts)]
+        self._parts = parts
+
+    def places(self) -> list[Place]:
+        return [*self.names.values(), *filter(Part.locate, self._parts)]

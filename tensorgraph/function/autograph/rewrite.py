@@ -253,7 +253,7 @@ class _Function(ast.NodeTransformer):
     def _test(self, node: Any) -> Any:
         """An expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp) and not contains(node.values[1:], *_NOT_IN_LAMBDAS):
-            return self._logical(node, [call("truth", self._test(value)) for value in node.values])
+            return self._logical(node, [call("condition", self._test(value)) for value in node.values])
         return self.visit(node)
 
     def _logical(self, node: ast.BoolOp, values: list[Any]) -> Any:

@@ -2,15 +2,57 @@
 
 from tensorgraph.function.autograph.calls import callee, iterated
 from tensorgraph.function.autograph.expressions import (
-    add, and_, attribute, chain, collect, discarded, each, if_else, is_in, item, not_, or_, raised, result, when,
+    add,
+    and_,
+    attribute,
+    chain,
+    collect,
+    condition,
+    discarded,
+    each,
+    if_else,
+    is_in,
+    item,
+    not_,
+    or_,
+    or_unread,
+    raised,
+    result,
+    when,
     written,
 )  # fmt: skip
 from tensorgraph.function.autograph.places import Attribute, Contents, Item, State
 from tensorgraph.function.autograph.statements import for_, going, if_, while_
-from tensorgraph.function.staging import UNREAD, truth
+from tensorgraph.function.staging import UNREAD
 
 __all__ = [
-    "UNREAD", "Attribute", "Contents", "Item", "State", "add", "and_", "attribute", "callee", "chain", "collect",
-    "discarded", "each", "for_", "going", "if_", "if_else", "is_in", "item", "iterated", "not_", "or_", "raised",
-    "result", "truth", "when", "while_", "written",
+    "UNREAD",
+    "Attribute",
+    "Contents",
+    "Item",
+    "State",
+    "add",
+    "and_",
+    "attribute",
+    "callee",
+    "chain",
+    "collect",
+    "condition",
+    "discarded",
+    "each",
+    "for_",
+    "going",
+    "if_",
+    "if_else",
+    "is_in",
+    "item",
+    "iterated",
+    "not_",
+    "or_",
+    "or_unread",
+    "raised",
+    "result",
+    "when",
+    "while_",
+    "written",
 ]  # fmt: skip

@@ -111,6 +111,7 @@ def _compiles_to(node: FunctionNode, code: types.CodeType) -> bool:
         theirs, ours = (
             {t for t in tokens if t[0] not in lines and t[2] != "jump"} for tokens in (theirs, ours)
         )
+    theirs, ours = ({(column and line, column, token) for line, column, token in t} for t in (theirs, ours))
     return theirs == ours
 
 
@@ -122,10 +123,13 @@ def _tokens(code: types.CodeType) -> Iterator[tuple[Any, Any, Any]]:
     yield None, None, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     for instruction in dis.get_instructions(code):
         name, value, at = instruction.opname, instruction.argval, instruction.positions
+        value = code.co_consts[instruction.arg or 0] if name == "KW_NAMES" else value
         if isinstance(value, types.CodeType):
             yield from _tokens(value)
         elif at is None or not at.end_col_offset or "<locals>" in str(value):
             continue
+        elif isinstance(value, tuple) and instruction.opcode in dis.hasconst:
+            yield at.end_lineno, None, repr(value)  # It may be a call's keywords, whose place varies.
         elif name in _OPERATORS or name.startswith("UNARY"):
             yield at.end_lineno, at.end_col_offset, (name, value)
         elif instruction.opcode in _NAMED and value is not None:
@@ -134,5 +138,5 @@ def _tokens(code: types.CodeType) -> Iterator[tuple[Any, Any, Any]]:
                 at.end_col_offset,
                 value if isinstance(value, str | frozenset) else repr(value),
             )
-        elif name.startswith("JUMP"):
+        elif name.startswith("JUMP") or "JUMP_BACKWARD" in name:
             yield at.end_lineno, at.end_col_offset, "jump"

@@ -18,7 +18,8 @@ from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.primitives.elementwise import cast
 
 Block = Callable[[], Any]
-MAX_GUARDED = 4096  # Iterations of a Python loop that a condition on a tensor may have left already.
+MAX_FOLDED = 16  # Iterations of a Python loop that known tensors may steer, before the rest is a graph.
+MAX_GUARDED = 1024  # Iterations of a Python loop that a condition on a tensor may have left already.
 
 
 def going(*flags: Any) -> Any:
@@ -34,13 +35,12 @@ def _any(conditions: list[Tensor]) -> Tensor:
     return conditions[0] if len(conditions) == 1 else conditions[0] | _any(conditions[1:])
 
 
-def _builds_objects(place: Place, value: Any) -> bool:
-    """An attribute that gets a variable or a layer is being built, once, whichever way the graph goes."""
-    if not isinstance(place, Part):
+def _was_built(place: Place, before: Any) -> bool:
+    """An attribute that gets its first variable or layer keeps it, whichever way the graph goes."""
+    if before is not None or not isinstance(place, Part):
         return False
-    before = set(map(id, nest.flatten(value)))
-    made = [leaf for leaf in nest.flatten(place.get(), expand_composites=True) if id(leaf) not in before]
-    return any(isinstance(leaf, Variable) or not isinstance(leaf, (*DATA, type(None))) for leaf in made)
+    leaves = nest.flatten(place.get(), expand_composites=True)
+    return any(isinstance(leaf, Variable) or not isinstance(leaf, (*DATA, type(None))) for leaf in leaves)
 
 
 def branch_on(
@@ -51,12 +51,13 @@ def branch_on(
     carried = [place for place in places if place.carried]
     flags = [place for place in places if isinstance(place, Name) and place.name.startswith("ag__")]
     unmerged = getattr(current_trace(), "unmerged", {})
+    built: dict[Place, Any] = {}
 
     def trace(block: Block, jumped: bool) -> list[Any]:
-        for place, value in before.items():
+        for place, value in (before | built).items():
             place.put_copy(value)
         block()
-        before.update({p: p.get() for p in carried if _builds_objects(p, before[p]) and before[p] is None})
+        built.update({place: place.get() for place in carried if _was_built(place, before[place])})
         jumped = jumped or any(flag.get() is True for flag in flags)
         unset = [jumped and p.get() is UNDEFINED and getattr(p, "name", "") not in unmerged for p in carried]
         return [UNREAD if skip else place.get() for place, skip in zip(carried, unset)]
@@ -66,7 +67,7 @@ def branch_on(
     for place, value in (before | dict(zip(carried, results))).items():
         if not isinstance(value, Mismatch):
             place.put(UNDEFINED if value is UNREAD and before[place] is UNDEFINED else value)
-        elif not _builds_objects(place, None):
+        elif place not in built:
             place.reject(value)
 
 
@@ -87,8 +88,6 @@ def loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], 
         for place, value in zip(carried, values):
             if isinstance(place, Name) and place.get() is UNDEFINED is not value and place.name in unmerged:
                 raise unmerged[place.name]
-        built = [before[place] is None and _builds_objects(place, None) for place in carried]
-        before.update({place: place.get() for place, made in zip(carried, built) if made})
         return more if most is None else (index + 1 < most) & more, [place.get() for place in carried]
 
     start = start if most is None else (most > 0) & start
@@ -101,12 +100,14 @@ def loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], 
 
 def if_(test: Any, then: Block, otherwise: Block, state: Callable[[], State], guard: bool) -> None:
     condition = truth(test)
+    if isinstance(condition, bool) and is_symbolic(test) and (trace := current_trace()) is not None:
+        trace.decided += 1
     if condition is True:
         then()
     elif condition is False:
         otherwise()
     else:
-        branch_on(state().places, condition, then, otherwise, guard)
+        branch_on(state().places(), condition, then, otherwise, guard)
 
 
 def _going(state: State, stops: Sequence[str]) -> Any:
@@ -125,19 +126,24 @@ def _if_going(places: Sequence[Place], condition: Any, test: Block) -> Any:
 def while_(
     test: Block, body: Block, get_state: Callable[[], State], stops: Sequence[str], limit: Any
 ) -> None:
-    state = get_state()
-    condition = test()
-    while truth(condition) is True and not is_symbolic(condition):
-        body()
-        more = _going(state, stops)
-        condition = more and test() if isinstance(more, bool) else _if_going(state.places, more, test)
+    state, trace = get_state(), current_trace()
 
     def step(index: Tensor) -> Any:
         body()
-        return _if_going(state.places, _going(state, stops), test)
+        return _if_going(state.places(), _going(state, stops), test)
 
-    if (start := truth(condition)) is not False:
-        loop_on(state.places, start, step, limit)
+    condition = test()
+    for count in itertools.count():
+        if is_symbolic(condition) or not condition:
+            break
+        decided = trace and trace.decided
+        body()
+        more = _going(state, stops)
+        if more is True and stops and count >= MAX_FOLDED and trace and trace.decided != decided:
+            more = convert(True)  # A constant tensor counts the iterations, which would all be unrolled.
+        condition = more and test() if isinstance(more, bool) else _if_going(state.places(), more, test)
+    if is_symbolic(condition) and (start := truth(condition)) is not False:
+        loop_on(state.places(), start, step, limit)
 
 
 def is_symbolic(value: Any) -> bool:
@@ -158,9 +164,9 @@ def for_(
         return
     state = get_state()
     if items is not None:
-        count_through(state.places, items, body, lambda: _going(state, stops), limit)
+        count_through(state.places(), items, body, lambda: _going(state, stops), limit)
     elif is_dataset(iterable):
-        _drain(state.places, iterable._symbolic_iterator(), body, lambda: _going(state, stops), limit)
+        _drain(state.places(), iterable._symbolic_iterator(), body, lambda: _going(state, stops), limit)
     else:
         _unroll(state, iter(iterable), body, stops)
 
@@ -209,7 +215,7 @@ def _unroll(state: State, iterator: Any, body: Callable[[Any], Any], stops: Sequ
         if more is True:
             body(item)
         elif next(guarded) < MAX_GUARDED:
-            branch_on(state.places, more, functools.partial(body, item), lambda: None, guard=True)
+            branch_on(state.places(), more, functools.partial(body, item), lambda: None, guard=True)
         else:
             raise ValueError(
                 f"A Python loop that is left on a condition on a tensor is unrolled, and this one has more than "
