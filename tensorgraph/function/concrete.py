@@ -61,8 +61,8 @@ class ConcreteFunction(SteadyCalls):
         self._variables = [ref for key, ref in trace.variables.items() if key not in own]
         for source, name in () if self.created else trace.draws.items():
             warn(
-                f"{name} ran once, while {self.name} was traced, so every call gets the same random numbers. "
-                "Use tf.random, or tf.numpy_function.",
+                f"{name} ran once, while {self.name} was traced, so every call gets the same random "
+                "numbers. Use tf.random, or tf.numpy_function.",
                 StaleStateWarning,
                 source,
             )
@@ -243,7 +243,7 @@ def as_results(results: Any, name: str) -> Any:
             return None if leaf is None else convert(leaf)
         except TypeError:
             raise TypeError(
-                f"{name} must return tensors, None or structures of them, but it returns a {type(leaf).__name__}."
+                f"{name} must return tensors, None or structures of them, not a {type(leaf).__name__}."
             ) from None
 
     return nest.map_structure(as_result, results, expand_composites=True)

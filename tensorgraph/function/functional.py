@@ -140,7 +140,7 @@ def scan(
     reverse: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Stacks every value of `accumulator = fn(accumulator, row)`. It starts as `initializer` or the first row."""
+    """Stacks each `accumulator = fn(accumulator, row)`, which starts as `initializer` or the first row."""
     fn, rows = converted(fn), _Rows(elems)
     leaves, tree = nest.split(rows.first(initializer, reverse))
     results = _Collector([leaf.spec for leaf in leaves])

@@ -106,10 +106,10 @@ class Reads:
                 stale.append(read.label)
         self._reads = kept
         if stale:
+            names = ", ".join(f"`{label}`" for label in stale)
             warn(
-                f"{', '.join(f'`{label}`' for label in stale)} changed after {self._function_name} was traced, "
-                "and the trace goes on using the old value. Pass it as an argument, keep it in a tf.Variable, "
-                "or make a new tf.function.",
+                f"{names} changed after {self._function_name} was traced, and the trace goes on using the "
+                "old value. Pass it as an argument, keep it in a tf.Variable, or make a new tf.function.",
                 StaleStateWarning,
             )
 

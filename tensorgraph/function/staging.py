@@ -3,19 +3,20 @@
 What is the same on every path stays a Python value. What differs becomes a tensor, or it is an error.
 """
 
+import enum
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorgraph.function.tensor_list import TensorList
+from tensorgraph.function.tensor_list import TensorList, spec_of
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import require
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import state, using
 from tensorgraph.graph.convert import convert, to_array
-from tensorgraph.graph.dtypes import DType, bool_, int64
+from tensorgraph.graph.dtypes import DType, bool_, float64, int64
 from tensorgraph.graph.errors import DTypeError, OperandError
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.known import constant_value
@@ -168,9 +169,7 @@ def _merge(
     if UNDEFINED is a or UNDEFINED is b:
         if all(x is UNDEFINED or x is UNREAD for x in (a, b)):
             return lambda results: UNDEFINED
-        raise ValueError(
-            f"{name} is set in only one branch of a condition on a tensor. Set it before that too."
-        )
+        raise ValueError(f"{name} is set in only one branch of a condition on a tensor. Set it before.")
     if a is b:
         return lambda results: a
     sides = [a, b]
@@ -210,19 +209,27 @@ class _StartsAsNone(Exception):
     """A loop variable is None until the first iteration."""
 
 
+class Numbers(enum.Enum):
+    """The dtypes to try, in turn, for the Python numbers that a loop changes."""
+
+    DEFAULT = enum.auto()  # int32 or float32, as in TensorFlow.
+    INFERRED = enum.auto()  # That of the tensor that the body makes of one: `total = 0`, then `total += x`.
+    WIDE = enum.auto()  # Or 64 bits, if it stays a number: a counter that is compared with an int64.
+
+
 class Carry:
     """One value that goes round a loop. A leaf whose spec is None is the same Python object throughout."""
 
-    def __init__(self, name: str, value: Any, patient: bool) -> None:
-        self.name, self.born = name, False
-        self._start(value, patient)
+    def __init__(self, name: str, value: Any, numbers: Numbers) -> None:
+        self.name, self.born, self._numbers = name, False, numbers
+        self._start(value, patient=numbers is not Numbers.DEFAULT)
 
     def _start(self, value: Any, patient: bool) -> None:
         """If `patient`, a Python number stays one until the body is seen to change it."""
         self.value = value
         self.leaves, self.tree = nest.split(value, expand_composites=True)
-        self.specs: list[Spec | None] = [
-            x.spec if isinstance(x, Tensor) else None if patient or not isinstance(x, NUMBERS) else _spec(x)
+        self.specs = [
+            spec_of(x) if isinstance(x, Tensor) or (isinstance(x, NUMBERS) and not patient) else None
             for x in self.leaves
         ]
 
@@ -265,40 +272,67 @@ class Carry:
         if spec is None and (_same(start, end) or (self.born and not isinstance(end, DATA))):
             return None
         dtype = _common_dtype(start, end, self._problem)
-        if spec is not None and not isinstance(end, TensorLike) and spec.dtype.kind in (dtype.kind, "f", "c"):
-            dtype = spec.dtype
-        return (spec if spec and spec.dtype is dtype else _spec(start, dtype)).join(_spec(end, dtype))
+        if not isinstance(end, TensorLike) and not isinstance(start, TensorLike):
+            if spec is not None and spec.dtype.kind in (dtype.kind, "f", "c"):
+                dtype = spec.dtype
+            elif self._numbers is Numbers.WIDE:
+                dtype = {"i": int64, "f": float64}.get(dtype.kind, dtype)
+        return (spec if spec and spec.dtype is dtype else spec_of(start, dtype)).join(spec_of(end, dtype))
 
 
-def _spec(leaf: Any, dtype: DType | None = None) -> Spec:
-    if isinstance(leaf, TensorLike):
-        return leaf.spec if isinstance(leaf, Tensor) else leaf.handle.spec.element  # type: ignore[attr-defined]
-    array, dtype = to_array(leaf, dtype)
-    return Spec(dtype, array.shape)
-
-
-def stage_loop(start: Any, values: Sequence[Any], body: Body, names: Sequence[str]) -> list[Any]:
+def stage_loop(
+    start: Any, values: Sequence[Any], body: Body, names: Sequence[str], peeled: bool = False
+) -> list[Any]:
     """Adds a While that repeats `go_on, values = body(iteration, values)`, and returns the last values.
 
     The body is traced until the types of the values settle, so shapes may vary and lists may grow.
     """
-    try:
+    has_numbers = any(isinstance(x, int | float) for x in nest.flatten(values, expand_composites=True))
+    errors: list[Exception] = []
+    for numbers in Numbers if has_numbers else [Numbers.DEFAULT]:
         try:
-            return _loop(start, [Carry(name, value, False) for name, value in zip(names, values)], body)
-        except DTypeError:
-            if not any(isinstance(x, int | float) for x in nest.flatten(values, expand_composites=True)):
+            return _loop(start, [Carry(name, value, numbers) for name, value in zip(names, values)], body)
+        except DTypeError as error:
+            errors.append(error)
+        except _StartsAsNone as signal:
+            none = names.index(signal.args[0])
+            break
+        except IndexError:
+            if peeled or not any(type(value) is list and not value for value in values):
                 raise
-        # A Python number may be meant as another dtype than its default: `total = 0`, say.
-        return _loop(start, [Carry(name, value, True) for name, value in zip(names, values)], body)
-    except _StartsAsNone as signal:
-        [name] = signal.args
-    # The body may ask whether it is None, so the first iteration gets code of its own.
-    require(start, "{} is None before a loop on a tensor, so the loop must run at least once.", name)
-    before = values[names.index(name)]
-    start, values = body(convert(0, int64), list(values))
-    if _nones(values[names.index(name)]) >= _nones(before):
-        raise ValueError(f"{name} is None in some iterations of a loop on a tensor. Give it a first value.")
-    return stage_loop(start, values, lambda index, values: body(index + 1, values), names)
+            none = None
+            break
+    else:
+        raise errors[min(1, len(errors) - 1)]
+    start, values = _first_iteration(start, list(values), body, names, none)
+    return stage_loop(start, values, lambda index, values: body(index + 1, values), names, peeled=True)
+
+
+def _first_iteration(
+    start: Any, values: list[Any], body: Body, names: Sequence[str], none: int | None
+) -> tuple[Any, list[Any]]:
+    """Code of its own for a first iteration that finds an empty list, or None at the position `none`."""
+
+    def first() -> list[Any]:
+        going, results = body(convert(0, int64), values)
+        return [going, *results]
+
+    if none is not None:
+        require(
+            start, "{} is None before a loop on a tensor, so the loop must run at least once.", names[none]
+        )
+        going, *results = first()
+        if _nones(results[none]) >= _nones(values[none]):
+            raise ValueError(
+                f"{names[none]} is None in some iterations of a loop on a tensor. Give it a value."
+            )
+        return going, results
+    skipped = [False, *(UNREAD if value is UNDEFINED else value for value in values)]
+    going, *results = stage_branches(convert(start), first, lambda: skipped, ["The condition", *names])
+    for result in results:
+        if isinstance(result, Mismatch):
+            raise result.error
+    return going, results
 
 
 def _nones(value: Any) -> int:

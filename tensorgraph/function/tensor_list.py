@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
+from tensorgraph.eager.variable import Variable
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import require
-from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import int32, int64
+from tensorgraph.graph.convert import convert, to_array
+from tensorgraph.graph.dtypes import DType, int32, int64
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.known import constant_value
+from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor, TensorLike, concrete
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives.lists import ListGet, ListSet, empty_list
@@ -34,7 +36,7 @@ class TensorList(TensorLike):
             tree, specs = like._tree, [column.spec.element for column in like._columns]
         else:
             leaves, tree = nest.split(like[-1])
-            specs = [x.spec if isinstance(x, Tensor) else convert(x).spec for x in leaves]
+            specs = list(map(spec_of, leaves))
         made = cls(tree, convert(0, int64), map(empty_list, specs))
         made.extend(items)
         return made
@@ -55,14 +57,17 @@ class TensorList(TensorLike):
     copy = __copy__
 
     def append(self, item: Any) -> None:
+        self._put(self.count, item)
+        self.count = self.count + 1
+
+    def _put(self, index: Tensor, item: Any) -> None:
         leaves, tree = nest.split(item)
         if not tree.matches(self._tree):
             raise ValueError(f"This list holds items of the structure {self._tree}, and cannot take {tree}.")
         self._columns = [
-            ListSet()(column, convert(leaf, column.spec.element.dtype), self.count)
+            ListSet()(column, convert(leaf, column.spec.element.dtype), index)
             for column, leaf in zip(self._columns, leaves)
         ]
-        self.count = self.count + 1
 
     def extend(self, items: Any) -> None:
         if not isinstance(items, TensorList):
@@ -84,6 +89,16 @@ class TensorList(TensorLike):
         item, self.count = self[-1], self.count - 1
         return item
 
+    def insert(self, index: Any, item: Any) -> None:
+        longer = self[:index] + [item] + self[index:]  # noqa: RUF005
+        self.count, self._columns = longer.count, longer._columns
+
+    def clear(self) -> None:
+        self.count = convert(0, int64)
+
+    def __reversed__(self) -> "TensorList":  # type: ignore[misc]
+        return self[::-1]
+
     def reverse(self) -> None:
         self._columns = self[::-1]._columns
 
@@ -102,11 +117,15 @@ class TensorList(TensorLike):
         return self._tree.build(ListGet()(column, index) for column in self._columns)
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, slice):
-            return self._slice(key)
+        return self._slice(key) if isinstance(key, slice) else self.at(self._checked(key))
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self._put(self._checked(key), item)
+
+    def _checked(self, key: Any) -> Tensor:
         index = self._position(key)
         require((index >= 0) & (index < self.count), "The index is out of range of a list of {}.", self.count)
-        return self.at(index)
+        return index
 
     def _position(self, key: Any) -> Tensor:
         index = ew.cast(convert(key), int64)
@@ -145,3 +164,18 @@ class TensorList(TensorLike):
 
     def __repr__(self) -> str:
         return f"<list of {', '.join(str(column.spec.element) for column in self._columns)}>"
+
+
+def spec_of(value: Any, dtype: DType | None = None) -> Spec:
+    """The type that a value would have as a tensor. It adds no node, so its region may be closed."""
+    if isinstance(value, Tensor):
+        return value.spec
+    if isinstance(value, Variable):
+        return value.handle.spec.element
+    if isinstance(value, TensorList):
+        sizes = value._columns[0].spec.element.dims
+        return Spec(value.dtype, None if sizes is None else (UNKNOWN, *sizes))
+    if isinstance(value, TensorLike):
+        return Spec(value.dtype, None)
+    array, dtype = to_array(value, dtype)
+    return Spec(dtype, array.shape)

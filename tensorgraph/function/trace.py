@@ -28,9 +28,7 @@ class Trace(Builder):
         self.reads = Reads(name)
         self.created: list[str] = []  # The names of the variables made.
         self.draws: dict[Source | None, str] = {}  # Calls of NumPy's or Python's random functions.
-        self.seeded = (
-            False  # The traced code seeds a generator itself, so it means its draws to be constants.
-        )
+        self.seeded = False  # The code seeds a generator itself, so its draws are meant to be constants.
         self.decided = 0  # How many conditions on tensors had values that were known.
         self.sourceless: dict[str, str] = {}  # By file name, why a function was not converted.
         self.unmerged: dict[str, Exception] = {}  # By name, why control flow has left a local undefined.

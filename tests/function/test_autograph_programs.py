@@ -126,7 +126,7 @@ def try_and_with(n):
 
 
 @program(INTS)
-def raise_that_is_caught(n):
+def raise_that_is_not_reached(n):
     def checked(k):
         if k > 3:
             raise ValueError("too large")
@@ -362,6 +362,30 @@ def gradient_through_lists_and_returns(xs):
         tape.watch(xs)
         y = score(xs)
     return tf.convert_to_tensor(tape.gradient(y, xs))
+
+
+@program(VECTORS)
+def lists_that_start_empty(xs):
+    totals, rows, holder = [], [], tf.Module()
+    holder.seen = []
+    for i in tf.range(len(xs)):
+        totals.append(xs[i] if i == 0 else totals[-1] + xs[i])
+    for x in xs:
+        holder.seen.insert(0, x)
+        rows.append([x * y for y in xs if y > -100])
+    totals[0] = 0.0
+    return list(reversed(totals)), holder.seen, tf.convert_to_tensor(rows)
+
+
+@program([0, 3])
+def python_numbers_and_tables(n):
+    table, k, total = [1.0, 2.0, 4.0], 0, 0.0
+    while k < tf.cast(n, tf.int64):
+        total += table[k]
+        k += 1
+    for i, x in enumerate(iter(tf.data.Dataset.range(3)), 1):
+        k += i * x
+    return total, k
 
 
 @program([0.5, 2.0])

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tensorgraph.function.autograph.iterables import counted
 from tensorgraph.function.autograph.places import Place
 from tensorgraph.function.autograph.statements import branch_on, count_through, is_symbolic
@@ -15,6 +17,8 @@ from tensorgraph.function.trace import converted, current_trace
 from tensorgraph.graph.context import state, user_source
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import bool_
+from tensorgraph.graph.ir import Value
+from tensorgraph.graph.known import constant_value
 
 Lazy = Callable[[], Any]
 _UNROLLED = 64  # A comprehension over so few rows gives an ordinary list.
@@ -118,8 +122,11 @@ def attribute(owner: Any, name: str, text: str) -> Any:
     return value
 
 
-def item(owner: Any, key: str, text: str) -> Any:
-    if (trace := current_trace()) is not None:
+def item(owner: Any, key: Any, text: str | None) -> Any:
+    if type(key) is Value and isinstance(owner, list | tuple | np.ndarray):
+        known = constant_value(key)
+        return convert(owner)[key] if known is None else owner[known]
+    if text and (trace := current_trace()) is not None:
         trace.reads.note_item(owner, key, text)
     return owner[key]
 
@@ -149,6 +156,4 @@ def written(array: Any, returned: Any) -> Any:
 
 def discarded(returned: Any) -> None:
     if state.builder is not None and isinstance(returned, TensorArray):
-        warn(
-            "In a traced function a TensorArray's write returns a new array, and this one is dropped. Assign it."
-        )
+        warn("In a trace, a TensorArray's write returns a new array, and this one is dropped. Assign it.")

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from tensorgraph.function.tensor_array import row_count
@@ -30,6 +31,14 @@ class Counted:
         if self.known is None:
             raise TypeError("A tensor decides how many items there are, so only a `for` can go through them.")
         return (self.item(convert(k, int64)) for k in range(self.known))
+
+
+@dataclass
+class Enumerated:
+    """The elements of a dataset's iterator, with their numbers."""
+
+    iterator: Any
+    start: Any
 
 
 def counted(iterable: Any) -> Counted | None:
@@ -83,8 +92,8 @@ def range_(*args: Any) -> Any:
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
-    if is_dataset(iterable) and hasattr(iterable, "enumerate"):
-        return iterable.enumerate(start)
+    if is_dataset(iterable):
+        return iterable.enumerate(start) if hasattr(iterable, "enumerate") else Enumerated(iterable, start)
     items = counted(iterable)
     if items is None or (items.known is not None and items.known <= _SHORT):
         return enumerate(iterable, start)

@@ -97,14 +97,16 @@ class _Function(ast.NodeTransformer):
         self._globals, self._nonlocals = (syntax.declared(body, kind) for kind in (ast.Global, ast.Nonlocal))
         self._parameters = set(syntax.parameters(node))
         self._own = (bound(body) | self._parameters) - self._globals - self._nonlocals
-        self._containers = (outer_containers - self._own) | (self._fresh_containers(body) & self._own)
+        self._containers = (outer_containers - self._own) | (
+            self._fresh_containers(body) - self._globals - self._nonlocals
+        )
         # A nested function may assign to these whenever it is called.
         shared = [n for statement in body for n in ast.walk(statement) if isinstance(n, ast.Nonlocal)]
         self._shared = {name for n in shared for name in n.names} & self._own
 
     @staticmethod
     def _fresh_containers(body: list[Any]) -> set[str]:
-        """The names of lists and dicts that the function makes, so that no caller sees them change."""
+        """The paths of the lists and dicts that the function makes, so that no caller sees them change."""
         names = set()
         for node in in_scope(body):
             if isinstance(node, ast.Assign | ast.AnnAssign):
@@ -115,8 +117,8 @@ class _Function(ast.NodeTransformer):
                 )
                 for name, value in pairs:
                     made = isinstance(value, ast.Call) and path(value.func) in ("list", "dict")
-                    if isinstance(name, ast.Name) and (made or isinstance(value, _FRESH)):
-                        names.add(name.id)
+                    if (made or isinstance(value, _FRESH)) and (text := path(name)):
+                        names.add(text)
         return names
 
     def run(self) -> Any:
@@ -164,7 +166,7 @@ class _Function(ast.NodeTransformer):
             ):
                 copied |= bound([inner.target])
             base = syntax.root(target)
-            if base is None or not (stored or base in self._containers):
+            if base is None or not (stored or base in self._containers or path(target) in self._containers):
                 continue
             if base in names or (not stored and (isinstance(target, ast.Name) or not path(target))):
                 copied.add(base)
@@ -212,7 +214,7 @@ class _Function(ast.NodeTransformer):
             return self.generic_visit(node)
         state, options = self._state(node, [node.test, *node.body]), self._loop_options(node)
         test, body = self._define([]), self._define(node.body)
-        test.body = self._declarations(bound([node.test])) + [ast.Return(self._test(node.test))]
+        test.body = [*self._declarations(bound([node.test])), ast.Return(self._test(node.test))]
         return self._statement(
             node, [test, body], "while_", load(test.name), load(body.name), state, *options
         )
@@ -344,8 +346,9 @@ class _Function(ast.NodeTransformer):
         return ast.copy_location(call("attribute", node.value, node.attr, text), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        text = path(node)
+        text = path(node) if isinstance(getattr(node.slice, "value", 0), str) else None
+        computed = not isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple)
         self.generic_visit(node)
-        if text and isinstance(node.ctx, ast.Load) and isinstance(getattr(node.slice, "value", 0), str):
+        if isinstance(node.ctx, ast.Load) and (text or computed):
             return ast.copy_location(call("item", node.value, node.slice, text), node)
         return node

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
-_NAMED = frozenset(dis.hasname + dis.haslocal + dis.hasfree + dis.hasconst)
+_NAMED = frozenset(dis.hasname + dis.hasfree + dis.hasconst)
 _OPERATORS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP", "IS_OP")
 _INNER = "ag__function"
 
@@ -104,39 +104,43 @@ def _compiles_to(node: FunctionNode, code: types.CodeType) -> bool:
         compiled = compile_like(node, code)
     except SyntaxError:
         return False
-    theirs, ours = set(_tokens(code)), set(_tokens(compiled))
-    if any(token == "@pytest_ar" for _, _, token in theirs):  # pytest rewrites assert statements.
+    theirs, ours = list(_tokens(code)), list(_tokens(compiled))
+    if any("@pytest_ar" in token for _, token in theirs):  # pytest rewrites assert statements.
         asserts = [n for n in ast.walk(node) if isinstance(n, ast.Assert)]
         lines = {line for n in asserts for line in range(n.lineno, (n.end_lineno or 0) + 1)}
         theirs, ours = (
-            {t for t in tokens if t[0] not in lines and t[2] != "jump"} for tokens in (theirs, ours)
+            [t for t in side if t[0] not in lines and t[1][0] != "jump"] for side in (theirs, ours)
         )
-    theirs, ours = ({(column and line, column, token) for line, column, token in t} for t in (theirs, ours))
-    return theirs == ours
+    return {token for _, token in theirs} == {token for _, token in ours}
 
 
-def _tokens(code: types.CodeType) -> Iterator[tuple[Any, Any, Any]]:
-    """The names, constants, operators and jumps of some code, each with the place where it ends.
+def _tokens(code: types.CodeType) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+    """By line, the names, constants, operators and jumps of some code, with what is sure of their places.
 
     Bytecode itself also depends on what is around a function, and on how a notebook cuts up its cell.
     """
-    yield None, None, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    yield None, ("arguments", code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    previous: Any = None, None
     for instruction in dis.get_instructions(code):
         name, value, at = instruction.opname, instruction.argval, instruction.positions
         value = code.co_consts[instruction.arg or 0] if name == "KW_NAMES" else value
+        if name.startswith(("RETURN", "RERAISE", "RAISE", "JUMP")):
+            previous = None, None
         if isinstance(value, types.CodeType):
             yield from _tokens(value)
-        elif at is None or not at.end_col_offset or "<locals>" in str(value):
             continue
-        elif isinstance(value, tuple) and instruction.opcode in dis.hasconst:
-            yield at.end_lineno, None, repr(value)  # It may be a call's keywords, whose place varies.
+        if at is None or not at.end_col_offset or (isinstance(value, str) and "<locals>" in value):
+            continue
+        line, end = at.lineno, (at.end_lineno, at.end_col_offset)
+        if "_FAST" in name:  # Two of these may be one instruction, so a neighbour stands for the column.
+            for local in value if isinstance(value, tuple) else [value]:
+                yield line, ("local", line, local, previous[1] if previous[0] == line else None)
+                previous = line, local
+        elif isinstance(value, tuple):  # It may be a call's keywords, whose place varies.
+            yield line, ("tuple", repr(value))
         elif name in _OPERATORS or name.startswith("UNARY"):
-            yield at.end_lineno, at.end_col_offset, (name, value)
+            yield line, (name, end, value)
         elif instruction.opcode in _NAMED and value is not None:
-            yield (
-                at.end_lineno,
-                at.end_col_offset,
-                value if isinstance(value, str | frozenset) else repr(value),
-            )
+            yield line, ("name", end, value if isinstance(value, str | frozenset) else repr(value))
         elif name.startswith("JUMP") or "JUMP_BACKWARD" in name:
-            yield at.end_lineno, at.end_col_offset, "jump"
+            yield line, ("jump", end)

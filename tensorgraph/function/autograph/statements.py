@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorgraph.eager.variable import Variable
-from tensorgraph.function.autograph.iterables import Counted, counted, is_dataset
+from tensorgraph.function.autograph.iterables import Counted, Enumerated, counted, is_dataset
 from tensorgraph.function.autograph.places import Name, Part, Place, State
 from tensorgraph.function.control_flow import choose
 from tensorgraph.function.staging import DATA, UNDEFINED, UNREAD, Mismatch, stage_branches, stage_loop, truth
@@ -158,17 +158,18 @@ def for_(
     limit: Any,
 ) -> None:
     items = counted(iterable)
-    if items is None and not stops and not is_dataset(iterable):
+    streamed = is_dataset(iterable) or type(iterable) is Enumerated
+    if items is None and not stops and not streamed:
         for item in iterable:
             body(item)
         return
     state = get_state()
     if items is not None:
         count_through(state.places(), items, body, lambda: _going(state, stops), limit)
-    elif is_dataset(iterable):
-        _drain(state.places(), iterable._symbolic_iterator(), body, lambda: _going(state, stops), limit)
+    elif streamed:
+        _drain(state.places(), iterable, body, lambda: _going(state, stops), limit)
     else:
-        _unroll(state, iter(iterable), body, stops)
+        _unroll(state, iterable, body, stops)
 
 
 def count_through(
@@ -186,10 +187,10 @@ def count_through(
     loop_on(places, items.count > 0, step, limit)
 
 
-def _drain(
-    places: Sequence[Place], iterator: Any, body: Callable[[Any], Any], more: Block, limit: Any
-) -> None:
+def _drain(places: Sequence[Place], source: Any, body: Callable[[Any], Any], more: Block, limit: Any) -> None:
     """Each iteration fetches the element of the next, unless it is the last."""
+    numbered = type(source) is Enumerated
+    iterator = (source.iterator if numbered else source)._symbolic_iterator()
     element = Place("The element", UNREAD)
     most = limit and limit()
 
@@ -199,7 +200,7 @@ def _drain(
         return there
 
     def step(index: Tensor) -> Any:
-        body(element.value)
+        body((index + source.start, element.value) if numbered else element.value)
         unbroken = more() if most is None else (index + 1 < cast(convert(most), int64)) & more()
         return _if_going([element], unbroken, fetch)
 
@@ -218,8 +219,8 @@ def _unroll(state: State, iterator: Any, body: Callable[[Any], Any], stops: Sequ
             branch_on(state.places(), more, functools.partial(body, item), lambda: None, guard=True)
         else:
             raise ValueError(
-                f"A Python loop that is left on a condition on a tensor is unrolled, and this one has more than "
-                f"{MAX_GUARDED} iterations. Loop over tf.range, or use `while`."
+                "A Python loop that is left on a condition on a tensor is unrolled, and this one has more "
+                f"than {MAX_GUARDED} iterations. Loop over tf.range, or use `while`."
             )
         if (more := _going(state, stops)) is False:
             return
