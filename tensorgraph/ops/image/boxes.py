@@ -26,6 +26,8 @@ def non_max_suppression(
     """The indices of the best boxes, leaving out any that overlaps a chosen one too much."""
     boxes, scores = views.EnsureShape()(convert(boxes), -1, 4), views.EnsureShape()(convert(scores), -1)
     require_sizes(dims(boxes)[:1], dims(scores), "Got {} boxes but {} scores.", dims(boxes)[0], *dims(scores))
+    if scores.dims == (0,):
+        return views.zeros([0], int32)
     low, high = ew.minimum(boxes[:, :2], boxes[:, 2:]), ew.maximum(boxes[:, :2], boxes[:, 2:])
     areas, most = reduce("mul", high - low, [1]), smaller(as_size(max_output_size), dims(scores)[0])
 
