@@ -71,6 +71,8 @@ def to_array(value: Any, dtype: DType | None = None, hint: DType | None = None) 
     """A fresh array of data that holds no tensors, and its dtype."""
     try:
         array = np.asarray(value)
+    except UnicodeError:  # Text and bytes together.
+        array = np.array(value, object)
     except ValueError as error:
         raise ValueError(f"Cannot make a tensor of a sequence that is not rectangular: {error}") from None
     if array.dtype.kind in "OSUT":

@@ -35,6 +35,9 @@ class ListNew(Primitive):
     def reference(self, length: int) -> tuple[Any, ...]:
         return (None,) * length
 
+    def __str__(self) -> str:
+        return self.name
+
 
 def empty_list(element: Spec) -> Tensor:
     return ListNew(element.forgetting(lambda size: True))(0)

@@ -188,6 +188,16 @@ class Code:
             vector(a.element, len(lanes)), f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{picks}>"
         )
 
+    def transpose(self, square: Sequence[Reg]) -> Sequence[Reg]:
+        """Each round swaps the blocks off the diagonal, for blocks twice as large as the round before."""
+        size, rows = len(square), list(square)
+        for block in (1 << k for k in range(size.bit_length() - 1)):
+            for top in (k for k in range(size) if not k & block):
+                first = [size + k - block if k & block else k for k in range(size)]
+                pair = rows[top], rows[top + block]
+                rows[top], rows[top + block] = (self.shuffle(*pair, [k + up for k in first]) for up in (0, block))
+        return rows
+
     def copy(self, target: Reg, source: Reg, size: Any) -> None:
         self.intrinsic("memmove", "void", ["ptr", "ptr", "i64"], target, source, size, self.constant("i1", 0))
 

@@ -127,8 +127,35 @@ class Product:
             with scope.code.when(start + self.width > scope.number(self.column.extent)):
                 size = scope.inside().number(math.prod(panel.shape) * self.dtype.size)
                 scope.code.clear(scope.address(panel, 0)[0], size)
-        with scope.inside(origin, start).loops(self.steps) as inner:
-            in_pieces(inner, self.column, start, self.width, self.width, lambda body: body.store(store))
+        scope = scope.inside(origin, start)
+
+        def plainly() -> None:
+            with scope.loops(self.steps) as inner:
+                in_pieces(inner, self.column, start, self.width, self.width, lambda body: body.store(store))
+
+        last = self.steps[-1]
+        along = self.right.op == "load" and stride(self.right.args[1], last) == 1
+        if along and isinstance(last.extent, int) and last.extent % self.lanes == 0:
+            whole = self.column.extent == self.panels * self.width
+            fits = whole or start + self.width <= scope.number(self.column.extent)
+            scope.code.either(fits, lambda: self.pack_transposed(scope, store, start), plainly)
+        else:
+            plainly()
+
+    def pack_transposed(self, scope: Scope, store: Store, start: Reg) -> None:
+        """For a factor that lies along the steps: loads squares of it, and turns them in registers."""
+        code, lanes, last = scope.code, self.lanes, self.steps[-1]
+        with (
+            scope.loops(self.steps[:-1]) as outer,
+            code.count(0, self.width, lanes) as across,
+            code.count(0, last.extent, lanes) as step,
+        ):
+            columns = [outer.inside(self.column, start + across + k) for k in range(lanes)]
+            square = [column.inside(last, step, lanes).wide(self.right) for column in columns]
+            for k, turned in enumerate(code.transpose(square)):
+                inner = outer.inside(last, step + k).inside(self.column, start + across, lanes)
+                inner.values[self.right] = turned
+                inner.store(store)
 
     def prefetch(self, scope: Scope, start: Reg) -> None:
         """The tiles of a panel go down through memory, which the processor does not foresee."""
