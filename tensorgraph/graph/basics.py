@@ -72,7 +72,7 @@ def require(condition: Any, message: str, *details: Any) -> None:
 
     Each `{}` of the message takes a detail: text, an integer in any form, or a tuple of sizes.
     """
-    if condition is True or condition is UNKNOWN or (isinstance(condition, EagerTensor) and condition):
+    if condition is True or condition is UNKNOWN or (isinstance(condition, Tensor) and condition.known):
         return
     failed = isinstance(condition, bool | np.bool_ | EagerTensor)
     numbers: list[Any] = []
