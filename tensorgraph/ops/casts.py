@@ -30,7 +30,7 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     """Like `cast`, but values that the dtype cannot hold become the nearest that it can."""
     x, dtype = convert(value), as_dtype(dtype)
     if x.dtype.is_complex and dtype.is_complex:
-        return complex_(*(saturate_cast(part(x), dtype.real_dtype) for part in (real, imag)))
+        return ew.make_complex(*(saturate_cast(part(x), dtype.real_dtype) for part in (real, imag)))
     x, target = ew.real(x), dtype.real_dtype
     for clip, bound, own in ((ew.maximum, target.min, x.dtype.min), (ew.minimum, target.max, x.dtype.max)):
         exact = min(int(bound), int(own), key=abs)
@@ -60,7 +60,7 @@ def bitcast(input: Any, type: Any, name: str | None = None) -> Tensor:
     x = views.stack([real(x), imag(x)], rank(x)) if x.dtype.is_complex else x
     flat = _regroup(views.reshape(x, [-1]), dtype.real_dtype)
     if dtype.is_complex:
-        flat = complex_(*(views.slice_axis(flat, 0, k, dims(flat)[0] // 2, 2) for k in (0, 1)))
+        flat = ew.make_complex(*(views.slice_axis(flat, 0, k, dims(flat)[0] // 2, 2) for k in (0, 1)))
     return views.reshape(flat, shape)
 
 

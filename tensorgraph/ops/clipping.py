@@ -13,7 +13,7 @@ from tensorgraph.primitives import elementwise as ew
 
 
 def _values(t: Any) -> Tensor:
-    return t.values if isinstance(t, IndexedSlices) else convert(t)
+    return convert(t.values if isinstance(t, IndexedSlices) else t)
 
 
 def _like(t: Any, values: Tensor) -> Any:

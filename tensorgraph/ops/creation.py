@@ -97,6 +97,7 @@ def ones(shape: Any, dtype: Any = float32, name: str | None = None) -> Tensor:
     return fill(shape, convert(1, dtype or float32))
 
 
+@shortcuts.zeros_like
 @deferrable
 def zeros_like(input: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """Zeros in the shape, and by default the dtype, of `input`."""
@@ -138,25 +139,19 @@ def range_(
     dtype = as_dtype(dtype or max((x.dtype for x in bounds), key=lambda t: (t.is_floating, t.size)))
     bounds = [ew.cast(x, dtype) for x in bounds]
     first, last, step = map(as_size, bounds) if dtype.is_integer else bounds
-    _require(step != 0, "The step of a range must not be zero.")
-    _require(
+    require(step != 0, "The step of a range must not be zero.")
+    require(
         first <= last if is_same(step, 1) else (first == last) | ((first < last) == (step > 0)),
         "The step of a range must lead from its start toward its limit.",
     )
     if is_same(step, 1):
         count = last if is_same(first, 0) else last - first
     else:
-        count = as_size(
-            ew.cast(-((first - last) // step), int64) if dtype.is_floating else -((first - last) // step)
-        )
+        count = -((first - last) // step)
+        count = as_size(ew.cast(count, int64)) if dtype.is_floating else count
     numbers = views.Iota(dtype)(count)
     numbers = numbers if is_same(step, 1) else numbers * views.stop_gradient(bounds[2])
     return numbers if is_same(first, 0) else numbers + views.stop_gradient(bounds[0])
-
-
-def _require(condition: Any, message: str) -> None:
-    known = constant_value(condition) if isinstance(condition, Tensor) else None
-    require(condition if known is None else bool(known), message)
 
 
 @deferrable

@@ -144,4 +144,4 @@ def strided_slice(
     return (convert(input_) if var is None else var)[tuple(key)]
 
 
-TensorLike.__getitem__ = getitem  # type: ignore[method-assign, assignment]
+TensorLike.__getitem__ = getitem  # type: ignore[assignment]

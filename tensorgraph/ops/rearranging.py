@@ -91,7 +91,7 @@ def split(
         require(count > 0 and total % count == 0, "Cannot split size {} into {} equal parts.", total, count)
         sizes = [total // count] * count
     else:
-        if isinstance(splits, TensorLike) and num is None and not splits.shape.is_fully_defined():
+        if isinstance(splits, Tensor) and num is None and not splits.shape.is_fully_defined():
             raise ValueError("split needs `num`, because the number of sizes is not known while tracing.")
         given = as_sizes(splits, num, "The list of sizes")
         sizes = [pick(n == -1, total - sum(given) - 1, n) for n in given]

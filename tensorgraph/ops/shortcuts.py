@@ -63,7 +63,8 @@ def elementwise(primitive: Any) -> Callable[[F], F]:
 def reduction(op: str) -> Callable[[F], F]:
     """For one of Reduce's ops, or "mean"."""
     mean = op == "mean"
-    reduce, dtypes = UFUNCS["add" if mean else op].reduce, {float32, float64} if mean else _PLAIN
+    reduce: Any = UFUNCS["add" if mean else op].reduce
+    dtypes = {float32, float64} if mean else _PLAIN
 
     def short(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         array = x._array
@@ -98,6 +99,11 @@ def cast(x: Any, dtype: Any) -> Any:
 def zeros(shape: Any, dtype: Any = float32) -> Any:
     fits = type(shape) in (list, tuple) and dtype in _PLAIN
     return EagerTensor(np.zeros(shape, dtype.numpy), dtype) if fits else None
+
+
+@_shortcut
+def zeros_like(x: Any, /) -> Any:
+    return EagerTensor(np.zeros(x._array.shape, x.dtype.numpy), x.dtype) if x.dtype in _PLAIN else None
 
 
 @_shortcut

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
-from tensorgraph.graph.dtypes import as_dtype, int32, int64
+from tensorgraph.graph.dtypes import as_dtype, float32, int32, int64
 from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor
@@ -27,7 +27,7 @@ from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.host import Callback
 from tensorgraph.primitives.indexing import Gather, Scatter
-from tensorgraph.primitives.loop import loop
+from tensorgraph.primitives.loop import loop, repeat
 from tensorgraph.primitives.reductions import ArgSort, reduce, scan
 
 
@@ -78,11 +78,30 @@ def top_k(
     input: Any, k: Any = 1, sorted: bool = True, index_type: Any = int32, name: str | None = None
 ) -> TopKV2:
     """The `k` largest values of the last axis, largest first, and their positions."""
-    x, order, last = _order(input, -1, "DESCENDING")
-    count, size = as_size(k), dims(x)[last]
+    x, count = of_kind(input, "iuf", "The operand of top_k"), as_size(k)
+    require(rank(x) > 0, "top_k cannot take a scalar.")
+    last, size = rank(x) - 1, dims(x)[-1]
     require((count >= 0) & (count <= size), "top_k cannot take {} of {} values.", count, size)
-    order = views.slice_axis(order, last, 0, count)
+    if x.dtype is float32 and type(count) is type(size) is int and count <= 64 and 512 <= size < 2**31:
+        order = _select(x, count)
+    else:
+        order = views.slice_axis(ArgSort(descending=True)(x), last, 0, count)
     return TopKV2(take(x, order, last), ew.cast(order, as_dtype(index_type)))
+
+
+def _select(x: Tensor, count: int) -> Tensor:
+    """The first positions of a descending ArgSort, by one pass for each, which beats sorting for a few."""
+    *rows, size = dims(x)
+    # Integers that order as the floats do, with their position below that to break ties.
+    magnitude = ew.where(x != x, int32.max, ew.Bitcast(int32)(x) & int32.max)
+    keys = ew.cast(ew.where(x < 0, -magnitude, magnitude), int64) * 2**32 - positions(size)
+
+    def next_largest(turn: Tensor, previous: Tensor, found: Tensor) -> list[Tensor]:
+        largest = reduce("max", ew.where(keys < previous, keys, int64.min), [len(rows)], keep=True)
+        return [largest, ew.where(positions(count) == turn, largest, found)]
+
+    start = [views.broadcast(convert(int64.max, int64), [*rows, n]) for n in (1, count)]
+    return views.reshape(-repeat(count, start, next_largest)[1] & int32.max, [*rows, count])
 
 
 @deferrable

@@ -11,7 +11,8 @@ from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import as_dtype, float64
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import of_kind
-from tensorgraph.ops.elementwise import unary
+from tensorgraph.ops.creation import ones_like, zeros_like
+from tensorgraph.ops.elementwise import maximum, minimum, unary
 from tensorgraph.ops.reductions import reduce_any, reduce_sum
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
@@ -31,11 +32,15 @@ def _in_float64(function: Callable[..., Tensor], *values: Any) -> Tensor:
 
 
 def _converge(step: Callable[..., Sequence[Tensor]], *state: Tensor) -> Sequence[Tensor]:
-    """Repeats `change, *state = step(k, *state)` for k = 1, 2, ... until no change is noticeable."""
+    """Repeats `change, *state = step(k, *state)` for k = 1, 2, ... until no change is noticeable.
+
+    The first of the state is the result. It is NaN where that takes too long.
+    """
 
     def body(iteration: Tensor, *state: Tensor) -> list[Tensor]:
-        change, *rest = step(ew.cast(iteration + 1, float64), *state)
-        return [reduce_any(abs(change) > _CONVERGED) & (iteration < _MOST_TERMS), *rest]
+        change, result, *rest = step(ew.cast(iteration + 1, float64), *state)
+        moving, late = abs(change) > _CONVERGED, iteration >= _MOST_TERMS
+        return [reduce_any(moving) & ~late, ew.where(moving & late, math.nan, result), *rest]
 
     return loop(convert(True), state, body)[1:]
 
@@ -46,19 +51,21 @@ def _continued_fraction(first: Tensor, terms: Callable[[Tensor], Sequence[tuple[
     def nonzero(x: Tensor) -> Tensor:
         return ew.where(x == 0, 1e-150, x)
 
-    def step(k: Tensor, total: Tensor, c: Tensor, d: Tensor) -> list[Tensor]:
+    def step(k: Tensor, total: Tensor, c: Tensor, d: Tensor, change: Tensor) -> list[Tensor]:
         for a, b in terms(k):
-            c, d = nonzero(b + a / c), 1 / nonzero(b + a * d)
+            d = 1 / nonzero(b + a * d)
+            # A bound on c * d - 1. That itself is 0 after an `a` of 0, before the derivatives have settled.
+            change = views.stop_gradient(change * maximum(abs(a), 1e-3) * d / c)
+            c = nonzero(b + a / c)
             total = total * c * d
-        return [c * d - 1, total, c, d]
+        return [change, total, c, d, change]
 
-    return 1 / _converge(step, first, first, views.zeros_like(first))[0]
+    return 1 / _converge(step, first, first, zeros_like(first), ones_like(first))[0]
 
 
 def _incomplete_gamma(a: Tensor, x: Tensor, upper: bool) -> Tensor:
-    far = (x > a + 1) & (
-        a > 0
-    )  # The fraction gives the upper part there, and the series the lower elsewhere.
+    # The fraction gives the upper part where x is far out, and the series gives the lower part elsewhere.
+    far = (x > a + 1) & (a > 0)
     near_x, far_x = ew.where(far | (x < 0), 0, x), ew.where(far & (x < math.inf), x, 2 * abs(a) + 99)
 
     def add_term(k: Tensor, total: Tensor, term: Tensor) -> list[Tensor]:
@@ -83,9 +90,8 @@ def igammac(a: Any, x: Any, name: str | None = None) -> Tensor:
 
 def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     valid = (a > 0) & (b > 0) & (x >= 0) & (x <= 1)
-    swap = (
-        x * (a + b + 2) > a + 1
-    )  # The fraction converges quickly on one side, and symmetry gives the other.
+    # The fraction converges quickly on one side, and symmetry gives the other.
+    swap = x * (a + b + 2) > a + 1
     a, b, x = ew.where(swap, b, a), ew.where(swap, a, b), ew.where(valid, ew.where(swap, 1 - x, x), math.nan)
 
     def terms(k: Tensor) -> list[tuple[Any, Any]]:
@@ -93,7 +99,7 @@ def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
         return [(odd, 1), (k * (b - k) * x / ((a + 2 * k - 1) * (a + 2 * k)), 1)]
 
     scale = ew.exp(a * ew.log(x) + b * log1p(-x) + lgamma(a + b) - lgamma(a + 1) - lgamma(b))
-    part = scale * _continued_fraction(views.zeros_like(x) + 1, terms)
+    part = scale * _continued_fraction(ones_like(x), terms)
     return ew.where(swap, 1 - part, part)
 
 
@@ -114,14 +120,11 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 
 def _zeta(x: Tensor, q: Tensor) -> Tensor:
     def add_term(k: Tensor, total: Tensor, start: Tensor) -> list[Tensor]:
-        going = (start < 16) & (start > -_MOST_TERMS)
-        return [
-            ew.cast(going, float64),
-            total + ew.where(going, start**-x, 0),
-            start + ew.cast(going, float64),
-        ]
+        going = start < 16 + minimum(x, 1000)  # From there on, the formula below is exact to rounding.
+        advance = ew.cast(going, float64)
+        return [advance, total + ew.where(going, start**-x, 0), start + advance]
 
-    total, start = _converge(add_term, views.zeros_like(q), q)
+    total, start = _converge(add_term, zeros_like(q), q)
     term = start**-x
     total = total + term * (start / (x - 1) + 0.5)
     term = term * x / start
@@ -129,7 +132,7 @@ def _zeta(x: Tensor, q: Tensor) -> Tensor:
         total = total + term * (bernoulli / math.factorial(2 * k))
         term = term * (x + 2 * k - 1) * (x + 2 * k) / (start * start)
     pole = (q <= 0) & (q == ew.floor(q))
-    return ew.where((x < 1) | (start < 16) | (pole & (x % 2 != 0)), math.nan, total)
+    return ew.where((x < 1) | (pole & (x % 2 != 0)), math.nan, total)
 
 
 def zeta(x: Any, q: Any, name: str | None = None) -> Tensor:

@@ -47,8 +47,8 @@ def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
 def softplus(features: Any, name: str | None = None) -> Tensor:
     """log(1 + exp(x)), without overflow."""
     x = of_kind(features, "f", "The operand of softplus")
-    positive = x > 0  # With abs and maximum, the derivatives would be wrong at 0.
-    return ew.where(positive, x, 0) + special.log1p(ew.exp(ew.where(positive, -x, x)))
+    # At 0, relu and minimum both follow the negative side. With abs, the derivatives would be wrong there.
+    return ew.relu(x) + special.log1p(ew.exp(ew.minimum(x, -x)))
 
 
 def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
