@@ -11,11 +11,11 @@ from tensorgraph.graph.backprop import Sparse
 from tensorgraph.graph.basics import dims, rank, require, same_size
 from tensorgraph.graph.context import hooks
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import DType
+from tensorgraph.graph.dtypes import DType, int64
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import UNKNOWN, Dim, Dims, Spec, equal
-from tensorgraph.graph.tensor import Tensor
+from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Buffer, Part, Shape, Writes, is_not, offset, replaced, unravel
 from tensorgraph.loops.expr import Expr, Idx, as_expr
@@ -108,8 +108,8 @@ class Reshape(View):
         problem = ("Cannot reshape a tensor of shape {} to {}.", x.dims, sizes)
         require(sizes.count(-1) <= 1 and not any(isinstance(n, int) and n < -1 for n in sizes), *problem)
         old, new = list((UNKNOWN,) if x.dims is None else x.dims), list(sizes)
-        for size in sizes:  # Cancel run-time sizes, so that the rest may come out as a number.
-            if is_measured(size) and size in old:
+        for size in sizes:  # Cancel run-time sizes and zeros, so that the rest may come out as a number.
+            if (is_measured(size) or size == 0) and size in old:
                 old.remove(size)
                 new.remove(size)
         total = math.prod(old)
@@ -125,7 +125,9 @@ class Reshape(View):
         return Spec(x.dtype, not_negative(self, result))
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
-        return x.reshape([max(size, 0) for size in sizes] if 0 in sizes else sizes)
+        if 0 in sizes:  # NumPy cannot tell what -1 stands for then.
+            sizes = self.infer(EagerTensor(x, int64), *sizes).dims
+        return x.reshape(sizes)
 
     def transpose(self, cotangent: Tensor, x: Tensor, *sizes: Any) -> Tensor:
         return reshape_like(cotangent, x)
