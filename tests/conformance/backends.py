@@ -20,4 +20,6 @@ def with_backends(pairs, one_in=8):
 def running_on(tf, backend):
     if backend != "interpreted" or tf.__name__ != "tensorgraph":
         return contextlib.nullcontext()
-    return tf.graph.context.using(interpreting=True)
+    from tensorgraph.graph.context import using
+
+    return using(interpreting=True)
