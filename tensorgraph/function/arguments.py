@@ -180,7 +180,7 @@ def fit(value: Any, wanted: Any, name: str) -> Any:
             )
         return value
     if not nest.is_nested(wanted):
-        return value
+        return _fit_composite(value, wanted, name)
     keyed = hasattr(wanted, "keys")
     alike = nest.is_nested(value) and hasattr(value, "keys") == keyed and len(value) == len(wanted)
     if not alike or (keyed and value.keys() != wanted.keys()):
@@ -191,3 +191,13 @@ def fit(value: Any, wanted: Any, name: str) -> Any:
     keys = sorted(wanted) if keyed else range(len(wanted))
     parts = [fit(value[key], wanted[key], f"{name}[{key!r}]") for key in keys]
     return nest.pack_sequence_as(wanted, nest.flatten(parts))
+
+
+def _fit_composite(value: Any, wanted: Any, name: str) -> Any:
+    specs, tree = nest.split(wanted, expand_composites=True)
+    if not any(isinstance(spec, TensorSpec) for spec in specs):
+        return value
+    leaves, found = nest.split(value, expand_composites=True)
+    if found != tree:
+        raise TypeError(f"The argument `{name}` must have the structure {tree}, but it has {found}.")
+    return tree.build(fit(leaf, spec, name) for leaf, spec in zip(leaves, specs))

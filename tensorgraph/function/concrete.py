@@ -88,24 +88,24 @@ class ConcreteFunction(SteadyCalls):
         return renamed
 
     def _stand_ins(self, trace: Trace, arguments: Arguments) -> list[Any]:
-        leaves, tensors = list(arguments.leaves), iter(arguments.tensors)
+        leaves = list(arguments.leaves)
         for k, kind in enumerate(self.kinds):
-            if type(kind) is Spec or type(kind) is VariableKind:
-                value = trace.input(kind if type(kind) is Spec else kind.spec)
-                if (tensor := next(tensors)) is not None:
-                    trace.evaluated[value] = tensor
-                if type(kind) is Spec:
-                    leaves[k] = value
-                elif kind.first < k:
-                    leaves[k] = leaves[kind.first]
-                else:
-                    leaves[k] = Variable._from_handle(value, like=leaves[k])
-                    leaves[k].ref = functools.partial(_pin, arguments.variables)
+            if isinstance(kind, Spec):
+                leaves[k] = trace.input(kind)
+            elif isinstance(kind, VariableKind):
+                stand_in: Any = Variable._from_handle(trace.input(kind.spec), like=leaves[k])
+                stand_in.ref = functools.partial(
+                    _pin, arguments.variables
+                )  # As a key, it would have to be the real one.
+                leaves[k] = leaves[kind.first] if kind.first < k else stand_in
+        trace.evaluated = {
+            x: given for x, given in zip(trace.graph.inputs, arguments.tensors) if given is not None
+        }
         return leaves
 
     @property
     def structured_input_signature(self) -> tuple[tuple[Any, ...], Kwargs]:
-        """`(args, kwargs)`, with a named TensorSpec for each tensor. Variables and composites are symbolic."""
+        """`(args, kwargs)`, with a named TensorSpec for each tensor. Variables and composites stay."""
         leaves = [leaf.ref() if type(leaf) is Identity else leaf for leaf in self._leaves]
         names = {id(leaf): name for leaf, name in zip(leaves, self._input_names)}
         return nest.map_structure(

@@ -67,9 +67,9 @@ def cond(
 
 
 def _first_true(pairs: Sequence[tuple[Any, Any]], default: Any) -> Any:
-    chosen = _callables(default=default)[0]
+    chosen: Any = _callables(default=default)[0]
     for pred, function in reversed(pairs):
-        chosen = functools.partial(_cond, pred, *_callables(branch=function), chosen)
+        chosen = functools.partial(_cond, pred, _callables(branch=function)[0], chosen)
     return _cond(True, chosen, chosen)
 
 
@@ -103,7 +103,7 @@ def switch_case(
 ) -> Any:
     """The result of the function at an index. Out of range, that is `default` or else the last one."""
     listed = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
-    branches = dict(enumerate(listed) if all(map(callable, listed)) else listed)
+    branches: dict[int, Any] = dict(enumerate(listed) if all(map(callable, listed)) else listed)
     if not listed or sorted(branches) != list(range(len(listed))):
         raise ValueError(f"The branches must be numbered 0, 1, 2 and so on, but they are {list(branches)}.")
     index = convert(branch_index)

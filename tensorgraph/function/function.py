@@ -33,7 +33,7 @@ _FREQUENT, _RECENT = 5, 10  # So many traces in so many calls are reported.
 class Function(SteadyCalls):
     """A Python function and its traces. As a method, it has separate traces for each instance."""
 
-    __slots__ = ("__dict__", "__self__", "__weakref__")  # Bindings to one instance share a __dict__.
+    __slots__ = ("__self__",)  # Bindings to one instance share a __dict__.
     __name__: str
     __qualname__: str
 
@@ -106,11 +106,12 @@ class Function(SteadyCalls):
             except NoSourceError as error:
                 if state.builder is not None:
                     raise
-                warn(f"{self.__name__} runs eagerly, which is slow. {error}", EagerFallbackWarning)
-                self._untraceable = True
+                reason = str(error)
             else:
                 concrete.reads.check()
                 return concrete.run(arguments), concrete, arguments
+            warn(f"{self.__name__} runs eagerly, which is slow. {reason}", EagerFallbackWarning)
+            self._untraceable = True
         args, kwargs = nest.map_structure(_as_tensor_if_array, (args, kwargs))
         return as_results(self.python_function(*args, **kwargs), self.__name__), None, None
 
@@ -163,11 +164,16 @@ class Function(SteadyCalls):
 
     def _add(self, key: Any, arguments: Arguments, args: Any, kwargs: Kwargs) -> ConcreteFunction | None:
         """A new trace, or None if it must be made with the real variables."""
+        kinds = tuple(self._generalised(key, args, kwargs))
+        if (
+            declared := self.traces.get((*key[:2], kinds))
+        ) is not None:  # The caller knows less of the shapes.
+            return declared
         if key in self._tracing:
             raise endless_recursion(self.__name__)
         self._tracing.append(key)
         try:
-            concrete = self._trace(arguments, self._generalised(key, args, kwargs))
+            concrete = self._trace(arguments, kinds)
         except NeedsRealVariables as signal:
             if signal.args[0] is not arguments.variables:
                 raise

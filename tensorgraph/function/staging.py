@@ -161,7 +161,7 @@ def _detached(error: Exception) -> Exception:
 def _merge(
     name: str, a: Any, b: Any, builders: Sequence[Builder], outputs: list[list[Tensor]]
 ) -> Callable[[Iterator[Tensor]], Any]:
-    """Adds what differs to the outputs of the branches, and returns a way to build the value from the If's."""
+    """Adds what differs to the branches' outputs, and returns a way to build the value from the If's."""
 
     def problem(first: Any, second: Any) -> str:
         return f"{name} is {first} in one branch of a condition on a tensor, and {second} in the other."
@@ -214,7 +214,8 @@ class Numbers(enum.Enum):
 
     DEFAULT = enum.auto()  # int32 or float32, as in TensorFlow.
     INFERRED = enum.auto()  # That of the tensor that the body makes of one: `total = 0`, then `total += x`.
-    WIDE = enum.auto()  # Or 64 bits, if it stays a number: a counter that is compared with an int64.
+    LONG = enum.auto()  # And int64 for an int that stays one: a counter that is compared with an int64.
+    DOUBLE = enum.auto()  # Or float64 for a float.
 
 
 class Carry:
@@ -275,8 +276,8 @@ class Carry:
         if not isinstance(end, TensorLike) and not isinstance(start, TensorLike):
             if spec is not None and spec.dtype.kind in (dtype.kind, "f", "c"):
                 dtype = spec.dtype
-            elif self._numbers is Numbers.WIDE:
-                dtype = {"i": int64, "f": float64}.get(dtype.kind, dtype)
+            elif (self._numbers, dtype.kind) in ((Numbers.LONG, "i"), (Numbers.DOUBLE, "f")):
+                dtype = int64 if dtype.kind == "i" else float64
         return (spec if spec and spec.dtype is dtype else spec_of(start, dtype)).join(spec_of(end, dtype))
 
 

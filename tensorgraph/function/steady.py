@@ -62,7 +62,6 @@ def _describe(values: Any, key: list[Any], data: list[Any], objects: list[Any]) 
 class SteadyCalls:
     """A callable that remembers, for the arguments of an eager call, all that the next such call needs."""
 
-    __slots__ = ()
     _steady: dict[Any, Any]
     _calls: int
 
@@ -120,7 +119,8 @@ class SteadyCalls:
         unfed: dict[int, list[int]] = {}
         for k, x in enumerate(data):
             unfed.setdefault(id(x), []).append(k)
-        positions, rest = [], []
+        positions: list[int] = []
+        rest: list[Tensor] = []
         for source, tensor in itertools.zip_longest(arguments.sources, inputs):
             if unfed.get(id(source)):
                 positions.append(unfed[id(source)].pop(0))

@@ -96,7 +96,7 @@ class TensorList(TensorLike):
     def clear(self) -> None:
         self.count = convert(0, int64)
 
-    def __reversed__(self) -> "TensorList":  # type: ignore[misc]
+    def __reversed__(self) -> "TensorList":
         return self[::-1]
 
     def reverse(self) -> None:

@@ -388,6 +388,25 @@ def python_numbers_and_tables(n):
     return total, k
 
 
+@program(VECTORS)
+def lists_with_other_names(xs):
+    kept, pair = [], []
+    alias = pair
+
+    def keep(x):
+        if x > 0:
+            kept.append(x)
+
+    keep(xs[0])
+    for x in xs:
+        keep(x)
+    if xs[0] > 0:
+        pair.append(xs[0])
+    else:
+        pair.append(xs[1])
+    return kept, alias
+
+
 @program([0.5, 2.0])
 def adaptive_ode_solver(rate):
     def rk4(y, h):
@@ -536,6 +555,14 @@ def endless_python_loop(n):
             break
 
 
+def grown_by_another_name(n):
+    found = []
+    alias = found
+    for i in tf.range(n):
+        found.append(i)
+    return tf.stack(alias)
+
+
 def plain_recursion(n):
     return n if n < 1 else plain_recursion(n - 1)
 
@@ -550,6 +577,7 @@ def plain_recursion(n):
         (loop_that_did_not_run, tf.errors.InvalidArgumentError, "`y` is first set inside a loop"),
         (vector_condition, ValueError, r"must be a scalar, but its shape is \(2,\)"),
         (endless_python_loop, ValueError, "Loop over tf.range"),
+        (grown_by_another_name, TypeError, "added by another name"),
         (plain_recursion, RecursionError, "plain_recursion is recursive"),
     ],
     ids=lambda x: getattr(x, "__name__", ""),

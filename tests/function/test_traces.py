@@ -1,6 +1,7 @@
 """Which calls share a trace, what a trace reports, and where its source comes from."""
 
 import copy
+import dataclasses
 import functools
 import gc
 import inspect
@@ -145,6 +146,20 @@ def test_signature_names_and_flat_calls():
     assert float(concrete(d_a=TEN, bias=ONE)) == float(concrete({"a": TEN, "b": ONE})) == 29
     with pytest.raises(TypeError, match=r"shape \(\), but it has .* shape \(2,\)"):
         concrete({"a": tf.ones(2), "b": ONE})
+
+
+def test_a_signature_holds_for_callers_that_know_less_and_for_dataclasses():
+    @dataclasses.dataclass
+    class Point:
+        x: object
+
+    f = tf.function(lambda p: p.x * p.x.shape[0], input_signature=[Point(tf.TensorSpec([2]))])
+    outer = tf.function(lambda x: f(Point(x)) + f(Point(x)), input_signature=[tf.TensorSpec([None])])
+    assert outer([1.0, 2.0]).numpy().tolist() == [4, 8] and f.experimental_get_tracing_count() == 1
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        outer([1.0])
+    with pytest.raises(TypeError, match="`p` must have dtype float32"):
+        f(Point(tf.ones(3)))
 
 
 class Scale(tf.Module):

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 import sysconfig
+import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -42,6 +43,7 @@ _TAKE_PYTHON = {
 }
 _SEEDING = {"default_rng", "RandomState", "Random", "Generator", "seed"}
 _MAX_CODES = 4096
+_converting = threading.RLock()  # Parsing changes the warning filters for a while.
 _codes: dict[tuple[types.CodeType, str], types.CodeType | str] = {}  # Converted, or else the reason.
 
 
@@ -194,7 +196,8 @@ def converted_tree(code: types.CodeType, scope: dict[str, Any]) -> source.Functi
 
 def _convert_code(code: types.CodeType, scope: dict[str, Any]) -> types.CodeType | str:
     try:
-        compiled = source.compile_like(converted_tree(code, scope), code, [RUNTIME])
+        with _converting:
+            compiled = source.compile_like(converted_tree(code, scope), code, [RUNTIME])
     except source.NoSource as reason:
         return str(reason)
     return _renamed(compiled, code.co_name, code.co_qualname)

@@ -49,6 +49,7 @@ def _blocks(node: ast.stmt) -> list[Block]:
 
 def _ends(block: Block, surely: bool) -> bool:
     """Whether the end of a block is out of reach. Only `surely` allows for a `with` that swallows errors."""
+    parts: list[Block]
     for node in block:
         if isinstance(node, ast.Return | ast.Raise | ast.Break | ast.Continue):
             return True
@@ -92,7 +93,7 @@ def _cleared(flags: Any) -> Block:
 
 def _guard(flags: set[str], block: Block) -> Any:
     names = sorted(flags)
-    known = [assign(names[0], True)] if len(names) == 1 else []
+    known: Block = [assign(names[0], True)] if len(names) == 1 else []
     guard: Any = ast.If(call("going", *map(load, names)), _cleared(names) + block, known)
     guard.flags = names
     return ast.copy_location(guard, block[0])

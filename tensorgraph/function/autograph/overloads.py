@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorgraph.function.autograph import expressions, iterables
-from tensorgraph.function.autograph.places import Place
+from tensorgraph.function.autograph.places import Outgrown, Place
 from tensorgraph.function.autograph.statements import count_through
 from tensorgraph.function.notices import warn
 from tensorgraph.function.staging import is_local, truth
@@ -29,7 +29,7 @@ def _is_traced(value: Any) -> bool:
 def _len(value: Any, /) -> Any:
     if isinstance(value, TensorList):
         return value.length()
-    if isinstance(value, list) and value and is_local(value[-1]):
+    if isinstance(value, list) and value and (is_local(value[-1]) or type(value[-1]) is Outgrown):
         warn("This list was filled under control flow on a tensor, so its length counts traces, not items.")
     if not _is_traced(value) or value.shape.rank == 0:
         return len(value)
@@ -89,12 +89,14 @@ def _deciding(decisive: bool) -> Callable[[Any], Any]:
     return decide
 
 
+def _fill(items: Any, found: Place) -> None:
+    expressions.each(found, items, functools.partial(expressions.add, found))
+
+
 def _sequence(original: type) -> Callable[..., Any]:
     def sequence(*args: Any) -> Any:
         if len(args) == 1 and (items := iterables.counted(args[0])) is not None and items.known is None:
-            return expressions.collect(
-                lambda found: expressions.each(found, items, functools.partial(expressions.add, found))
-            )
+            return expressions.collect(functools.partial(_fill, items))
         return original(*args)
 
     return sequence

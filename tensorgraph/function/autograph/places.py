@@ -31,11 +31,24 @@ class Place:
             value = nest.map_structure(lambda leaf: leaf, value, expand_composites=True)
         self.put(value)
 
+    def settle(self, before: Any, value: Any) -> None:
+        """Puts the value that comes out of the graph."""
+        self.put(value)
+
     def reject(self, mismatch: Mismatch) -> None:
         raise mismatch.error
 
 
+class Outgrown:
+    """Left in a Python list that a TensorList has replaced, for any other name that the list has."""
+
+    def __repr__(self) -> str:
+        return "<items added by another name under a tensor condition>"
+
+
 class Name(Place):
+    rebound = True  # Otherwise the block only changes the list or the dict, which may have other names.
+
     def __init__(self, name: str, cell: types.CellType | None, scope: dict[str, Any]) -> None:
         self.name, self._cell, self._scope = name, cell, scope
         self.label = "The return value" if name == "ag__result" else f"`{name}`"
@@ -55,6 +68,14 @@ class Name(Place):
             self._cell.cell_contents = value
             if value is UNDEFINED:
                 del self._cell.cell_contents
+
+    def settle(self, before: Any, value: Any) -> None:
+        if not self.rebound and isinstance(before, list | dict) and value is not before:
+            if type(value) is type(before):
+                value = _refilled(before, value)
+            elif isinstance(before, list):
+                before.append(Outgrown())
+        self.put(value)
 
     def reject(self, mismatch: Mismatch) -> None:
         """Unsets the variable. If it is read after all, the trace turns Python's NameError into this one."""
@@ -107,11 +128,16 @@ class Contents(Part):
         return copy.copy(self.owner) if isinstance(self.owner, list | dict) else UNDEFINED
 
     def put(self, value: Any) -> None:
-        if isinstance(self.owner, list):
-            self.owner[:] = value
-        else:
-            self.owner.clear()
-            self.owner.update(value)
+        _refilled(self.owner, value)
+
+
+def _refilled(container: Any, contents: Any) -> Any:
+    if isinstance(container, list):
+        container[:] = contents
+    else:
+        container.clear()
+        container.update(contents)
+    return container
 
 
 class State:
@@ -120,20 +146,17 @@ class State:
     def __init__(
         self,
         mention: types.FunctionType,
-        names: Sequence[str],
+        rebound: Sequence[str],
+        mutated: Sequence[str],
         carried: Sequence[str],
         read_after: Sequence[str],
-        mutated: Sequence[str],
         parts: Sequence[Part],
     ) -> None:
         cells = dict(zip(mention.__code__.co_freevars, mention.__closure__ or ()))
-        self.names = {name: Name(name, cells.get(name), mention.__globals__) for name in names}
+        self.names = {name: Name(name, cells.get(name), mention.__globals__) for name in (*rebound, *mutated)}
         for name, place in self.names.items():
-            place.carried, place.outlives, place.mutated = (
-                name in carried,
-                name in read_after,
-                name in mutated,
-            )
+            place.rebound, place.mutated = name in rebound, name in mutated
+            place.carried, place.outlives = name in carried or not place.rebound, name in read_after
         self._parts = parts
 
     def places(self) -> list[Place]:

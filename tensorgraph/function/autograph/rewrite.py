@@ -100,9 +100,13 @@ class _Function(ast.NodeTransformer):
         self._containers = (outer_containers - self._own) | (
             self._fresh_containers(body) - self._globals - self._nonlocals
         )
-        # A nested function may assign to these whenever it is called.
-        shared = [n for statement in body for n in ast.walk(statement) if isinstance(n, ast.Nonlocal)]
-        self._shared = {name for n in shared for name in n.names} & self._own
+        # A nested function may change these whenever it is called.
+        nested = [
+            n for inner in in_scope(body) if isinstance(inner, syntax.FUNCTIONS) for n in ast.walk(inner)
+        ]
+        self._shared = {name for n in nested if isinstance(n, ast.Nonlocal) for name in n.names} & self._own
+        changed = {path(_method_call(n, _LIST_METHODS)) for n in nested}
+        self._shared_containers = {name for name in self._containers & self._own if name in changed}
 
     @staticmethod
     def _fresh_containers(body: list[Any]) -> set[str]:
@@ -159,6 +163,7 @@ class _Function(ast.NodeTransformer):
         for inner in in_scope(parts):
             if isinstance(inner, ast.Call):
                 names |= self._shared
+                copied |= self._shared_containers
             stored = isinstance(inner, ast.Attribute | ast.Subscript) and not isinstance(inner.ctx, ast.Load)
             target = inner if stored else _method_call(inner, _LIST_METHODS)
             if isinstance(inner, ast.AugAssign) and not isinstance(
@@ -174,7 +179,7 @@ class _Function(ast.NodeTransformer):
             while not path(target.value):
                 target = target.value
             changed[path(target) or f"{path(target.value)}[]"] = target
-        names |= copied
+        rebound, names = names, names | copied
         places = []
         for text, target in changed.items():
             covering = [other.removesuffix("[]") for other in [*changed, *names] if other != text]
@@ -184,8 +189,8 @@ class _Function(ast.NodeTransformer):
                 keys = [] if kind == "Contents" else [key]
                 places.append(call(kind, text.removesuffix("[]"), thunk(copy.deepcopy(target.value)), *keys))
         after, carried = self._live[node]
-        groups = [tuple(sorted(names & group)) for group in (names, carried, after, copied)]
-        return thunk(call("State", thunk([load(name) for name in groups[0]]), *groups, places))
+        groups = [tuple(sorted(names & group)) for group in (rebound, copied, carried, after)]
+        return thunk(call("State", thunk(list(map(load, sorted(names)))), *groups, places))
 
     def _statement(self, node: ast.stmt, definitions: list[Any], name: str, *args: Any) -> list[Any]:
         header = getattr(node, "test", None) or getattr(node, "iter", node)

@@ -66,7 +66,9 @@ def branch_on(
     results = stage_branches(condition, lambda: trace(then, False), lambda: trace(otherwise, guard), labels)
     for place, value in (before | dict(zip(carried, results))).items():
         if not isinstance(value, Mismatch):
-            place.put(UNDEFINED if value is UNREAD and before[place] is UNDEFINED else value)
+            place.settle(
+                before[place], UNDEFINED if value is UNREAD and before[place] is UNDEFINED else value
+            )
         elif place not in built:
             place.reject(value)
 
@@ -95,7 +97,7 @@ def loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], 
         start, [before[place] for place in carried], body, [place.label for place in carried]
     )
     for place, value in (before | dict(zip(carried, results))).items():
-        place.put(value)
+        place.settle(before[place], value)
 
 
 def if_(test: Any, then: Block, otherwise: Block, state: Callable[[], State], guard: bool) -> None:
@@ -211,7 +213,8 @@ def _unroll(state: State, iterator: Any, body: Callable[[Any], Any], stops: Sequ
     """A Python loop. Once a tensor decides whether it has stopped, each iteration is under that condition."""
     for name in stops:
         state.names[name].carried = True
-    guarded, more = itertools.count(), True
+    guarded = itertools.count()
+    more: Any = True
     for item in iterator:
         if more is True:
             body(item)

@@ -9,13 +9,25 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
+def children(node: ast.AST) -> list[ast.AST]:
+    """A quicker `ast.iter_child_nodes`: walking trees is most of a conversion's time."""
+    found: list[ast.AST] = []
+    for field in () if type(node) in (ast.Name, ast.Constant) else node._fields:
+        value = getattr(node, field, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST):
+            found.append(value)
+    return found
+
+
 def in_scope(nodes: Iterable[ast.AST]) -> Iterator[Any]:
     """All nodes but those inside nested functions and classes."""
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())
         if not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
-            pending += ast.iter_child_nodes(node)
+            pending += children(node)
 
 
 def contains(nodes: Iterable[ast.AST], *kinds: type) -> bool:
@@ -24,7 +36,8 @@ def contains(nodes: Iterable[ast.AST], *kinds: type) -> bool:
 
 def bound(nodes: Iterable[ast.AST]) -> set[str]:
     """The names that are assigned or deleted."""
-    names, private = set(), set()
+    names: set[str] = set()
+    private: set[ast.AST] = set()
     for node in in_scope(nodes):
         if isinstance(node, ast.comprehension):
             private.update(ast.walk(node.target))
@@ -38,9 +51,9 @@ def bound(nodes: Iterable[ast.AST]) -> set[str]:
     return names
 
 
-def declared(nodes: Iterable[ast.AST], kind: type) -> set[str]:
+def declared(nodes: Iterable[ast.AST], kind: Any) -> set[str]:
     """The names in `global` or in `nonlocal` statements."""
-    return {name for node in in_scope(nodes) if type(node) is kind for name in node.names}
+    return {name for node in in_scope(nodes) if isinstance(node, kind) for name in node.names}
 
 
 def parameters(function: Any) -> list[str]:
@@ -68,9 +81,9 @@ def read(nodes: Iterable[Any]) -> set[str]:
             names |= (read(body) - own) | read([node.args, *getattr(node, "decorator_list", ())])
         elif isinstance(node, COMPREHENSIONS):
             own = bound([generator.target for generator in node.generators])
-            names |= (read(ast.iter_child_nodes(node)) - own) | read([node.generators[0].iter])
+            names |= (read(children(node)) - own) | read([node.generators[0].iter])
         elif node is not None:
-            names |= read(ast.iter_child_nodes(node))
+            names |= read(children(node))
             if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
                 names.add(node.target.id)
     return names
