@@ -5,14 +5,11 @@ A graph is replayed under an `Exporter`, which sends each primitive to its rule 
 """
 
 import functools
-import itertools
 import operator
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from tensorgraph.formats import messages, tensors
 from tensorgraph.graph import known
 from tensorgraph.graph.basics import Constant, require
 from tensorgraph.graph.builder import Builder, replay
@@ -20,15 +17,16 @@ from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import DType, float32, int32, int64
 from tensorgraph.graph.errors import NotYetKnown, OpError
-from tensorgraph.graph.ir import Graph, Node, Value
+from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.primitive import Effect, Primitive
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Handle, Tensor
+from tensorgraph.ops.arguments import as_scalar
 from tensorgraph.primitives.deferred import RANKS, Deferred
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.views import EnsureShape
-from tensorgraph.savedmodel.attributes import FunctionName, encode_attr
-from tensorgraph.savedmodel.opdefs import OPDEFS
+from tensorgraph.savedmodel.attributes import FunctionName
+from tensorgraph.savedmodel.functiondefs import Op, function_def
 
 RULES: dict[Any, Callable[..., Any]] = {}
 
@@ -55,20 +53,6 @@ def saves(*kinds: Any) -> Callable[[Any], Any]:
         return rule
 
     return register
-
-
-@dataclass(frozen=True, eq=False)
-class Op(Primitive):
-    """One of TensorFlow's ops. It exists only between a rule and the file."""
-
-    kind: str
-    attrs: dict[str, Any]
-    results: Sequence[Spec]
-    effect: Effect = Effect.NONE
-    multiple = True
-
-    def infer(self, *args: Tensor) -> Sequence[Spec]:
-        return self.results
 
 
 def ops(kind: str, *inputs: Tensor, out: Sequence[Spec] | None = None, **attrs: Any) -> list[Tensor]:
@@ -100,7 +84,7 @@ def ranked(dtype: DType, rank: int) -> Spec:
 
 def number(size: Any, dtype: DType = int64) -> Tensor:
     """A size as a scalar tensor."""
-    return cast(size, dtype) if isinstance(size, Tensor) else convert(size, dtype)
+    return as_scalar(size, dtype)
 
 
 def vector(sizes: Sequence[Any], dtype: DType = int64) -> Tensor:
@@ -155,16 +139,16 @@ class Exporter(Builder):
             waits = isinstance(primitive, Deferred)
         except NotYetKnown:
             waits = True
+        name = getattr(primitive, "label", primitive.name)
         unranked = [k for k, x in enumerate(args) if isinstance(x, Tensor) and x.dims is None]
-        if waits and 0 < len(unranked) <= 2:
-            return self._for_each_rank(primitive, args, unranked[0])
+        if waits and 0 < len(unranked) <= 2 and (branches := self._by_rank(primitive, args, unranked[0])):
+            return _rank_case(name, args, args[unranked[0]], branches)
         where = f" ({state.source})" if state.source else ""
         reason = " unless its axes and the ranks of its operands are known in the trace" if waits else ""
-        name = getattr(primitive, "label", primitive.name)
         raise Unsaveable(f"{name}{where} has no form in TensorFlow's ops{reason}")
 
-    def _for_each_rank(self, primitive: Any, args: Sequence[Any], position: int) -> list[Tensor]:
-        """A Case with a branch for each rank that one operand can have."""
+    def _by_rank(self, primitive: Any, args: Sequence[Any], position: int) -> dict[int, FunctionName]:
+        """A function of the operands for each rank that one of them can have."""
         operands = [x for x in args if isinstance(x, Tensor)]
 
         def branch(rank: int, *inputs: Tensor) -> Sequence[Tensor]:
@@ -183,18 +167,16 @@ class Exporter(Builder):
                 raise
             except (ValueError, OpError):  # The op does not take this rank.
                 continue
-        found = op("Rank", args[position], out=Spec(int32))
-        problem = (
-            f"{getattr(primitive, 'label', primitive.name)} was saved for ranks {{}}, but got rank {{}}."
-        )
-        require(
-            functools.reduce(operator.or_, [found == rank for rank in branches]),
-            problem,
-            list(branches),
-            found,
-        )
-        index = functools.reduce(operator.add, [cast(found > rank, int32) for rank in branches])
-        return ops("StatelessCase", index, *operands, branches=list(branches.values()))
+        return branches
+
+
+def _rank_case(name: str, args: Sequence[Any], x: Tensor, branches: dict[int, FunctionName]) -> list[Tensor]:
+    found = op("Rank", x, out=Spec(int32))
+    fits = functools.reduce(operator.or_, [found == rank for rank in branches])
+    require(fits, "{} was saved for the ranks {}, but got rank {}.", name, list(branches), found)
+    index = functools.reduce(operator.add, [cast(found > rank, int32) for rank in branches])
+    operands = [arg for arg in args if isinstance(arg, Tensor)]
+    return ops("StatelessCase", index, *operands, branches=list(branches.values()))
 
 
 def _constant_or(outer: Tensor, inner: Tensor) -> Tensor:
@@ -216,65 +198,9 @@ class Library:
         with Exporter(self) as exporter:
             graph = exporter.finish(body(*map(exporter.input, specs)))
         name = f"__inference_{re.sub('[^A-Za-z0-9_]', '_', label)}_{len(self.functions)}"
-        self.functions[name] = _function_def(name, graph)
+        self.functions[name] = function_def(name, graph)
         return FunctionName(name)
 
 
 def library() -> Library:
     return state.builder.library
-
-
-def node_def(name: str, kind: str, inputs: Sequence[str], **attrs: Any) -> Any:
-    encoded = {key: encode_attr(value) for key, value in attrs.items()}
-    return messages.NodeDef(name=name, op=kind, input=inputs, attr=encoded)
-
-
-def _live(graph: Graph) -> list[Node]:
-    needed, nodes = set(graph.outputs), []
-    for node in reversed(graph.nodes):
-        if node.primitive.effect & ~Effect.READ or not needed.isdisjoint(node.outputs):
-            nodes.append(node)
-            needed.update(node.args)
-    return nodes[::-1]
-
-
-def _function_def(name: str, graph: Graph) -> Any:
-    function = messages.FunctionDef(signature={"name": name})
-    names, serials = {}, itertools.count()
-    for k, x in enumerate(graph.inputs):
-        names[x] = f"arg_{k}"
-        argument = function.signature.input_arg.add(name=names[x], type=x.dtype.as_datatype_enum)
-        if x.spec.is_variable:
-            held = x.spec.element
-            argument.handle_data.add(
-                dtype=held.dtype.as_datatype_enum, shape=tensors.shape_to_proto(held.shape)
-            )
-    function.attr["_input_shapes"].CopyFrom(encode_attr([x.shape for x in graph.inputs]))
-
-    def add(kind: str, inputs: list[str], attrs: dict[str, Any]) -> str:
-        function.node_def.append(node_def(f"{kind}_{next(serials)}", kind, inputs, **attrs))
-        return function.node_def[-1].name
-
-    # Only edges order TensorFlow's ops. A read waits for the last effect, and an effect for the reads too.
-    last: list[str] = []
-    reads: list[str] = []
-    for node in _live(graph):
-        primitive, effect = node.primitive, node.primitive.effect
-        if isinstance(primitive, Constant):
-            primitive = Op("Const", {"value": primitive.array}, ())
-        definition = OPDEFS[primitive.kind]
-        types = definition.type_attrs([x.dtype for x in node.args], [y.dtype for y in node.outputs])
-        after = [] if not effect else last if effect == Effect.READ else last + reads
-        added = add(
-            primitive.kind, [names[x] for x in node.args] + [f"^{n}" for n in after], types | primitive.attrs
-        )
-        names.update({y: f"{added}:{definition.output(k)}" for k, y in enumerate(node.outputs)})
-        if effect:
-            function.signature.is_stateful = True
-            last, reads = (last, [*reads, added]) if effect == Effect.READ else ([added], [])
-    for k, y in enumerate(graph.outputs):
-        function.signature.output_arg.add(name=f"result_{k}", type=y.dtype.as_datatype_enum)
-        function.ret[f"result_{k}"] = add("Identity", [names[y]], {"T": y.dtype}) + ":output:0"
-    function.signature.control_output.extend(last)
-    function.control_ret.update(zip(last, last))
-    return function

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tensorgraph.graph.basics import dims, require
+from tensorgraph.graph.basics import dims
 from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.errors import DataLossError, NotYetKnown, UnimplementedError
 from tensorgraph.graph.known import constant_value
@@ -198,8 +198,3 @@ class StoredFunction:
         if isinstance(value, list):
             return list(map(self._resolved, value))
         return self.library[value.name] if isinstance(value, FunctionName) else value
-
-
-def axis_of(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, "Axis {} is out of range for a tensor of rank {}.", axis, rank)
-    return axis % rank

@@ -45,6 +45,10 @@ class SaveOptions:
     experimental_variable_policy: Any = None
     experimental_custom_gradients: bool = True
 
+    def __post_init__(self) -> None:
+        if self.function_aliases or self.experimental_debug_stripper:
+            raise NotImplementedError("function_aliases and experimental_debug_stripper are not supported.")
+
 
 def _with_methods(obj: Any) -> Mapping[Any, Any]:
     if not isinstance(obj, AutoTrackable):
@@ -66,9 +70,8 @@ class Objects(ObjectGraph):
 def _traces(obj: Any) -> list[ConcreteFunction]:
     if isinstance(obj, Function):
         return obj.concrete_functions()
-    return (
-        [obj.concrete] if isinstance(obj, Signature) else [obj] if isinstance(obj, ConcreteFunction) else []
-    )
+    trace = obj.concrete if isinstance(obj, Signature) else obj
+    return [trace] if isinstance(trace, ConcreteFunction) else []
 
 
 class Writer:
@@ -239,17 +242,14 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
     folder = Path(as_path(export_dir))
     if not isinstance(obj, Trackable):
         raise ValueError(f"Cannot save {obj!r}: the object must be trackable, as a tf.Module is.")
-    for member in Objects(obj, {}).objects:  # Tracing comes first, because it may create variables.
+    graph = Objects(obj, {})
+    for member in graph.objects:  # Tracing comes first, because it may create variables.
         if isinstance(member, Function) and member.input_signature is not None:
             member.get_concrete_function()
-    own = _with_methods(obj)
-    if (
-        not isinstance(own.get(ATTRIBUTE, SignatureMap({})), SignatureMap)
-        and ATTRIBUTE in Objects(obj, {}).children[0]
-    ):
+    if ATTRIBUTE in graph.children[0]:
         raise ValueError(
             f"The attribute `{ATTRIBUTE}` is reserved in a SavedModel. Rename it, or pass it to save."
         )
-    writer = Writer(obj, choose_signatures(signatures, own))
+    writer = Writer(obj, choose_signatures(signatures, _with_methods(obj)))
     model = messages.SavedModel(saved_model_schema_version=1, meta_graphs=[writer.write()])
     layout.write(folder, model, writer.graph.arrays())

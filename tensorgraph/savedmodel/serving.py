@@ -12,7 +12,8 @@ from tensorgraph.graph.dtypes import DType, resource, string
 from tensorgraph.graph.shapes import TensorShape, TensorSpec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.savedmodel.attributes import FunctionName
-from tensorgraph.savedmodel.exporting import Library, node_def
+from tensorgraph.savedmodel.exporting import Library
+from tensorgraph.savedmodel.functiondefs import node_def
 from tensorgraph.savedmodel.signatures import Signature
 from tensorgraph.version import VERSION
 

@@ -11,12 +11,13 @@ from tensorgraph.graph.dtypes import DType, as_dtype, int32, int64
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import sorting
+from tensorgraph.ops.arguments import as_axis
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import reductions, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.savedmodel.exporting import number, op, ops, ranked, result_spec, saves, vector
 from tensorgraph.savedmodel.forms.shapes import shape_vector
-from tensorgraph.savedmodel.importing import axis_of, loads, sizes_of
+from tensorgraph.savedmodel.importing import loads, sizes_of
 
 REDUCTIONS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
 LOGICAL = {"max": "Any", "min": "All"}
@@ -51,7 +52,7 @@ loads("BroadcastGradientArgs")(lambda a, b: [BroadcastAxes(a), BroadcastAxes(b)]
 
 
 def axes_of(x: Tensor, axes: Tensor) -> list[int]:
-    return sorted({axis_of(axis, rank(x)) for axis in np.ravel(static(axes)).tolist()})
+    return sorted({as_axis(axis, rank(x)) for axis in np.ravel(static(axes)).tolist()})
 
 
 def _reduce(how: str) -> Any:

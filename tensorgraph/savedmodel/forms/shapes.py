@@ -14,11 +14,12 @@ from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import UNKNOWN, Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import creation
+from tensorgraph.ops.arguments import as_axis
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.savedmodel.exporting import number, op, ranked, saves, vector
-from tensorgraph.savedmodel.importing import axis_of, loads, size_of, sizes_of
+from tensorgraph.savedmodel.importing import loads, size_of, sizes_of
 
 
 def shape_vector(x: Tensor, dtype: DType = int64) -> Tensor:
@@ -93,13 +94,13 @@ loads("Reshape")(lambda x, sizes: views.reshape(x, sizes_of(sizes)))
 
 @loads("ExpandDims")
 def expand_dims(x: Tensor, axis: Tensor) -> Tensor:
-    position = axis_of(int(np.ravel(static(axis))[0]), rank(x) + 1)
+    position = as_axis(axis, rank(x) + 1)
     return views.reshape(x, [*dims(x)[:position], 1, *dims(x)[position:]])
 
 
 @loads("Squeeze")
 def squeeze(x: Tensor, *, squeeze_dims: Sequence[int] = ()) -> Tensor:
-    axes = [axis_of(axis, rank(x)) for axis in squeeze_dims]
+    axes = [as_axis(axis, rank(x)) for axis in squeeze_dims]
     axes = axes or [axis for axis, size in enumerate(dims(x)) if static(size) == 1]
     return views.reshape(x, [size for axis, size in enumerate(dims(x)) if axis not in axes])
 
@@ -109,7 +110,7 @@ def save_transpose(primitive: views.Transpose, x: Tensor) -> Tensor:
     return op("Transpose", x, vector(primitive.permutation, int32))
 
 
-loads("Transpose")(lambda x, order: views.permute(x, [axis_of(k, rank(x)) for k in static(order)]))
+loads("Transpose")(lambda x, order: views.permute(x, [as_axis(k, rank(x)) for k in static(order)]))
 
 
 @saves(views.Broadcast)
@@ -129,12 +130,12 @@ def save_concat(primitive: views.Concat, *parts: Tensor) -> Tensor:
 @loads("ConcatV2")
 def concat(*args: Tensor) -> Tensor:
     axis = static(args[-1])
-    return views.Concat(axis if axis >= 0 else axis_of(axis, rank(args[0])))(*args[:-1])
+    return views.Concat(axis if axis >= 0 else as_axis(axis, rank(args[0])))(*args[:-1])
 
 
 @loads("Pack")
 def pack(*tensors: Tensor, axis: int = 0) -> Tensor:
-    return views.stack(tensors, axis_of(axis, rank(tensors[0]) + 1))
+    return views.stack(tensors, as_axis(axis, rank(tensors[0]) + 1))
 
 
 @saves(views.Pad)
