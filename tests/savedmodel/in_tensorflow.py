@@ -16,7 +16,8 @@ def in_session(path, feeds):
 
 
 def as_object(path, name, inputs):
-    results = getattr(tf.saved_model.load(path), name)(*map(tf.constant, inputs))
+    loaded = tf.saved_model.load(path)  # It owns the variables.
+    results = getattr(loaded, name)(*map(tf.constant, inputs))
     return [None if y is None else y.numpy() for y in tf.nest.flatten(results)]
 
 

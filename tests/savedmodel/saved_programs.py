@@ -176,6 +176,7 @@ def text(tf, words, x):
             s.format("{} {{}}", x, placeholder="{{}}"),
         ],
         [s.unicode_decode(words[1], "UTF-8"), s.unicode_split(words[1], "UTF-8"), tf.gather(words, [1, 1])],
+        s.bytes_split(words[1]),
     ]
 
 

@@ -4,12 +4,14 @@ import dataclasses
 from typing import Any
 
 from tensorgraph.graph.basics import dims, require
+from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import DType, float32, int32, int64, string
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import strings as public
 from tensorgraph.primitives import reports, strings, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.primitives.elementwise import cast
+from tensorgraph.primitives.indexing import Gather
 from tensorgraph.primitives.reductions import reduce
 from tensorgraph.savedmodel.exporting import Unsaveable, number, op, ops, ranked, result_spec, saves
 from tensorgraph.savedmodel.importing import RULES, Rule, loads, unsupported
@@ -93,6 +95,8 @@ def decode(
 
 @saves(strings.UnicodeEncode)
 def save_encode(primitive: strings.UnicodeEncode, x: Tensor) -> Tensor | None:
+    if (primitive.output_encoding, primitive.errors) == ("latin-1", "strict"):  # How bytes are split.
+        return Gather(0)(convert([bytes([code]) for code in range(256)]), x)
     if primitive.output_encoding.upper() not in ("UTF-8", "UTF-16-BE", "UTF-32-BE"):
         return None
     primitive = dataclasses.replace(primitive, output_encoding=primitive.output_encoding.upper())
