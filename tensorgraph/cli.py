@@ -36,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         "--epochs",
         type=_positive,
         metavar="N",
-        help="passes over the training images (default: 30, or 5 with --data)",
+        help="passes over the training images (default: 20, or 5 with --data)",
     )
     demo.add_argument(
         "--out", type=Path, metavar="DIR", help="where to keep the SavedModel (default: a temporary folder)"

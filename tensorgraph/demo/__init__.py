@@ -18,7 +18,7 @@ def run(data: Path | None, out: Path | None, epochs: int | None) -> None:
 
     tf.random.set_seed(0)
     model = lenet.LeNet()
-    lenet.train(model, train, epochs or (30 if data is None else 5))
+    lenet.train(model, train, epochs or (20 if data is None else 5))
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = str(out or temporary)
