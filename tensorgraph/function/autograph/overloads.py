@@ -37,6 +37,10 @@ def _len(value: Any, /) -> Any:
     return count if isinstance(count, int) else ew.cast(count, int32)
 
 
+def _bool(value: Any = False, /) -> Any:
+    return expressions.condition(value)
+
+
 def _casting(original: Any, dtype: DType) -> Callable[..., Any]:
     def cast(*args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not kwargs and _is_traced(args[0]):
@@ -116,7 +120,7 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     builtins.len: _len,
     builtins.int: _casting(int, int32),
     builtins.float: _casting(float, float32),
-    builtins.bool: lambda value=False, /: expressions.condition(value),
+    builtins.bool: _bool,
     builtins.min: _extreme(min, ew.minimum),
     builtins.max: _extreme(max, ew.maximum),
     builtins.sum: _sum,
