@@ -15,8 +15,9 @@ from typing import Any
 from tensorgraph.graph.ir import Node
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Expr, vars_of, within
-from tensorgraph.loops.nest import Nest, Stage, flat, runs_along_rows
+from tensorgraph.loops.nest import Nest, Stage, extents, flat, likely, runs_along_rows
 
+SHORTEST_ROW = 8  # Shorter rows would not fill a vector, so their stages are better off apart.
 LARGEST = 256  # Expressions in one kernel, past which it takes in no more: compile time must stay linear.
 
 
@@ -101,12 +102,17 @@ def _join(step: Step, stage: Stage, loads: list[Expr]) -> bool:
     for depth in range(min(deepest, len(stage.vars)), 0, -1) if needs else ():
         outer = stage.vars[:depth]
         if outer == last.vars[:depth] and all(_in_row(load, outer) for load in needs):
-            if not all(_suits_rows(other, depth) for other in (*nest.stages, stage)):
-                continue
-            nest.outer = outer
-            nest.stages.append(stage)
-            return True
+            stages = [*nest.stages, stage]
+            longest = max(_row_work(other, depth) for other in stages)
+            if longest >= SHORTEST_ROW and all(_suits_rows(other, depth) for other in stages):
+                nest.outer, nest.stages = outer, stages
+                return True
     return False
+
+
+def _row_work(stage: Stage, depth: int) -> int:
+    reduced = [var for reduction in stage.reductions()[:1] for var in reduction.args[1]]
+    return likely(extents([*stage.vars[depth:], *reduced]))
 
 
 def _same_loop(nest: Nest, stage: Stage, needs: list[Expr]) -> bool:

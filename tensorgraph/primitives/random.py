@@ -1,5 +1,7 @@
 """TensorFlow's counter-based generator, Philox-4x32-10, over explicit state."""
 
+import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +24,7 @@ MULTIPLIERS, KEY_STEPS, ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE
 
 
 def _philox(apply: Callable[..., Any], low: Any, high: Any, key: Any, block: Any) -> list[Any]:
-    """The four words of one block. `apply` does uint64 arithmetic, in NumPy or in the loop IR."""
+    """The four words of one block. `apply` does uint64 arithmetic, on numbers, on tensors or in the loop IR."""
 
     def halves(x: Any) -> list[Any]:
         return [apply("and", x, 2**32 - 1), apply("shr", x, 32)]
@@ -37,9 +39,9 @@ def _philox(apply: Callable[..., Any], low: Any, high: Any, key: Any, block: Any
     return words
 
 
-_NUMPY = {
-    "add": np.add, "mul": np.multiply, "and": np.bitwise_and, "xor": np.bitwise_xor, "shr": np.right_shift,
-    "carry": np.less,
+_PLAIN: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: (a + b) & (2**64 - 1), "mul": operator.mul, "and": operator.and_, "xor": operator.xor,
+    "shr": operator.rshift, "carry": operator.lt,
 }  # fmt: skip
 
 
@@ -55,10 +57,10 @@ class Philox(Primitive):
         return Spec(uint32, not_negative(self, (blocks, 4)))
 
     def reference(self, state: np.ndarray, blocks: int) -> np.ndarray:
-        low, high, key = state.astype(np.uint64)
-        return np.stack(
-            _philox(lambda op, a, b: _NUMPY[op](a, b), low, high, key, np.arange(blocks, dtype="u8")), 1
-        )
+        words = functools.partial(_philox, lambda op, a, b: _PLAIN[op](a, b))
+        if 0 < blocks <= 4:  # Python's integers are quicker than arrays this small.
+            return np.array([words(*state.astype(np.uint64).tolist(), k) for k in range(blocks)], np.uint32)
+        return np.stack(words(*state.astype(np.uint64), np.arange(blocks, dtype=np.uint64)), 1)
 
     def batch(self, batch: Any, state: Tensor, blocks: Any) -> Tensor:
         ops: dict[str, Any] = {
