@@ -83,11 +83,10 @@ def getitem(x: Any, key: Any) -> Tensor:
     """`x[key]`: integers, slices, `...` and `tf.newaxis` as in NumPy, or one boolean mask."""
     if _is_mask(key):
         return boolean_mask(x, key)
-    # Slices travel as tuples, so that a deferred op finds the tensors in them.
+    # Slices travel as plain data, so that a deferred op finds the tensors in them.
     items = key if isinstance(key, tuple | list) else (key,)
-    return _select(
-        convert(x), [{"slice": (k.start, k.stop, k.step)} if type(k) is slice else k for k in items]
-    )
+    packed = [{"slice": (k.start, k.stop, k.step)} if type(k) is slice else k for k in items]
+    return _select(convert(x), packed)
 
 
 def _is_mask(key: Any) -> bool:
@@ -138,9 +137,8 @@ def strided_slice(
         elif shrink_axis_mask >> k & 1:
             key.append(start)
         else:
-            key.append(
-                slice(None if begin_mask >> k & 1 else start, None if end_mask >> k & 1 else stop, step)
-            )
+            ends = None if begin_mask >> k & 1 else start, None if end_mask >> k & 1 else stop
+            key.append(slice(*ends, step))
     return (convert(input_) if var is None else var)[tuple(key)]
 
 

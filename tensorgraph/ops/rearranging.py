@@ -78,6 +78,7 @@ def unstack(value: Any, num: int | None = None, axis: Any = 0, name: str | None 
     return [views.reshape(views.slice_axis(x, axis, k, 1), replaced(shape, axis)) for k in range(count)]
 
 
+@shortcuts.split
 @deferrable
 def split(
     value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str | None = "split"

@@ -159,17 +159,19 @@ def stack(values: Any, axis: int = 0) -> Any:
 
 
 @_shortcut
+def split(x: Any, count: int, axis: int = 0) -> Any:
+    array = x._array
+    if type(count) is not int or type(axis) is not int or count < 1 or array.shape[axis] % count:
+        return None
+    before, size = (slice(None),) * (axis % array.ndim), array.shape[axis] // count
+    return [EagerTensor(array[(*before, slice(k * size, (k + 1) * size))], x.dtype) for k in range(count)]
+
+
+@_shortcut
 def gather(x: Any, indices: Any, *, axis: int = 0) -> Any:
-    array = indices._array
-    if (
-        indices.dtype.kind == "i"
-        and type(axis) is int
-        and x._array.ndim
-        and x._array.size
-        and array.min() >= 0
-    ):
-        return EagerTensor(asarray(x._array.take(array, axis), x.dtype.numpy), x.dtype)
-    return None
+    array, at = x._array, indices._array
+    fits = indices.dtype.kind == "i" and type(axis) is int and array.ndim and array.size and at.min() >= 0
+    return EagerTensor(asarray(array.take(at, axis), x.dtype.numpy), x.dtype) if fits else None
 
 
 @_shortcut
@@ -178,6 +180,5 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
         return None
     if x is None and y is None:
         return EagerTensor(np.array(condition._array.nonzero(), np.int64).T, int64)
-    return (
-        EagerTensor(np.where(condition._array, x._array, y._array), x.dtype) if x.dtype is y.dtype else None
-    )
+    fits = x.dtype is y.dtype
+    return EagerTensor(np.where(condition._array, x._array, y._array), x.dtype) if fits else None
