@@ -1,5 +1,6 @@
 """Assertions on values, shapes and dtypes."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.debugging import (
     Assert,
     assert_all_finite,
@@ -51,3 +52,4 @@ __all__ = [
     "check_numerics",
     "is_numeric_tensor",
 ]
+__getattr__ = absent(__name__)

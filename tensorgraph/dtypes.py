@@ -1,5 +1,6 @@
 """`tf.dtypes`: the element types, and casts between them."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.graph.dtypes import (
     DType,
     as_dtype,
@@ -54,3 +55,4 @@ __all__ = [
     "uint64",
     "variant",
 ]
+__getattr__ = absent(__name__)

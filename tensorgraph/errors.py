@@ -1,5 +1,6 @@
 """`tf.errors`: what ops raise when they fail."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.graph.errors import (
     AbortedError,
     AlreadyExistsError,
@@ -41,3 +42,4 @@ __all__ = [
     "UnimplementedError",
     "UnknownError",
 ]
+__getattr__ = absent(__name__)

@@ -1,5 +1,6 @@
 """`tf.image`: resizing, cropping, colours and augmentation."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.image.augmentation import (
     random_brightness,
     random_contrast,
@@ -93,3 +94,4 @@ __all__ = [
     "transpose",
     "yuv_to_rgb",
 ]
+__getattr__ = absent(__name__)

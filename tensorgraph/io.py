@@ -1,5 +1,6 @@
 """Files, records, and the formats of their contents."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops import gfile
 from tensorgraph.ops.files import TFRecordOptions, TFRecordWriter, matching_files, read_file, write_file
 from tensorgraph.ops.parsing import (
@@ -41,3 +42,4 @@ __all__ = [
     "serialize_tensor",
     "write_file",
 ]
+__getattr__ = absent(__name__)

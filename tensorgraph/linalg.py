@@ -1,5 +1,6 @@
 """`tf.linalg`: products, factorizations and other ops on matrices."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.clipping import global_norm
 from tensorgraph.ops.creation import eye
 from tensorgraph.ops.linalg.matrices import (
@@ -87,3 +88,4 @@ __all__ = [
     "trace",
     "triangular_solve",
 ]
+__getattr__ = absent(__name__)

@@ -2,6 +2,7 @@
 
 import types
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.lookup import (
     KeyValueTensorInitializer,
     StaticHashTable,
@@ -21,3 +22,4 @@ __all__ = [
     "TextFileInitializer",
     "experimental",
 ]
+__getattr__ = absent(__name__)

@@ -1,5 +1,6 @@
 """`tf.math`: elementwise functions, reductions, running totals and segments."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.casts import angle, conj, imag, real
 from tensorgraph.ops.elementwise import abs_ as abs
 from tensorgraph.ops.elementwise import (
@@ -266,3 +267,4 @@ __all__ = [
     "zero_fraction",
     "zeta",
 ]
+__getattr__ = absent(__name__)

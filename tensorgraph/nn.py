@@ -1,5 +1,6 @@
 """`tf.nn`: the ops of neural networks."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.nn import experimental
 from tensorgraph.ops.nn.activations import (
     crelu,
@@ -127,3 +128,4 @@ __all__ = [
     "weighted_moments",
     "zero_fraction",
 ]
+__getattr__ = absent(__name__)

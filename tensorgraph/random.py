@@ -1,5 +1,6 @@
 """`tf.random`: random numbers, from a global seed, a stateless seed or a Generator."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.random import experimental
 from tensorgraph.ops.random.generator import (
     Algorithm,
@@ -55,3 +56,4 @@ __all__ = [
     "truncated_normal",
     "uniform",
 ]
+__getattr__ = absent(__name__)

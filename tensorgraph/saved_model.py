@@ -1,5 +1,6 @@
 """Whole models on disk, in TensorFlow's SavedModel format."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.savedmodel.load import LoadOptions, contains_saved_model, load
 from tensorgraph.savedmodel.save import SaveOptions, save
 from tensorgraph.savedmodel.serving import SERVING
@@ -14,3 +15,4 @@ __all__ = [
     "load",
     "save",
 ]
+__getattr__ = absent(__name__)

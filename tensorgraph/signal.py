@@ -1,5 +1,6 @@
 """`tf.signal`: Fourier transforms and short-time analysis."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.signal.spectrograms import (
     frame,
     hamming_window,
@@ -57,3 +58,4 @@ __all__ = [
     "rfft3d",
     "stft",
 ]
+__getattr__ = absent(__name__)

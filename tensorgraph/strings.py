@@ -1,5 +1,6 @@
 """Functions of string tensors."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.strings import (
     as_string,
     bytes_split,
@@ -43,3 +44,4 @@ __all__ = [
     "unicode_split",
     "upper",
 ]
+__getattr__ = absent(__name__)

@@ -11,6 +11,7 @@ from tensorgraph.formats.messages import (
     Int64List,
     SequenceExample,
 )
+from tensorgraph.graph.absent import absent
 from tensorgraph.savedmodel.checkpoint import (
     Checkpoint,
     CheckpointOptions,
@@ -27,3 +28,4 @@ __all__ = [
     "FeatureLists", "Features", "FloatList", "Int64List", "SequenceExample", "get_checkpoint_state",
     "latest_checkpoint", "list_variables", "load_checkpoint", "load_variable",
 ]  # fmt: skip
+__getattr__ = absent(__name__)

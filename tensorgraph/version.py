@@ -1,3 +1,8 @@
 """The version of this package."""
 
+from tensorgraph.graph.absent import absent
+
 VERSION = "0.1.0"
+
+__all__ = ["VERSION"]
+__getattr__ = absent(__name__)

@@ -13,6 +13,7 @@ from typing import Any
 from tensorgraph.eager import variable
 from tensorgraph.eager.naming import name_scope
 from tensorgraph.eager.variable import VariableAggregation, VariableSynchronization
+from tensorgraph.graph.absent import absent
 from tensorgraph.graph.dtypes import as_dtype, float32
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.ops.initializers import random_uniform_initializer, zeros_initializer
@@ -205,3 +206,4 @@ def _first_value(name: str, shape: TensorShape, dtype: Any, initializer: Any) ->
         initializer = random_uniform_initializer(-limit, limit)
     initializer = initializer or zeros_initializer
     return (initializer() if isinstance(initializer, type) else initializer)(sizes, dtype=dtype)
+__getattr__ = absent(__name__)

@@ -13,6 +13,7 @@ from tensorgraph.eager.devices import (
     set_visible_devices,
 )
 from tensorgraph.function.steady import functions_run_eagerly, run_functions_eagerly
+from tensorgraph.graph.absent import absent
 
 __all__ = [
     "LogicalDevice",
@@ -29,3 +30,4 @@ __all__ = [
     "set_visible_devices",
     "threading",
 ]
+__getattr__ = absent(__name__)

@@ -6,6 +6,7 @@ from tensorgraph.eager.devices import (
     list_physical_devices,
     set_visible_devices,
 )
+from tensorgraph.graph.absent import absent
 
 __all__ = [
     "enable_op_determinism",
@@ -18,3 +19,4 @@ __all__ = [
 
 def enable_op_determinism() -> None:
     """Asks for the same bits from the same inputs in every run, which always holds."""
+__getattr__ = absent(__name__)

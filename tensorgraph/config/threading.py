@@ -1,5 +1,6 @@
 """How many threads compiled code uses."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.kernels.settings import get_intra_op_parallelism_threads, set_intra_op_parallelism_threads
 
 __all__ = [
@@ -22,3 +23,4 @@ def set_inter_op_parallelism_threads(num_threads: int) -> None:
 def get_inter_op_parallelism_threads() -> int:
     """The limit that was set, or 0 for none."""
     return _between_ops
+__getattr__ = absent(__name__)

@@ -8,6 +8,7 @@ from tensorgraph.data.options import Options, ThreadingOptions
 from tensorgraph.data.readers import FixedLengthRecordDataset, TextLineDataset, TFRecordDataset
 from tensorgraph.data.stages import INFINITE as INFINITE_CARDINALITY
 from tensorgraph.data.stages import UNKNOWN as UNKNOWN_CARDINALITY
+from tensorgraph.graph.absent import absent
 
 __all__ = [
     "AUTOTUNE",
@@ -25,3 +26,4 @@ __all__ = [
     "ThreadingOptions",
     "experimental",
 ]
+__getattr__ = absent(__name__)

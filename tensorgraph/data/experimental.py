@@ -10,6 +10,7 @@ from tensorgraph.data.iterator import Optional
 from tensorgraph.data.options import AutoShardPolicy
 from tensorgraph.data.stages import INFINITE as INFINITE_CARDINALITY
 from tensorgraph.data.stages import UNKNOWN as UNKNOWN_CARDINALITY
+from tensorgraph.graph.absent import absent
 
 __all__ = [
     "AUTOTUNE",
@@ -47,3 +48,4 @@ def assert_cardinality(expected_cardinality: Any) -> Callable[[Dataset], Dataset
 def ignore_errors(log_warning: bool = False) -> Callable[[Dataset], Dataset]:
     """For `Dataset.apply`: drops the elements whose computation fails."""
     return lambda dataset: dataset.ignore_errors(log_warning)
+__getattr__ = absent(__name__)

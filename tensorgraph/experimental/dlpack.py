@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype
 from tensorgraph.graph.tensor import EagerTensor, Tensor
@@ -23,3 +24,4 @@ def from_dlpack(dlcapsule: Any) -> Tensor:
     wrapped = SimpleNamespace(__dlpack__=lambda **options: dlcapsule, __dlpack_device__=lambda: (1, 0))
     array = np.from_dlpack(dlcapsule if hasattr(dlcapsule, "__dlpack__") else wrapped)
     return EagerTensor(array, as_dtype(array.dtype))
+__getattr__ = absent(__name__)

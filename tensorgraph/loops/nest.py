@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer, Part, Shape, offset
-from tensorgraph.loops.expr import Expr, Idx, as_index, new_var, stride, substitution, upper_bound, vars_of, walk
+from tensorgraph.loops.expr import (
+    Expr,
+    Idx,
+    as_index,
+    new_var,
+    stride,
+    substitution,
+    upper_bound,
+    vars_of,
+    walk,
+)
 
 LIKELY_SIZE = 128  # What a run-time size counts as where only speed is at stake.
 

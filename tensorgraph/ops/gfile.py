@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.primitives.files import file_errors, matches
 
 __all__ = [
@@ -147,3 +148,4 @@ def _destination(path: Any, overwrite: bool) -> str:
             raise OSError(errno.EEXIST, "It exists already; pass overwrite=True to replace it")
         os.stat(os.path.dirname(os.path.abspath(path)))
     return os.fsdecode(path)
+__getattr__ = absent('tensorgraph.io.gfile')

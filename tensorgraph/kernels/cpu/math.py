@@ -9,7 +9,24 @@ from tensorgraph.graph import dtypes
 from tensorgraph.graph.dtypes import DType, float32, int32, uint32
 from tensorgraph.loops.expr import Expr
 from tensorgraph.loops.scalar import (
-    add, apply, bitcast, both, cast, const, div, either, eq, fma, le, lt, mul, ne, neg, select, sub, when,
+    add,
+    apply,
+    bitcast,
+    both,
+    cast,
+    const,
+    div,
+    either,
+    eq,
+    fma,
+    le,
+    lt,
+    mul,
+    ne,
+    neg,
+    select,
+    sub,
+    when,
 )  # fmt: skip
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.

@@ -1,5 +1,6 @@
 """`tf.random.experimental`."""
 
+from tensorgraph.graph.absent import absent
 from tensorgraph.ops.random.generator import (
     Algorithm,
     Generator,
@@ -21,3 +22,4 @@ __all__ = [
     "stateless_shuffle",
     "stateless_split",
 ]
+__getattr__ = absent('tensorgraph.random.experimental')

@@ -1,1 +1,0 @@
-"""The names at the top of the package, by topic."""

@@ -1,3 +1,0 @@
-"""Top-level names."""
-
-__all__: list[str] = []
