@@ -1,7 +1,6 @@
 """TensorFlow 2's programming model, compiled to native code. Use it as `import tensorgraph as tf`."""
 
 import importlib as _importlib
-from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 # Importing these installs the hooks through which lower layers call higher ones.

@@ -50,7 +50,7 @@ class Value(Tensor):
         return origin._sym
 
     @property
-    def _array(self) -> NoReturn:  # type: ignore[override]
+    def _array(self) -> NoReturn:
         raise self.out_of_scope()
 
     def out_of_scope(self) -> TypeError:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorgraph.graph.basics import SMALL, Constant
 from tensorgraph.graph.context import using
+from tensorgraph.graph.dtypes import int32, int64
 from tensorgraph.graph.errors import OpError
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.primitive import Primitive
@@ -42,7 +43,7 @@ def evaluate(primitive: Primitive, args: Sequence[Any], spec: Spec) -> np.ndarra
                 return primitive.execute(*eager)[0]._array
         except OpError:  # The node stays, and raises if it is reached.
             return None
-    if not primitive.moves or not all(x.dtype.kind == "i" and x.dtype.size >= 4 for x in [spec, *tensors]):
+    if not primitive.moves or not {spec.dtype, *(x.dtype for x in tensors)} <= {int32, int64}:
         return None
     if len(tensors) > len(args[: primitive.operands]):
         return None

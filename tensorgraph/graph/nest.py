@@ -76,7 +76,7 @@ def _open(value: Any, composites: bool) -> tuple[Any, Iterable[Any], Callable[[l
         names = tuple(dict.fromkeys([*fields, *getattr(value, "__dict__", ())]))
 
         def make(items: list[Any]) -> Any:
-            made = object.__new__(kind)  # The fields are set as they were, without __post_init__.
+            made = object.__new__(type(value))  # The fields are set as they were, without __post_init__.
             for name, item in zip(names, items):
                 object.__setattr__(made, name, item)
             return made

@@ -115,7 +115,7 @@ class Primitive:
         return inferred if self.multiple else [inferred]
 
     def __str__(self) -> str:
-        fields = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
+        fields: Any = dataclasses.fields(self) if dataclasses.is_dataclass(self) else ()
         values = {field.name: getattr(self, field.name) for field in fields if field.repr}
         shown = [f"{name}={value!r}" for name, value in values.items() if not isinstance(value, Graph)]
         return self.name + ("{" + ", ".join(shown) + "}" if shown else "")

@@ -19,6 +19,7 @@ class Owner:
     """Holds a reference to a block for the array that views it."""
 
     __slots__ = ("__array_interface__", "block", "release")
+    __array_interface__: dict[str, Any]
 
     def __init__(self, block: int) -> None:
         self.block, self.release = block, the_runtime().release

@@ -1,4 +1,7 @@
-"""Object code on disk, under a hash of all that it was made from. A damaged or unwritable cache only costs a compile."""
+"""Object code on disk, under a hash of all that it was made from.
+
+A damaged or unwritable cache only costs a compile.
+"""
 
 import contextlib
 import hashlib

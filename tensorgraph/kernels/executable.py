@@ -34,7 +34,7 @@ class Executable:
         self.positions, inputs = plan.arguments, graph.inputs[: len(specs)]
         others = list(plan.arguments)[len(graph.inputs) :]
         made_by = [value.node.primitive for value in others if value.node]
-        self._constants = [np.require(c.array, requirements="CA") for c in made_by if isinstance(c, Constant)]
+        self._constants = [np.require(c.array, None, ["C", "A"]) for c in made_by if isinstance(c, Constant)]
         self._fresh = [(value.dims, value.dtype.numpy) for value in others[len(self._constants) :]]
         returned = [value for value in dict.fromkeys(graph.outputs) if value not in plan.arguments]
         places = plan.arguments | {value: len(plan.arguments) + k for k, value in enumerate(returned)}

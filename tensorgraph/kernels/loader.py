@@ -64,7 +64,7 @@ class Runtime:
 
     def __init__(self) -> None:
         module = Module()
-        memory = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
+        memory: list[Any] = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
         runtime.define(
             module, [*memory, threads.parallel, threads.reset, python.enter, python.host, python.poll]
         )

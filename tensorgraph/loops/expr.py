@@ -202,7 +202,7 @@ def upper_bound(index: Idx) -> Idx | None:
     total = 0
     for atoms, factor in terms_of(index).items():
         ranges = list(map(_range, atoms))
-        ends = [high if factor > 0 else low for low, high in ranges]
+        ends: list[Any] = [high if factor > 0 else low for low, high in ranges]
         # A product's factors must be known not to be negative, unless the one that may be stands alone.
         if None in ends or (len(atoms) > 1 and None in [low for low, _ in ranges]):
             return None

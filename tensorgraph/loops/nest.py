@@ -1,6 +1,7 @@
 """Loop nests: what one kernel runs."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -43,7 +44,7 @@ class Stage:
     @classmethod
     def of(cls, buffer: Buffer, part: Part) -> "Stage":
         variables, index = scalar.loop_vars("i", part.domain)
-        stores = []
+        stores: list[Store] = []
         for position, value in part.writes(index):
             target = buffer[position]
             value = scalar.apply(part.combine, target, value) if part.combine else value
@@ -139,7 +140,7 @@ def _split(variables: list[Expr], roots: Sequence[Any]) -> tuple[list[Expr], dic
 def _merged(variables: list[Expr], roots: Sequence[Any]) -> tuple[list[Expr], dict[Expr, Idx]] | None:
     parts = [*roots, *(arg for expr in walk(roots) for arg in expr.args)]
     indices = {part for part in parts if vars_of(part) and not isinstance(part, Expr)}
-    for k, (high, low) in enumerate(zip(variables, variables[1:])):
+    for k, (high, low) in enumerate(itertools.pairwise(variables)):
         if vars_of(high.extent) or vars_of(low.extent):
             continue
         steps = [(stride(index, high), stride(index, low)) for index in indices]

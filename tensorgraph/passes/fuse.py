@@ -57,8 +57,9 @@ class Fuser:
 
     def run(self) -> Graph:
         self.steps.graph.inputs = list(map(self.declared, self.graph.inputs))
-        for self.position, node in enumerate(self.graph.nodes):
+        for node in self.graph.nodes:
             self.lower(node)
+            self.position += 1
         given = set(self.graph.inputs if self.is_top else ())  # The caller has these already.
         return self.steps.finish([self.buffer(y, as_is=y in given) for y in self.graph.outputs])
 
@@ -133,7 +134,8 @@ class Fuser:
         return any(node.primitive == variables.assign and node.args[1] is value for node in following)
 
     def assign(self, node: Node) -> None:
-        memory, value = self.lazy[node.args[0]].array, node.args[1]
+        memory: Buffer = self.lazy[node.args[0]].array
+        value = node.args[1]
         self.settle([memory], self.position + 1)
         array, origins = self.lazy[value].array, [*self.lazy[value].origins, node]
         pending = array.definition if isinstance(array, Buffer) and array not in self.steps.values else None

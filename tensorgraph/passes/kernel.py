@@ -123,8 +123,8 @@ class Steps:
         for buffer in private:
             later = [stage for stage in step.work.stages if all(store.buffer is not buffer for store in stage.stores)]
             (step.work.rows.append if buffer in loaded_by(later) else step.work.unstored.add)(buffer)
-        args = [buffer for buffer in dict.fromkeys([step.reuses, *step.reads, *step.writes]) if buffer not in made]
-        args, results = list(filter(None, args)), [buffer for buffer in made if buffer not in private]
+        used = dict.fromkeys(filter(None, [step.reuses, *step.reads, *step.writes]))
+        args, results = [b for b in used if b not in made], [b for b in made if b not in private]
         kernel = Kernel(step.work, args + results, list(dict.fromkeys(step.origins)), step.reuses is not None)
         source = next((node.source for node in reversed(step.origins) if node.source), None)
         return Node(kernel, [self.values[b] for b in args], [self.values[b] for b in results], source)

@@ -22,7 +22,6 @@ from tensorgraph.graph.errors import OpError, UnimplementedError
 from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.primitive import Effect, Primitive
 from tensorgraph.graph.spec import UNKNOWN, Dim, Spec
-from tensorgraph.graph.tensor import Tensor
 from tensorgraph.passes.boundary import Host, is_array, is_native_variable, same_layout
 from tensorgraph.passes.simplify import simplify
 from tensorgraph.primitives import lists, variables, views

@@ -6,6 +6,7 @@ function again, with ranks known. If it still lacks a value then, it runs eagerl
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -165,6 +166,6 @@ def _probe(name: str, call: Callable[..., Any], tensors: list[Tensor]) -> tuple[
 def _stand_in(builder: Builder, x: Tensor, rank: int | None, length: int, first: int) -> Tensor:
     sizes = x.dims if rank is None else (UNKNOWN,) * rank
     if length and x.dtype.is_integer and len(sizes) <= 2 and constant_value(x) is None:
-        shape = [length if size is UNKNOWN else size for size in sizes]
-        return convert(np.arange(first, first + np.prod(shape, dtype=int)).reshape(shape), x.dtype)
+        shape: list[Any] = [length if size is UNKNOWN else size for size in sizes]
+        return convert(np.arange(first, first + math.prod(shape)).reshape(shape), x.dtype)
     return x if rank is None else builder.input(Spec(x.dtype, sizes))

@@ -293,7 +293,7 @@ def _join_parts(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
 
 class MakeComplex(Elementwise):
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
-        return [unbroadcast(part(cotangents[0]), x) for part, x in zip((real, imag), node.args)]
+        return [unbroadcast(part, x) for part, x in zip((real(*cotangents), imag(*cotangents)), node.args)]
 
 
 add: Elementwise = Elementwise("add", NUMBERS + "s", np.add, "add", lambda z, x, y: 1, lambda z, x, y: 1)

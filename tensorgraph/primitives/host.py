@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from tensorgraph.graph.context import eagerly
 from tensorgraph.graph.primitive import Effect, Primitive
@@ -40,7 +39,7 @@ class Raise(Primitive):
     def infer(self) -> list[Spec]:
         return []
 
-    def execute(self) -> Sequence[Tensor]:  # type: ignore[override]
+    def execute(self) -> Sequence[Tensor]:
         # A fresh one each time, and without __init__, whose signature is the user's own.
         error = type(self.error).__new__(type(self.error), *self.error.args)
         error.args = self.error.args

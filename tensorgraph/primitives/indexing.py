@@ -127,7 +127,8 @@ class Scatter(Indexed):
         return Spec(common_dtype(self, kinds, x, updates), x.dims)
 
     def reference(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
-        result, where = x.copy(), (*[slice(None)] * self.axis, indices)
+        where: Any = (*[slice(None)] * self.axis, indices)
+        result = x.copy()
         if self.op == "set":
             result[(*where, ...)] = updates
         else:

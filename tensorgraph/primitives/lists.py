@@ -101,7 +101,7 @@ class ListGetOr(ListGet):
     """An item, or the second operand if it is missing. That must be zeros of the item's shape."""
 
     operands = 2
-    guard = None
+    guard: Any = None
 
     def infer(self, items: Tensor, zero: Tensor, index: Dim) -> Spec:  # type: ignore[override]
         return zero.spec.join(items.spec.element) if zero.spec.is_list and not items.spec.empty else zero.spec

@@ -57,7 +57,7 @@ class Philox(Primitive):
         return Spec(uint32, not_negative(self, (blocks, 4)))
 
     def reference(self, state: np.ndarray, blocks: int) -> np.ndarray:
-        words = functools.partial(_philox, lambda op, a, b: _PLAIN[op](a, b))
+        words: Any = functools.partial(_philox, lambda op, a, b: _PLAIN[op](a, b))
         if 0 < blocks <= 4:  # Python's integers are quicker than arrays this small.
             return np.array([words(*state.astype(np.uint64).tolist(), k) for k in range(blocks)], np.uint32)
         return np.stack(words(*state.astype(np.uint64), np.arange(blocks, dtype=np.uint64)), 1)

@@ -460,7 +460,7 @@ class Pad(Primitive):
 
     def reference(self, x: np.ndarray, fill: np.ndarray, *amounts: int) -> np.ndarray:
         result = np.full(list(map(sum, zip(x.shape, amounts, amounts[x.ndim :]))), fill, x.dtype)
-        result[(*[slice(before, before + size) for before, size in zip(amounts, x.shape)], ...)] = x
+        result[_numpy_window([*amounts[: x.ndim], *x.shape, *[1] * x.ndim])] = x
         return result
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:

@@ -206,7 +206,7 @@ def data_dependent_size(p, values, shape):
 
 @step(3)
 def matmul(p, values, shape):
-    if len(shape) >= 2 and max(shape) < 1000 or len(shape) == 2:
+    if len(shape) == 2 or (len(shape) > 2 and max(shape) < 1000):
         flip_a, flip_b = map(bool, p.rng.random(2) < 0.4)
         inner, columns = shape[-2 if flip_a else -1], p.pick(SIZES)
         if math.prod(shape) // max(inner, 1) * columns < 300_000:

@@ -44,7 +44,7 @@ def _emitted(typing_context: Any, table: Any, arguments: Any, callback: Any) -> 
 
 
 def _program(table: Any, arguments: Any, callback: Any) -> int:
-    return _emitted(table, arguments, callback)  # type: ignore[call-arg]
+    return _emitted(table, arguments, callback)
 
 
 def _lowered(function: Callable[..., Any], result: Any, parameters: list[Any], name: str) -> Any:

@@ -133,12 +133,12 @@ class Scope:
             case "index":
                 return self.index(args[0])
             case "idiv":
-                return self._floor_divide(*args, lanes)
+                return self._floor_divide(lanes, *args)
             case "load":
                 loaded = self._access(expr, None)
                 return loaded.differs(0) if expr.dtype.is_bool else loaded
             case "when":
-                return self._when(*args, lanes)
+                return self._when(lanes, *args)
             case "reduce":
                 return self._reduce(args[0], args[1], args[2:], lanes)
             case "cast" if scalar.is_half(args[0].dtype):
@@ -188,7 +188,7 @@ class Scope:
             whole = code.emit(a.type, f"insertelement {whole}, {one}, i32 {lane}")
         return whole
 
-    def _floor_divide(self, dividend: Idx, divisor: Idx, lanes: int) -> Reg:
+    def _floor_divide(self, lanes: int, dividend: Idx, divisor: Idx) -> Reg:
         a, b = (self.code.splat(self.index(index), lanes) for index in (dividend, divisor))
         b = b if isinstance(divisor, int) else self.code.select(b.equals(0), 1, b)
         if never_negative(dividend):
@@ -242,7 +242,7 @@ class Scope:
             result.set(scattered())
         return result.get()
 
-    def _when(self, condition: Expr, a: Expr, b: Expr, lanes: int) -> Reg:
+    def _when(self, lanes: int, condition: Expr, a: Expr, b: Expr) -> Reg:
         code, inner, holds = self.code, self.inside(), self.value(condition)
         other, anywhere = code.splat(self.value(b), lanes), holds
         if holds.lanes > 1:
