@@ -1,27 +1,44 @@
-"""TensorFlow 2's programming model, compiled to native code. Use it as `import tensorgraph as tf`."""
+"""TensorFlow 2's programming model, compiled to native code. Use it as `import tensorgraph as tf`.
 
+A public name is imported when it is first used, so that a program pays only for the parts that it needs.
+"""
+
+import ast as _ast
 import importlib as _importlib
-from typing import Any as _Any
+import pkgutil as _pkgutil
+import typing as _typing
 
-# Importing these installs the hooks through which lower layers call higher ones.
-from tensorgraph import api as _api
+# Importing these installs the operators of tensors and variables, and the hooks of `graph.context`.
 from tensorgraph import kernels, primitives  # noqa: F401
-from tensorgraph.api import *  # noqa: F403
 from tensorgraph.graph.absent import absent as _absent
+from tensorgraph.graph.context import eagerly as _eagerly
 from tensorgraph.ops import assignment as _assignment  # noqa: F401
 from tensorgraph.version import VERSION as __version__  # noqa: F401
 
-# Imported on first use, to keep `import tensorgraph` quick.
-_NAMESPACES = (
-    "autodiff", "autograph", "bitwise", "compat", "config", "data", "debugging", "dtypes", "errors", "experimental",
-    "image", "io", "linalg", "lookup", "math", "nest", "nn", "random", "saved_model", "signal", "strings", "train",
-    "version",
-)  # fmt: skip
-__all__ = [*_api.__all__, *_NAMESPACES]
+if _typing.TYPE_CHECKING:
+    from tensorgraph.api import *  # noqa: F403
+else:
+    _importlib.import_module(f"{__name__}.function")
+    del globals()["function"]  # Importing the folder has bound its name, which is the decorator's.
+
+# For each name, the module that has it and what it is called there.
+_ORIGINS = {
+    alias.asname or alias.name: (statement.module or "", alias.name)
+    for statement in _ast.parse(_pkgutil.get_data(__name__, "api.py") or "").body
+    if isinstance(statement, _ast.ImportFrom)
+    for alias in statement.names
+}
+__all__ = list(_ORIGINS)
 
 
-def __getattr__(name: str) -> _Any:
-    return _importlib.import_module(f"{__name__}.{name}") if name in _NAMESPACES else _absent(__name__)(name)
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _ORIGINS:
+        _absent(__name__)(name)
+    module, original = _ORIGINS[name]
+    with _eagerly():  # The first use may be inside a trace.
+        if module == __name__:
+            return _importlib.import_module(f"{module}.{name}")
+        return globals().setdefault(name, getattr(_importlib.import_module(module), original))
 
 
 def __dir__() -> list[str]:

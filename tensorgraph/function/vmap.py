@@ -8,7 +8,6 @@ from typing import Any
 from tensorgraph.function.trace import Trace, converted, current_trace
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import dims, require
-from tensorgraph.graph.context import hooks
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import views
@@ -27,7 +26,7 @@ def vectorized_map(
     """
 
     looped: list[str] = []
-    results = _vectorize(lambda rows: converted(fn)(rows), elems, looped)
+    results = vectorize(lambda rows: converted(fn)(rows), elems, looped)
     for op in looped:
         if not fallback_to_while_loop:
             raise ValueError(f"vectorized_map cannot vectorize {op}, and fallback_to_while_loop is False.")
@@ -36,7 +35,7 @@ def vectorized_map(
     return results
 
 
-def _vectorize(fn: Callable[[Any], Any], elems: Any, looped: list[str]) -> Any:
+def vectorize(fn: Callable[[Any], Any], elems: Any, looped: list[str]) -> Any:
     leaves, tree = nest.split(elems)
     tensors = list(map(convert, leaves))
     if not tensors or any(x.dims == () for x in tensors):
@@ -67,6 +66,3 @@ def _with_rows(x: Tensor, size: Any) -> Tensor:
     rows, *rest = dims(x)
     require((rows == size) | (rows == 1), "vectorized_map got tensors of {} and of {} rows.", size, rows)
     return x if type(rows) is type(size) is int and rows == size else views.broadcast(x, [size, *rest])
-
-
-hooks.vectorized_map = lambda fn, elems: _vectorize(fn, elems, [])

@@ -1,7 +1,7 @@
 """Tensors: the base class, and the concrete kind that holds a NumPy array."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,6 +67,7 @@ class Tensor(TensorLike):
     dims: Any  # As in Spec. `primitives.dims` gives sizes that can be computed with.
     known: Any  # The elements, as far as they are known without running the graph.
     _array: Any
+    numpy: Callable[[], Any]  # Only on an eager tensor.
 
     def _as_tensor(self) -> "Tensor":
         return self
