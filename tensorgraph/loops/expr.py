@@ -28,12 +28,13 @@ class Expr:
     reduce(op, vars, *factors)    combines the one factor with `op`, or sums the product of two
     """
 
-    __slots__ = ("__weakref__", "args", "dtype", "op", "order", "reduces", "vars")
+    __slots__ = ("__weakref__", "args", "dtype", "height", "op", "order", "reduces", "vars")
     op: str
     dtype: DType
     args: tuple[Any, ...]
     vars: frozenset["Expr"]  # The loop variables that it depends on.
     reduces: bool  # Whether it holds a reduction.
+    height: int  # The longest chain of operations in it.
     order: int  # Sorts the terms of a polynomial the same way in every process.
 
     def __new__(cls, op: str, dtype: DType, *args: Any) -> "Expr":
@@ -43,6 +44,7 @@ class Expr:
             self.op, self.dtype, self.args = op, dtype, args
             self.order = hash(tuple(map(_order, (op, *args))))
             self.reduces = op == "reduce" or any(type(arg) is Expr and arg.reduces for arg in args)
+            self.height = 1 + max((arg.height for arg in args if type(arg) is Expr), default=0)
             if op == "var":
                 self.vars = frozenset([self])
             elif op == "reduce":

@@ -30,6 +30,7 @@ from tensorgraph.passes.split import split_reduction
 from tensorgraph.primitives import variables
 
 DEEPEST = 24  # Nodes in a row that may be inlined into one another.
+TALLEST = 96  # The same for scalar operations, since what walks an expression is recursive.
 
 
 class Lazy(NamedTuple):
@@ -119,10 +120,11 @@ class Fuser:
         depth = 1 + max([x.depth for x in operands], default=0)
         if isinstance(array, Buffer):  # An assignment may have the parts written straight to the variable.
             inline = self.reads.count[result] < MANY and self.is_assigned_next(result)
-        elif array[scalar.loop_vars("i", array.shape)[1]].reduces:
+        elif (element := array[scalar.loop_vars("i", array.shape)[1]]).reduces:
             array, inline = split_reduction(array), False
         else:
-            inline = depth < DEEPEST and (primitive.view or self.reads.count[result] < MANY)
+            shallow = depth < DEEPEST and element.height < TALLEST
+            inline = shallow and (primitive.view or self.reads.count[result] < MANY)
         self.lazy[result] = Lazy(array, origins, read, depth)
         if not inline:
             self.buffer(result)
@@ -144,7 +146,8 @@ class Fuser:
             if memory not in loaded_by(plain):
                 return self.steps.write(memory, [Stage.of(memory, part) for part in pending.parts], None, origins)
         stage = filling(memory, array)
-        targets = {store.target for store in stage.stores}
+        # The parts of a complex number are stored in turn, so the second must not read the first.
+        targets = () if memory.dtype.is_complex else {store.target for store in stage.stores}
         if pending or any(load.args[0] is memory and load not in targets for load in stage.loads()):
             stage = filling(memory, self.buffer(value))  # It would read what it has overwritten.
         self.steps.place(stage, origins, ordered=True)

@@ -90,6 +90,8 @@ def _join(step: Step, stage: Stage, loads: list[Expr]) -> bool:
     if any(buffer.dtype.is_complex for buffer in written):
         return False
     needs = [load for load in loads if load.args[0] in step.writes]
+    if any(load.args[0].definition is None for load in needs):
+        return False  # A variable that the kernel has assigned: its old and new values are one expression.
     here = flat(stage.vars)
     if written.intersection([*step.reads, *step.writes]):  # A variable, which the kernel reads or writes too.
         others = [load for other in nest.stages for load in other.loads() if load.args[0] in written]

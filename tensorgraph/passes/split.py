@@ -24,7 +24,7 @@ def split_reduction(array: Array) -> Array:
     op, (lead, *others), *factors = reduction.args
     if any(map(vars_of, extents(reduction.args[1]))):
         return array
-    step = max(1, chunk // likely(extents(others)))
+    step = max(1, chunk // max(1, likely(extents(others))))
     if isinstance(lead.extent, int):
         step = next((size for size in range(step, step // 2, -1) if lead.extent % size == 0), step)
     count = (lead.extent + step - 1) // step

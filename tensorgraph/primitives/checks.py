@@ -1,11 +1,13 @@
 """The parts that the rules of primitives share."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tensorgraph.graph.basics import require
-from tensorgraph.graph.dtypes import DType
+from tensorgraph.graph.context import hooks
+from tensorgraph.graph.dtypes import DType, float64
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import UNKNOWN, Dim, Dims, Sym, equal
@@ -44,6 +46,14 @@ def not_negative(primitive: Primitive, sizes: Dims) -> Dims:
     for size in sizes:
         if not is_measured(size):
             require(size >= 0, "{} got a negative size in {}.", primitive.name, sizes)
+    return sizes
+
+
+def countable(primitive: Primitive, sizes: Dims) -> Dims:
+    """Refuses sizes whose product would wrap around in int64, and so pass for a small one."""
+    if UNKNOWN not in sizes and not all(isinstance(size, int) or is_measured(size) for size in sizes):
+        total = math.prod(hooks.cast(n.value, float64) if isinstance(n, Sym) else float(n) for n in sizes)
+        require(total * total < 2.0**122, "{} got the shape {}, which is too large.", primitive.name, sizes)
     return sizes
 
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.graph import dtypes
-from tensorgraph.graph.basics import require
+from tensorgraph.graph.basics import dims, require
 from tensorgraph.graph.context import hooks, state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import DType, as_dtype
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.ir import Node
+from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import EagerTensor, Tensor
@@ -218,16 +219,19 @@ def sign(x: Tensor) -> Tensor:
     return where(x != x, x, cast(x > 0, x.dtype) - cast(x < 0, x.dtype))
 
 
-def _count(flags: Tensor) -> Tensor:
-    return Unbroadcast()(cast(flags, dtypes.int64))
+def _forbid(flags: Tensor, x: Tensor, message: str) -> None:
+    """Raises if a flag is set, unless there is no element of `x` for it to apply to."""
+    none = Unbroadcast()(cast(flags, dtypes.int64)) == 0
+    if not constant_value(none):
+        require(none | (math.prod(dims(x)) == 0), message)
 
 
 def _nonzero_divisor(x: Tensor, y: Tensor) -> None:
-    require(_count(y == 0) == 0, "Integer division by zero.")
+    _forbid(y == 0, x, "Integer division by zero.")
 
 
 def _natural_exponent(x: Tensor, y: Tensor) -> None:
-    require(_count(y < 0) == 0, "Integers to negative integer powers are not allowed.")
+    _forbid(y < 0, x, "Integers to negative integer powers are not allowed.")
 
 
 def _floor_mod(x: Expr, y: Expr) -> Expr:
@@ -252,10 +256,8 @@ def _power(x: Expr, y: Expr) -> Expr:
         return scalar.apply("pow", x, y)
     result = scalar.const(1, x.dtype)
     for bit in range(8 * x.dtype.size if exponent is None else exponent.bit_length()):
-        result = scalar.select(
-            scalar.ne(scalar.both(scalar.apply("shr", y, bit), 1), 0), scalar.mul(result, x), result
-        )
-        x = scalar.mul(x, x)
+        wanted = scalar.ne(scalar.both(scalar.apply("shr", y, bit), 1), 0)
+        result, x = scalar.mul(result, scalar.select(wanted, x, 1)), scalar.mul(x, x)
     return result
 
 

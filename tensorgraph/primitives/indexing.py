@@ -33,7 +33,8 @@ def check_indices(indices: Tensor, size: Any, what: str = "Index") -> Tensor:
         array = indices._array
         if not array.size or (array.min() >= 0 and array.max() < size):
             return indices
-    low, high = (ew.cast(reduce(op, indices), int64) for op in ("min", "max"))
+    signed = ew.cast(indices, int64) if indices.dtype.is_unsigned else indices  # As positions are.
+    low, high = (ew.cast(reduce(op, signed), int64) for op in ("min", "max"))
     problem = what + " {} is out of range: it must be in [0, {})."
     require((low >= 0) & (high < size), problem, ew.where(low < 0, low, high), size)
     return indices
@@ -163,7 +164,9 @@ class Scatter(Indexed):
         result = self(*self.end_to_end(batch, x, indices), views.move_axis(updates, 0, self.axis))
         return batch.split(result, dims(x)[self.axis + 1], self.axis)
 
-    def lower(self, shape: Shape, x: Array, indices: Array, updates: Array) -> Array:
+    def lower(self, shape: Shape, x: Array, indices: Array, updates: Array) -> Array | None:
+        if x.dtype.is_complex and self.op == "mul":  # The second part would read the first one's new value.
+            return None
         combine = None if self.op == "set" else self.op
         part = Part(
             updates.shape, lambda i: [(self.position(i, indices), updates[i])], combine, in_order=True

@@ -23,6 +23,7 @@ from tensorgraph.primitives.checks import (
     ANY,
     choose,
     common_dtype,
+    countable,
     is_measured,
     not_negative,
     wide,
@@ -107,7 +108,7 @@ class Reshape(View):
     def infer(self, x: Tensor, *sizes: Dim) -> Spec:
         problem = ("Cannot reshape a tensor of shape {} to {}.", x.dims, sizes)
         require(sizes.count(-1) <= 1 and not any(isinstance(n, int) and n < -1 for n in sizes), *problem)
-        old, new = list((UNKNOWN,) if x.dims is None else x.dims), list(sizes)
+        old, new = list((UNKNOWN,) if x.dims is None else x.dims), list(countable(self, sizes))
         for size in sizes:  # Cancel run-time sizes and zeros, so that the rest may come out as a number.
             if (is_measured(size) or size == 0) and size in old:
                 old.remove(size)
@@ -202,7 +203,7 @@ class Broadcast(View):
         for old, new in zip(reversed(x.dims or ()), reversed(sizes)):
             if old != 1 and old != new:
                 require(equal(old, new) | equal(old, 1), *problem)
-        return Spec(x.dtype, not_negative(self, sizes))
+        return Spec(x.dtype, countable(self, not_negative(self, sizes)))
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
         return np.full(sizes, x, x.dtype) if not x.ndim or math.prod(sizes) < 4096 else np.broadcast_to(x, sizes)
@@ -455,8 +456,10 @@ class Pad(Primitive):
     def infer(self, x: Tensor, fill: Tensor, *amounts: Dim) -> Spec:
         count = len(not_negative(self, amounts)) // 2
         with_rank(self, fill, 0, "the fill value")
+        for amount in amounts:
+            countable(self, (amount,))
         sizes = zip(with_rank(self, x, count), amounts[:count], amounts[count:])
-        return Spec(common_dtype(self, ANY, x, fill), tuple(map(sum, sizes)))
+        return Spec(common_dtype(self, ANY, x, fill), countable(self, tuple(map(sum, sizes))))
 
     def reference(self, x: np.ndarray, fill: np.ndarray, *amounts: int) -> np.ndarray:
         result = np.full(list(map(sum, zip(x.shape, amounts, amounts[x.ndim :]))), fill, x.dtype)

@@ -14,6 +14,7 @@ from tensorgraph.kernels.cpu.target import Target
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Idx, substitution
 from tensorgraph.loops.nest import Nest, Stage, at_most, extents
+from tensorgraph.passes.kernel import loaded_by
 from tensorgraph.passes.schedule import row_size
 
 PARALLEL_WORK = 100_000  # Scalar operations from which another thread is worth waking.
@@ -34,14 +35,16 @@ def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg]) -> None:
             continue
         tasks = product_tasks(stage, nest.unstored, frame.target)
         tasks = tasks or stage_tasks(stage, nest.unstored, frame.target.vector_bytes)
+        used = {*loaded_by([stage]), *(store.buffer for store in stage.stores)}  # A concat may have hundreds.
+        own = {buffer: address for buffer, address in addresses.items() if buffer in used}
         if tasks.before is None:
-            _launch(frame, nest, tasks, _work(stage), addresses)
+            _launch(frame, nest, tasks, _work(stage), own)
             continue
         [buffer] = [store.buffer for store in tasks.before.stores]
         size = scope_over(frame.code, addresses, frame.target).number(math.prod(buffer.shape) * buffer.dtype.size)
         with frame.temporary(size) as memory:
-            launch(frame, Nest([tasks.before]), addresses | {buffer: memory})
-            _launch(frame, nest, tasks, _work(stage), addresses | {buffer: memory})
+            launch(frame, Nest([tasks.before]), own | {buffer: memory})
+            _launch(frame, nest, tasks, _work(stage), own | {buffer: memory})
 
 
 def scope_over(code: Code, addresses: dict[Buffer, Reg], target: Target, nest: Nest | None = None) -> Scope:

@@ -114,6 +114,8 @@ class Scope:
     def value(self, expr: Expr) -> Reg:
         """A vector if the expression differs from lane to lane, else a scalar."""
         if expr not in self.values:
+            if expr.op == "cast" or expr.op in math.FUNCTIONS:
+                self.value(expr.args[0])  # Here, where the stack is not yet deep in a formula.
             self.values[expr] = self._compute(expr)
         return self.values[expr]
 

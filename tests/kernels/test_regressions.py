@@ -1,0 +1,80 @@
+"""Programs that once compiled to something other than what they mean."""
+
+import numpy as np
+import pytest
+
+import tensorgraph as tf
+
+
+def any_shape(function, *specs):
+    """The function, compiled for sizes that it has seen vary."""
+    return tf.function(function, input_signature=[tf.TensorSpec(*spec) for spec in specs])
+
+
+def test_a_complex_product_in_place_reads_both_old_parts():
+    v = tf.Variable([1 + 2j, 3 - 1j])
+
+    @tf.function
+    def turn(x):
+        v.assign(v * x)
+
+    turn(tf.constant([1j, 1 + 1j]))
+    assert v.numpy().tolist() == [-2 + 1j, 4 + 2j]
+    product = tf.function(lambda x: tf.math.unsorted_segment_prod(x, [0, 0], 1))
+    assert product(tf.constant([1 + 2j, 3 - 1j])).numpy().tolist() == [5 + 5j]
+
+
+def test_a_variable_that_is_read_again_in_the_kernel_that_assigned_it_has_its_new_value():
+    v = tf.Variable([1.0, 2.0])
+
+    def maybe_reset(x):
+        if tf.size(x) > 5:  # Known to be false only once the function is specialised.
+            v.assign([0.0, 0.0])
+
+    def twice(p, x):
+        v.assign(-v)
+        if p:
+            maybe_reset(x)
+        return -v
+
+    assert any_shape(twice, ([], tf.bool), ([None],))(True, [0.0]).numpy().tolist() == [1, 2]
+
+
+def test_unsigned_indices_are_checked_as_the_positions_that_they_become():
+    gather = tf.function(tf.gather)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="out of range"):
+        gather(tf.ones([5]), np.array([0, 2**63 + 2**40], np.uint64))
+    assert gather(tf.ones([5]), np.array([], np.uint64)).shape == [0]
+    assert gather(tf.ones([0]), np.array([], np.uint8)).shape == [0]
+
+
+@pytest.mark.parametrize(
+    ("op", "sizes"),
+    [
+        (lambda x, s: tf.reshape(x, s)[2**20, 1], [2**62 + 1, 4]),
+        (tf.tile, [2**62 + 1]),
+        (tf.pad, [[2**63 - 1, 2**63 - 1]]),
+    ],
+)
+def test_sizes_do_not_wrap_around(op, sizes):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="too large"):
+        tf.function(op)(tf.ones([4]), np.array(sizes))
+
+
+def test_nothing_may_be_divided_by_zero():
+    where = any_shape(lambda x: tf.where(x > 0), ([None, None],))
+    assert where(tf.ones([2, 1])).numpy().tolist() == [[0, 0], [1, 0]]
+    assert where(tf.ones([4, 0])).shape == tf.where(tf.ones([4, 0]) > 0).shape == [0, 2]
+
+
+def test_long_chains_of_long_formulas_compile():
+    @tf.function
+    def chains(x, n, one):
+        for _ in range(24):
+            x = tf.tanh(x)
+        for _ in range(8):
+            n = n**one
+        return x, n
+
+    x, n = chains(np.float16(1), np.int64(3), np.int64(1))
+    assert abs(float(x) - 0.2407) < 0.01 and int(n) == 3
