@@ -53,7 +53,7 @@ def countable(primitive: Primitive, sizes: Dims) -> Dims:
     """Refuses sizes whose product would wrap around in int64, and so pass for a small one."""
     if UNKNOWN not in sizes and not all(isinstance(size, int) or is_measured(size) for size in sizes):
         total = math.prod(hooks.cast(n.value, float64) if isinstance(n, Sym) else float(n) for n in sizes)
-        require(total * total < 2.0**122, "{} got the shape {}, which is too large.", primitive.name, sizes)
+        require(abs(total) < 2.0**61, "{} got the shape {}, which is too large.", primitive.name, sizes)
     return sizes
 
 

@@ -247,11 +247,14 @@ def _floor_divide(x: Expr, y: Expr) -> Expr:
 
 def _power(x: Expr, y: Expr) -> Expr:
     """By repeated squaring for integers and for the smallest constant exponents."""
-    exponent = scalar.value_of(y)
+    whole = y.args[0] if y.dtype.is_complex and scalar.value_of(y.args[1]) == 0 else y
+    exponent = scalar.value_of(whole)
     if exponent in (1, 2, 3, 4):
         return functools.reduce(scalar.mul, [x] * int(exponent))
     if x.dtype.is_complex:
-        return scalar.select(scalar.eq(y, 0), 1, scalar.apply("exp", scalar.mul(y, scalar.apply("log", x))))
+        result = scalar.apply("exp", scalar.mul(y, scalar.apply("log", x)))
+        vanishes = scalar.both(scalar.eq(x, 0), scalar.lt(0, y.args[0]))
+        return scalar.select(scalar.eq(y, 0), 1, scalar.select(vanishes, 0, result))
     if x.dtype.is_floating:
         return scalar.apply("pow", x, y)
     result = scalar.const(1, x.dtype)

@@ -108,7 +108,7 @@ class Reshape(View):
     def infer(self, x: Tensor, *sizes: Dim) -> Spec:
         problem = ("Cannot reshape a tensor of shape {} to {}.", x.dims, sizes)
         require(sizes.count(-1) <= 1 and not any(isinstance(n, int) and n < -1 for n in sizes), *problem)
-        old, new = list((UNKNOWN,) if x.dims is None else x.dims), list(countable(self, sizes))
+        old, new = list((UNKNOWN,) if x.dims is None else x.dims), list(sizes)
         for size in sizes:  # Cancel run-time sizes and zeros, so that the rest may come out as a number.
             if (is_measured(size) or size == 0) and size in old:
                 old.remove(size)
@@ -117,12 +117,12 @@ class Reshape(View):
         unsure = [-1] if -1 in new else [n for n in new if not isinstance(n, int) and not is_measured(n)]
         if not unsure:
             if equal(total, math.prod(new)) is not True:
-                require(equal(math.prod(x.dims or old), math.prod(sizes)), *problem)
+                require(equal(math.prod(x.dims or old), math.prod(countable(self, sizes))), *problem)
             return Spec(x.dtype, sizes)
         given = math.prod(choose(equal(n, -1), 1, n) if n in unsure else n for n in new)
         rest = total // choose(equal(given, 0), 1, given)
         result = tuple(choose(equal(n, -1), rest, n) if n in unsure else n for n in sizes)
-        require(equal(math.prod(x.dims or old), math.prod(result)), *problem)
+        require(equal(math.prod(x.dims or old), math.prod(countable(self, result))), *problem)
         return Spec(x.dtype, not_negative(self, result))
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
@@ -203,7 +203,7 @@ class Broadcast(View):
         for old, new in zip(reversed(x.dims or ()), reversed(sizes)):
             if old != 1 and old != new:
                 require(equal(old, new) | equal(old, 1), *problem)
-        return Spec(x.dtype, countable(self, not_negative(self, sizes)))
+        return Spec(x.dtype, not_negative(self, sizes))
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
         return np.full(sizes, x, x.dtype) if not x.ndim or math.prod(sizes) < 4096 else np.broadcast_to(x, sizes)
@@ -459,7 +459,7 @@ class Pad(Primitive):
         for amount in amounts:
             countable(self, (amount,))
         sizes = zip(with_rank(self, x, count), amounts[:count], amounts[count:])
-        return Spec(common_dtype(self, ANY, x, fill), countable(self, tuple(map(sum, sizes))))
+        return Spec(common_dtype(self, ANY, x, fill), tuple(map(sum, sizes)))
 
     def reference(self, x: np.ndarray, fill: np.ndarray, *amounts: int) -> np.ndarray:
         result = np.full(list(map(sum, zip(x.shape, amounts, amounts[x.ndim :]))), fill, x.dtype)

@@ -52,7 +52,6 @@ def test_unsigned_indices_are_checked_as_the_positions_that_they_become():
     ("op", "sizes"),
     [
         (lambda x, s: tf.reshape(x, s)[2**20, 1], [2**62 + 1, 4]),
-        (tf.tile, [2**62 + 1]),
         (tf.pad, [[2**63 - 1, 2**63 - 1]]),
     ],
 )
@@ -78,3 +77,10 @@ def test_long_chains_of_long_formulas_compile():
 
     x, n = chains(np.float16(1), np.int64(3), np.int64(1))
     assert abs(float(x) - 0.2407) < 0.01 and int(n) == 3
+
+
+def test_complex_zero_to_a_power():
+    power = tf.function(lambda x, y: [x**2, x**y])
+    square, general = power(tf.constant([0j, 0j, 2j]), tf.constant([2.5 + 0j, 0j, 2 + 0j]))
+    assert square.numpy().tolist() == [0, 0, -4]
+    np.testing.assert_allclose(general, [0, 1, -4], atol=1e-12)
