@@ -1,5 +1,10 @@
 """Assertions on values, shapes and dtypes."""
 
+from tensorgraph.function.tracebacks import (
+    disable_traceback_filtering,
+    enable_traceback_filtering,
+    is_traceback_filtering_enabled,
+)
 from tensorgraph.graph.absent import absent
 from tensorgraph.ops.debugging import (
     Assert,
@@ -50,6 +55,9 @@ __all__ = [
     "assert_shapes",
     "assert_type",
     "check_numerics",
+    "disable_traceback_filtering",
+    "enable_traceback_filtering",
     "is_numeric_tensor",
+    "is_traceback_filtering_enabled",
 ]
 __getattr__ = absent(__name__)

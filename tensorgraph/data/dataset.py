@@ -24,8 +24,9 @@ from tensorgraph.data.structure import OBJECT, Opaque, OpaqueSpec, Structure, ne
 from tensorgraph.data.workers import ParallelMap, Prefetch
 from tensorgraph.eager.tracking import Trackable
 from tensorgraph.graph import nest
+from tensorgraph.graph.basics import require
 from tensorgraph.graph.context import state
-from tensorgraph.graph.convert import convert
+from tensorgraph.graph.convert import as_number, convert
 from tensorgraph.graph.dtypes import as_dtype, int64, string
 from tensorgraph.graph.errors import OperandError
 from tensorgraph.graph.spec import Spec, is_static
@@ -594,6 +595,13 @@ class Dataset(Opaque, Trackable):
                 "The dataset is infinite." if count == INFINITE else "The dataset length is unknown."
             )
         return count
+
+    def _traced_length(self) -> Any:
+        if isinstance(self._handle, Handle):
+            return len(self)
+        count = self.cardinality()
+        require(count >= 0, "The dataset is infinite, or its length is unknown.")
+        return as_number(count)
 
     def __deepcopy__(self, memo: Any) -> "Dataset":
         return self

@@ -1,4 +1,4 @@
-"""The Python state that a trace has read: globals, closure variables, attributes and items of dicts.
+"""The Python state that a trace has read: globals, closure variables, attributes and items.
 
 A trace keeps the values that it saw, as TensorFlow's does. `Reads.check` reports each one that has changed
 since, once. Nothing here keeps an object alive but numbers, strings and tensors.
@@ -19,6 +19,7 @@ from tensorgraph.graph.tensor import EagerTensor, TensorLike
 
 _DATA = (int, float, complex, str, bytes, type(None), np.generic, np.ndarray, EagerTensor)
 _GONE = object()
+_ITEMS = "[]"  # The name for the elements of any array.
 _ALWAYS, _PER_CALL = 32, 8  # The first calls check everything; later ones, this many reads on average.
 
 
@@ -35,7 +36,7 @@ class Reads:
         self._function_name = function_name
         self._reads: dict[Any, Read] = {}
         self._written: set[str] = set()  # Names that traced code assigns to are its own business.
-        self._dicts: dict[int, Read] = {}
+        self._containers: dict[int, Read] = {}
         self._calls = 0
 
     def __len__(self) -> int:
@@ -63,25 +64,27 @@ class Reads:
             fetch = functools.partial(_attribute, weakref.ref(owner), name)
             self._note((id(owner), name), name, label, fetch)
 
-    def note_item(self, owner: Any, key: str, label: str) -> None:
-        if (parent := self._dicts.get(id(owner))) is not None:
-            self._note(
-                (id(owner), key), f"{parent.name}[]", label, functools.partial(_item, parent.fetch, key)
-            )
+    def note_item(self, owner: Any, key: str | int) -> None:
+        if (parent := self._containers.get(id(owner))) is not None:
+            fetch = functools.partial(_item, parent.fetch, key)
+            self._note((id(owner), key), f"{parent.name}[]", f"{parent.label}[{key!r}]", fetch)
 
     def _note(self, key: Any, name: str, label: str, fetch: Callable[[], Any]) -> None:
         value = fetch()
         if key not in self._reads and value is not _GONE and not isinstance(value, types.ModuleType | Value):
             self._reads[key] = Read(name, label, fetch, id(value), value if _is_data(value) else _GONE)
-            if type(value) is dict:
-                self._dicts[id(value)] = self._reads[key]
+            if type(value) in (dict, list):
+                self._containers[id(value)] = self._reads[key]
+            elif type(value) is np.ndarray:
+                sample = _sample(value)
+                self._note((key, _ITEMS), _ITEMS, label, functools.partial(_if_unchanged, fetch, sample))
 
     def include(self, other: "Reads") -> None:
         self._reads |= other._reads
 
     def settle(self) -> None:
         """At the end of the trace: forgets what the trace itself has changed, made or dropped."""
-        self._dicts.clear()
+        self._containers.clear()
         self._reads = {
             key: read
             for key, read in self._reads.items()
@@ -106,7 +109,7 @@ class Reads:
                 stale.append(read.label)
         self._reads = kept
         if stale:
-            names = ", ".join(f"`{label}`" for label in stale)
+            names = ", ".join(f"`{label}`" for label in dict.fromkeys(stale))
             warn(
                 f"{names} changed after {self._function_name} was traced, and the trace goes on using the "
                 "old value. Pass it as an argument, keep it in a tf.Variable, or make a new tf.function.",
@@ -126,9 +129,22 @@ def _attribute(owner: Callable[[], Any], name: str) -> Any:
     return _GONE if target is None else getattr(target, name, _GONE)
 
 
-def _item(owner: Callable[[], Any], key: str) -> Any:
-    items = owner()
-    return items.get(key, _GONE) if type(items) is dict else _GONE
+def _item(owner: Callable[[], Any], key: str | int) -> Any:
+    try:
+        return items[key] if type(items := owner()) in (dict, list) else _GONE
+    except (LookupError, TypeError):
+        return _GONE
+
+
+def _sample(array: np.ndarray) -> bytes:
+    """All of a small array, and a few elements from all over a large one."""
+    return (array if array.size <= 1024 else array.flat[:: array.size // 61]).tobytes()
+
+
+def _if_unchanged(fetch: Callable[[], Any], sample: bytes) -> Any:
+    """The very same sample, unless the array was written to."""
+    now = _sample(array) if type(array := fetch()) is np.ndarray else sample
+    return sample if now == sample else now
 
 
 def _is_data(value: Any) -> bool:
@@ -158,6 +174,8 @@ def _names(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
             instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars
         ):
             stored.add(instruction.argval)
+        elif instruction.opname in ("STORE_SUBSCR", "STORE_SLICE"):
+            stored.add(_ITEMS)
         elif isinstance(instruction.argval, types.CodeType):
             inner = _names(instruction.argval)
             loaded |= inner[0]

@@ -5,7 +5,8 @@ What is the same on every path stays a Python value. What differs becomes a tens
 
 import enum
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from tensorgraph.graph import nest
 from tensorgraph.graph.basics import require
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import state, using
-from tensorgraph.graph.convert import convert, to_array
+from tensorgraph.graph.convert import as_number, convert, to_array
 from tensorgraph.graph.dtypes import DType, bool_, float64, int64
 from tensorgraph.graph.errors import DTypeError, OperandError
 from tensorgraph.graph.ir import Value
@@ -85,12 +86,22 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, int | float | str | bytes) and a == b)
 
 
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) or (isinstance(value, Value) and value.weak)
+
+
+def _marked(x: Tensor, number: bool) -> Tensor:
+    return as_number(x) if number else x
+
+
 def _common_dtype(a: Any, b: Any, problem: Callable[[str, str], str]) -> DType:
     """A tensor decides the dtype, and otherwise the wider of two Python values."""
     if not (isinstance(a, DATA) and isinstance(b, DATA)):
         raise ValueError(problem(_shown(a), _shown(b)))
     dtypes = [x.dtype if isinstance(x, TensorLike) else to_array(x)[1] for x in (a, b)]
     fixed = {dtype for x, dtype in zip((a, b), dtypes) if isinstance(x, TensorLike)}
+    if any(dtype.kind in "fc" for dtype in dtypes):  # A count gives way to a float.
+        fixed -= {dtype for x, dtype in zip((a, b), dtypes) if _is_number(x) and dtype.is_integer}
     ranks = ["biufcsh".index(dtype.kind.replace("u", "i")) for dtype in dtypes]
     dtype = next(iter(fixed)) if fixed else max(zip(ranks, [d.size for d in dtypes], [0, 1], dtypes))[-1]
     if (
@@ -102,18 +113,17 @@ def _common_dtype(a: Any, b: Any, problem: Callable[[str, str], str]) -> DType:
     return dtype
 
 
-def _is_growing(a: Any, b: Any) -> bool:
-    """Whether two values are lists that only a TensorList can be both of."""
-    if type(a) is type(b) is list:
-        return len(a) != len(b)
-    return {type(a), type(b)} == {list, TensorList}
-
-
-def _example(a: Any, b: Any) -> Any:
-    """Of two such lists, the one that says more about the items."""
-    if type(a) is type(b):
-        return max(a, b, key=len)
-    return a if isinstance(a, TensorList) else b
+def _growable(value: Any, other: Any) -> Any:
+    """The value, with a TensorList for each list in it that has another length in `other`."""
+    if type(value) is list and isinstance(other, TensorList):
+        return TensorList.of(value, other)
+    if type(value) is type(other) is list and len(value) != len(other):
+        return TensorList.of(value, max(value, other, key=len))
+    (parts, tree), (others, other_tree) = nest.children(value), nest.children(other)
+    if tree is nest.LEAF or tree != other_tree:
+        return value
+    grown = list(map(_growable, parts, others))
+    return value if all(map(operator.is_, grown, parts)) else tree.build(grown)
 
 
 def _shown(value: Any) -> str:
@@ -178,11 +188,9 @@ def _merge(
             local = _locals(sides[1 - k])
             with builder:
                 sides[k] = _filler(sides[1 - k], local)
-    if _is_growing(*sides):
-        like = _example(*sides)
-        for k, builder in enumerate(builders):
-            with builder:
-                sides[k] = TensorList.of(sides[k], like)
+    for k, builder in enumerate(builders):
+        with builder:
+            sides[k] = _growable(sides[k], sides[1 - k])
     (first, tree), (second, other) = (nest.split(side, expand_composites=True) for side in sides)
     if not _alike(tree, other):
         raise ValueError(problem(_shown(a), _shown(b)))
@@ -193,7 +201,10 @@ def _merge(
         with builder:
             output += [convert(leaf, dtype) for leaf, dtype in zip(leaves, dtypes) if dtype]
     return lambda results: tree.build(
-        [next(results) if dtype else leaf for leaf, dtype in zip(first, dtypes)]
+        [
+            _marked(next(results), _is_number(x) and _is_number(y)) if dtype else x
+            for x, y, dtype in zip(first, second, dtypes)
+        ]
     )
 
 
@@ -221,23 +232,30 @@ class Numbers(enum.Enum):
 class Carry:
     """One value that goes round a loop. A leaf whose spec is None is the same Python object throughout."""
 
-    def __init__(self, name: str, value: Any, numbers: Numbers) -> None:
+    def __init__(self, name: str, value: Any, numbers: Numbers, lazy: bool) -> None:
         self.name, self.born, self._numbers = name, False, numbers
-        self._start(value, patient=numbers is not Numbers.DEFAULT)
+        self._start(value, () if lazy else (Tensor, *NUMBERS) if numbers is Numbers.DEFAULT else Tensor)
 
-    def _start(self, value: Any, patient: bool) -> None:
-        """If `patient`, a Python number stays one until the body is seen to change it."""
+    def _start(self, value: Any, changing: Any) -> None:
+        """A leaf that is not of the classes `changing` stays as it is until the body is seen to change it."""
         self.value = value
         self.leaves, self.tree = nest.split(value, expand_composites=True)
-        self.specs = [
-            spec_of(x) if isinstance(x, Tensor) or (isinstance(x, NUMBERS) and not patient) else None
-            for x in self.leaves
-        ]
+        self.specs = [spec_of(x) if isinstance(x, changing) else None for x in self.leaves]
+        self._weak = list(map(_is_number, self.leaves))
 
     def enter(self, tensors: Callable[[Spec], Tensor]) -> Any:
         if not any(self.specs) and self.tree is nest.LEAF:
             return self.value
-        return self.tree.build([tensors(spec) if spec else x for x, spec in zip(self.leaves, self.specs)])
+        return self.tree.build(
+            [
+                _marked(tensors(spec), weak) if spec else x
+                for x, spec, weak in zip(self.leaves, self.specs, self._weak)
+            ]
+        )
+
+    def fitted(self, result: Any) -> Any:
+        """A body may start a list afresh, where a TensorList goes round."""
+        return _growable(result, self.value) if any(spec and spec.is_list for spec in self.specs) else result
 
     def tensors(self, value: Any) -> list[Tensor]:
         leaves = nest.flatten(value, expand_composites=True)
@@ -252,12 +270,13 @@ class Carry:
             if result is UNDEFINED or result is UNREAD:
                 return False
             self.born = self.value is UNDEFINED
-            self._start(_filler(result, _locals(result)), patient=True)
+            self._start(_filler(result, _locals(result)), Tensor)
+            self._weak = list(map(_is_number, nest.flatten(result, expand_composites=True)))
             return True
         if result is UNDEFINED:
             raise ValueError(self._problem("set", "deleted"))
-        if _is_growing(self.value, result):
-            self._start(TensorList.of(self.value, _example(self.value, result)), patient=False)
+        if (grown := _growable(self.value, result)) is not self.value:
+            self._start(grown, Tensor)
             return True
         leaves, tree = nest.split(result, expand_composites=True)
         alike = _alike(self.tree, tree)
@@ -266,6 +285,7 @@ class Carry:
         if not alike:
             raise ValueError(self._problem(_shown(self.value), _shown(result)))
         before = self.specs
+        self._weak = [weak and _is_number(x) for weak, x in zip(self._weak, leaves)]
         self.specs = list(map(self._wider, self.leaves, before, leaves))
         return self.specs != before
 
@@ -282,17 +302,25 @@ class Carry:
 
 
 def stage_loop(
-    start: Any, values: Sequence[Any], body: Body, names: Sequence[str], peeled: bool = False
+    start: Any,
+    values: Sequence[Any],
+    body: Body,
+    names: Sequence[str],
+    lazy: Collection[str] = (),
+    peeled: bool = False,
 ) -> list[Any]:
     """Adds a While that repeats `go_on, values = body(iteration, values)`, and returns the last values.
 
     The body is traced until the types of the values settle, so shapes may vary and lists may grow.
+    What has its name in `lazy` goes round only as far as the body is seen to change it.
     """
     has_numbers = any(isinstance(x, int | float) for x in nest.flatten(values, expand_composites=True))
     errors: list[Exception] = []
     for numbers in Numbers if has_numbers else [Numbers.DEFAULT]:
         try:
-            return _loop(start, [Carry(name, value, numbers) for name, value in zip(names, values)], body)
+            return _loop(
+                start, [Carry(name, value, numbers, name in lazy) for name, value in zip(names, values)], body
+            )
         except DTypeError as error:
             errors.append(error)
         except _StartsAsNone as signal:
@@ -306,7 +334,7 @@ def stage_loop(
     else:
         raise errors[min(1, len(errors) - 1)]
     start, values = _first_iteration(start, list(values), body, names, none)
-    return stage_loop(start, values, lambda index, values: body(index + 1, values), names, peeled=True)
+    return stage_loop(start, values, lambda index, values: body(index + 1, values), names, lazy, peeled=True)
 
 
 def _first_iteration(
@@ -345,6 +373,7 @@ def _loop(start: Any, carries: list[Carry], body: Body) -> list[Any]:
         with Builder("body") as builder:
             index = builder.input(Spec(int64))
             going, results = body(index, [carry.enter(builder.input) for carry in carries])
+            results = [carry.fitted(result) for carry, result in zip(carries, results)]
         if not any([carry.widen(result) for carry, result in zip(carries, results)]):  # noqa: C419
             break
     with builder:

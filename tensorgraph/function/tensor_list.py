@@ -6,7 +6,7 @@ from typing import Any, Self
 from tensorgraph.eager.variable import Variable
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import require
-from tensorgraph.graph.convert import convert, to_array
+from tensorgraph.graph.convert import as_number, convert, to_array
 from tensorgraph.graph.dtypes import DType, int32, int64
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.known import constant_value
@@ -142,8 +142,18 @@ class TensorList(TensorLike):
         part._fill(-((start - stop) // step), lambda index: self.at(start + index * step))
         return part
 
+    def unzipped(self) -> list["TensorList"]:
+        """`zip(*self)`: a list for each part of the items."""
+        if self._tree is nest.LEAF or not issubclass(self._tree.key[0], list | tuple):
+            raise TypeError(f"zip(*...) needs a list of tuples, but its items are {self._tree}.")
+        columns = iter(self._columns)
+        return [
+            TensorList(part, self.count, [next(columns) for _ in part.paths()])
+            for part in self._tree.children
+        ]
+
     def length(self) -> Tensor:
-        return ew.cast(self.count, int32)
+        return as_number(ew.cast(self.count, int32))
 
     def __len__(self) -> int:
         if (count := constant_value(self.count)) is None:

@@ -32,6 +32,7 @@ class Trace(Builder):
         self.decided = 0  # How many conditions on tensors had values that were known.
         self.sourceless: dict[str, str] = {}  # By file name, why a function was not converted.
         self.unmerged: dict[str, Exception] = {}  # By name, why control flow has left a local undefined.
+        self.assigned: dict[Any, Any] = {}  # For each variable that an open loop is the first to set.
         self._passed = passed_variables  # The ids of their handles.
 
     def lift(self, tensor: Any) -> Value:

@@ -8,7 +8,7 @@ import numpy as np
 from tensorgraph.graph import dtypes
 from tensorgraph.graph.basics import Constant
 from tensorgraph.graph.context import hooks, state
-from tensorgraph.graph.dtypes import DType, as_dtype
+from tensorgraph.graph.dtypes import DType, as_dtype, float32
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike
@@ -28,6 +28,8 @@ def convert(value: Any, dtype: Any = None, hint: Any = None) -> Tensor:
     if isinstance(value, TensorLike):
         tensor = value._as_tensor()
         if dtype is not None and tensor.dtype is not dtype:
+            if _yields(tensor, dtype):
+                return hooks.cast(tensor, dtype)
             raise ConversionError(
                 f"Expected a tensor of dtype {dtype.name}, but got {tensor.dtype.name}. "
                 "Tensors are never converted silently; use tf.cast."
@@ -43,11 +45,27 @@ def convert(value: Any, dtype: Any = None, hint: Any = None) -> Tensor:
 def convert_alike(*values: Any, hint: Any = None) -> list[Tensor]:
     """Converts operands that must share a dtype. Tensors decide it, then arrays, then the first value."""
     leader = first_tensor(values)
+    if state.builder is not None and any(getattr(value, "weak", False) for value in values):
+        tensors = [x for x in values if isinstance(x, TensorLike)]
+        for dtype in [x.dtype for x in tensors] + [float32] * (float in map(type, values)):
+            if dtype.kind in "fc" and all(x.dtype is dtype or _yields(x, dtype) for x in tensors):
+                return [convert(value, dtype) for value in values]
     if leader is not None:
         return [v._as_tensor() if isinstance(v, TensorLike) else convert(v, leader.dtype) for v in values]
     first = next((v for v in values if isinstance(v, np.ndarray | np.generic)), values[0])
     dtype = to_array(first, None, hint and as_dtype(hint))[1]
     return [convert(value, dtype) for value in values]
+
+
+def as_number(x: Tensor) -> Tensor:
+    """Marks a new symbolic scalar, such as a length or a counter, that mixes with floats as a number does."""
+    x.weak = True
+    return x
+
+
+def _yields(x: TensorLike, dtype: DType) -> bool:
+    """A float only narrows, since it has lost the digits that a wider one would have had."""
+    return x.weak and dtype.kind in "fc" and (x.dtype.is_integer or dtype.real_dtype.size <= x.dtype.size)
 
 
 def from_array(array: np.ndarray, dtype: DType) -> Tensor:

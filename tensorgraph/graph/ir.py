@@ -20,7 +20,7 @@ class Value(Tensor):
     It hashes by identity, but `==` is an op, so never look for one in a list.
     """
 
-    __slots__ = ("_sym", "dims", "graph", "known", "narrowed", "node", "spec")
+    __slots__ = ("_sym", "dims", "graph", "known", "narrowed", "node", "spec", "weak")
     __hash__ = object.__hash__
 
     def __init__(self, spec: Spec, graph: "Graph", node: "Node | None" = None) -> None:
@@ -28,6 +28,7 @@ class Value(Tensor):
         self.graph, self.node = graph, node
         self.known = None  # An array; of dtype object, with None for the gaps, if only partly known.
         self.narrowed = False  # The user has promised a shape that the rules could not infer.
+        self.weak = False
         self._sym: Sym | None = None
 
     def retype(self, spec: Spec) -> None:

@@ -115,6 +115,14 @@ def _split(value: Any, composites: bool, leaves: list[Any]) -> Tree:
     return Tree(key, tuple([_split(child, composites, leaves) for child in children]), make)
 
 
+def children(structure: Any) -> tuple[list[Any], Tree]:
+    """Like `split`, but only one level deep."""
+    if (opened := _open(structure, True)) is None:
+        return [structure], LEAF
+    parts = list(opened[1])
+    return parts, Tree(opened[0], (LEAF,) * len(parts), opened[2])
+
+
 def is_nested(seq: Any) -> bool:
     """Whether this is a list, a tuple or a dict."""
     return _open(seq, False) is not None

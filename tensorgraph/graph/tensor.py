@@ -17,6 +17,7 @@ class TensorLike:
     __slots__ = ("__weakref__",)
     __array_priority__ = 100  # NumPy then leaves `array + tensor` to us.
     dtype: DType
+    weak = False  # Stands for what is a Python number when the same code runs eagerly: see `as_number`.
 
     def _as_tensor(self) -> "Tensor":
         raise NotImplementedError
@@ -53,6 +54,10 @@ class Reference:
 
     def __hash__(self) -> int:
         return id(self._target)
+
+    def __lt__(self, other: "Reference") -> bool:
+        """So that a dict with such keys is a structure."""
+        return id(self._target) < id(other._target)
 
     def __repr__(self) -> str:
         return f"<Reference wrapping {self._target!r}>"

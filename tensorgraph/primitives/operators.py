@@ -7,8 +7,8 @@ from numpy import asarray, ndarray
 
 from tensorgraph.graph import dtypes
 from tensorgraph.graph.context import state
-from tensorgraph.graph.convert import convert, convert_alike
-from tensorgraph.graph.ir import Node
+from tensorgraph.graph.convert import as_number, convert, convert_alike
+from tensorgraph.graph.ir import Node, Value
 from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives.checks import NUMBERS, common_dtype
@@ -30,6 +30,14 @@ def _like(x: Any, other: Tensor) -> Tensor:
     return x._as_tensor() if isinstance(x, TensorLike) else convert(x, other.dtype)
 
 
+def _on_numbers(op: Callable[..., Tensor], a: Any, b: Any) -> Tensor:
+    """Of two numbers comes a number. An int does so only by a fixed step, which is far from overflowing."""
+    result = op(*convert_alike(a, b))
+    steps = op in (ew.add, ew.subtract) and int in (type(a), type(b))
+    numbers = all(type(x) in (int, float) or getattr(x, "weak", False) for x in (a, b))
+    return as_number(result) if numbers and (steps or result.dtype.is_floating) else result
+
+
 def _operator(op: Callable[..., Tensor], reflected: bool = False, short: Any = None) -> Callable[..., Any]:
     """A method for `op`. Where it amounts to one ufunc of the primitive `short`, eager calls go straight there."""
     direct, ufunc = (short.direct, short.reference) if short else ({}, None)
@@ -38,6 +46,8 @@ def _operator(op: Callable[..., Tensor], reflected: bool = False, short: Any = N
     def method(a: Any, b: Any) -> Any:
         if reflected:
             a, b = b, a
+        if (type(a) is Value and a.weak) or (type(b) is Value and b.weak):
+            return _on_numbers(op, a, b)
         if type(a) is not EagerTensor:
             a, b = (_like(a, b), b) if type(b) is EagerTensor else convert_alike(a, b)
         elif type(b) is not EagerTensor:

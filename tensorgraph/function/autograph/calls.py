@@ -55,6 +55,8 @@ def callee(function: Any) -> Any:
         return function
     if type(function) in (type, types.BuiltinFunctionType) and function in overloads.BUILTINS:
         return overloads.BUILTINS[function]
+    if type(function) is types.BuiltinMethodType and function.__qualname__ == "dict.get":
+        return functools.partial(overloads.dict_get, function.__self__)
     if trace is not None and _is_random(function):
         return functools.partial(_draw, trace, function)
     if _is_ours(function):

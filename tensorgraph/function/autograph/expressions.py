@@ -13,6 +13,7 @@ from tensorgraph.function.control_flow import choose
 from tensorgraph.function.notices import warn
 from tensorgraph.function.staging import RAISED_AT, UNREAD, truth
 from tensorgraph.function.tensor_array import TensorArray
+from tensorgraph.function.tensor_list import TensorList
 from tensorgraph.function.trace import converted, current_trace
 from tensorgraph.graph.context import state, user_source
 from tensorgraph.graph.convert import convert
@@ -122,13 +123,17 @@ def attribute(owner: Any, name: str, text: str) -> Any:
     return value
 
 
-def item(owner: Any, key: Any, text: str | None) -> Any:
+def item(owner: Any, key: Any) -> Any:
     if type(key) is Value and isinstance(owner, list | tuple | np.ndarray):
         known = constant_value(key)
         return convert(owner)[key] if known is None else owner[known]
-    if text and (trace := current_trace()) is not None:
-        trace.reads.note_item(owner, key, text)
+    if type(key) in (str, int) and (trace := current_trace()) is not None:
+        trace.reads.note_item(owner, key)
     return owner[key]
+
+
+def unzip(zip_: Callable[..., Any], rows: Any) -> Any:
+    return iter(rows.unzipped()) if isinstance(rows, TensorList) else zip_(*rows)
 
 
 def or_unread(variable: Lazy) -> Any:

@@ -9,7 +9,7 @@ from tensorgraph.function.tensor_array import row_count
 from tensorgraph.function.tensor_list import TensorList
 from tensorgraph.graph.basics import require
 from tensorgraph.graph.context import state
-from tensorgraph.graph.convert import convert
+from tensorgraph.graph.convert import as_number, convert
 from tensorgraph.graph.dtypes import as_dtype, int32, int64
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.tensor import TensorLike
@@ -35,7 +35,7 @@ class Counted:
 
 @dataclass
 class Enumerated:
-    """The elements of a dataset's iterator, with their numbers."""
+    """The elements of a dataset or its iterator, with their numbers."""
 
     iterator: Any
     start: Any
@@ -88,16 +88,16 @@ def range_(*args: Any) -> Any:
     found = _integer_range(*args, *(None, None, 1, None)[len(args) :])
     if found is None:
         raise TypeError(f"range needs integer scalars, but got {args}.")
-    return found
+    return Counted(found.count, lambda index: as_number(found.item(index) + 0))
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:
     if is_dataset(iterable):
-        return iterable.enumerate(start) if hasattr(iterable, "enumerate") else Enumerated(iterable, start)
+        return Enumerated(iterable, start)
     items = counted(iterable)
     if items is None or (items.known is not None and items.known <= _SHORT):
         return enumerate(iterable, start)
-    return Counted(items.count, lambda index: (ew.cast(index, int32) + start, items.item(index)))
+    return Counted(items.count, lambda index: (as_number(ew.cast(index, int32)) + start, items.item(index)))
 
 
 def zip_(*iterables: Any, strict: bool = False) -> Any:

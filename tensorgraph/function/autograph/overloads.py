@@ -13,7 +13,7 @@ from tensorgraph.function.staging import is_local, truth
 from tensorgraph.function.tensor_array import concatenated, row_count
 from tensorgraph.function.tensor_list import TensorList
 from tensorgraph.graph.basics import rank, require
-from tensorgraph.graph.convert import convert, convert_alike
+from tensorgraph.graph.convert import as_number, convert, convert_alike
 from tensorgraph.graph.dtypes import DType, float32, int32
 from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike
 from tensorgraph.primitives import elementwise as ew
@@ -31,10 +31,12 @@ def _len(value: Any, /) -> Any:
         return value.length()
     if isinstance(value, list) and value and (is_local(value[-1]) or type(value[-1]) is Outgrown):
         warn("This list was filled under control flow on a tensor, so its length counts traces, not items.")
+    if iterables.is_dataset(value) and hasattr(value, "_traced_length"):
+        return value._traced_length()
     if not _is_traced(value) or value.shape.rank == 0:
         return len(value)
     count = row_count(convert(value))
-    return count if isinstance(count, int) else ew.cast(count, int32)
+    return count if isinstance(count, int) else as_number(ew.cast(count, int32))
 
 
 def _bool(value: Any = False, /) -> Any:
@@ -112,11 +114,34 @@ def _for_datasets(overload: Callable[..., Any], original: Any) -> Callable[..., 
     )
 
 
+def _enumerate(data: Any, start: Any = 0) -> Any:
+    """A dataset gives a dataset, which has more uses than a loop."""
+    return data.enumerate(start) if hasattr(data, "enumerate") else iterables.enumerate_(data, start)
+
+
 def _dataset_method(original: Any) -> Callable[..., Any]:
     return _for_datasets(lambda function, data: getattr(data, original.__name__)(function), original)
 
 
+def _next(iterator: Any, /, *default: Any) -> Any:
+    if not (default and iterables.is_dataset(iterator)):
+        return next(iterator, *default)
+    return expressions.if_else(*iterator._next_or_none(), lambda: default[0])
+
+
+def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
+    if default and not hasattr(owner, name):
+        return default[0]
+    return expressions.attribute(owner, name, name)
+
+
+def dict_get(owner: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    return expressions.item(owner, key) if key in owner else default
+
+
 BUILTINS: dict[Any, Callable[..., Any]] = {
+    builtins.getattr: _getattr,
+    builtins.next: _next,
     builtins.len: _len,
     builtins.int: _casting(int, int32),
     builtins.float: _casting(float, float32),
@@ -129,7 +154,7 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     builtins.list: _sequence(list),
     builtins.tuple: _sequence(tuple),
     builtins.range: iterables.range_,
-    builtins.enumerate: _for_datasets(iterables.enumerate_, enumerate),
+    builtins.enumerate: _for_datasets(_enumerate, enumerate),
     builtins.zip: _for_datasets(iterables.zip_, zip),
     builtins.map: _dataset_method(map),
     builtins.filter: _dataset_method(filter),

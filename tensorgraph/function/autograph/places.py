@@ -1,13 +1,19 @@
 """Where a block keeps what it changes: variables, attributes, items, and the contents of lists and dicts."""
 
 import copy
+import operator
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tensorgraph.function.staging import UNDEFINED, Mismatch
+from tensorgraph.eager.variable import Variable
+from tensorgraph.function.autograph.iterables import is_dataset
+from tensorgraph.function.notices import warn
+from tensorgraph.function.staging import DATA, UNDEFINED, Mismatch
+from tensorgraph.function.tensor_list import TensorList
 from tensorgraph.function.trace import current_trace
 from tensorgraph.graph import nest
+from tensorgraph.graph.ir import Value
 
 
 class Place:
@@ -51,6 +57,7 @@ class Name(Place):
 
     def __init__(self, name: str, cell: types.CellType | None, scope: dict[str, Any]) -> None:
         self.name, self._cell, self._scope = name, cell, scope
+        self.identity = name, id(scope if cell is None else cell)
         self.label = "The return value" if name == "ag__result" else f"`{name}`"
 
     def get(self) -> Any:
@@ -71,7 +78,10 @@ class Name(Place):
 
     def settle(self, before: Any, value: Any) -> None:
         if not self.rebound and isinstance(before, list | dict) and value is not before:
-            if type(value) is type(before):
+            (old, tree), (new, other) = (nest.split(x, expand_composites=True) for x in (before, value))
+            if tree == other and all(map(operator.is_, old, new)):
+                value = before
+            elif type(value) is type(before):
                 value = _refilled(before, value)
             elif isinstance(before, list):
                 before.append(Outgrown())
@@ -96,12 +106,12 @@ class Part(Place):
         self.owner: Any = None
 
     def locate(self) -> bool:
-        """Looks the object up, before the block. A part that the block itself adds is left to Python."""
+        """Looks the object up, before the block."""
         try:
             self.owner = self._find()
         except (AttributeError, LookupError, NameError, TypeError):
             return False
-        return self.get() is not UNDEFINED
+        return True
 
 
 class Attribute(Part):
@@ -109,7 +119,10 @@ class Attribute(Part):
         return getattr(self.owner, self.key, UNDEFINED)
 
     def put(self, value: Any) -> None:
-        setattr(self.owner, self.key, value)
+        if value is not UNDEFINED:
+            setattr(self.owner, self.key, value)
+        elif self.key in getattr(self.owner, "__dict__", ()):
+            delattr(self.owner, self.key)
 
 
 class Item(Part):
@@ -120,15 +133,57 @@ class Item(Part):
             return UNDEFINED
 
     def put(self, value: Any) -> None:
-        self.owner[self.key] = value
+        if value is not UNDEFINED:
+            self.owner[self.key] = value
+        elif isinstance(self.owner, dict):
+            self.owner.pop(self.key, None)
 
 
 class Contents(Part):
+    """All items of a list or a dict, but for the variables and layers that the block adds to a dict."""
+
+    def locate(self) -> bool:
+        found = super().locate() and isinstance(self.owner, list | dict)
+        self._keys = set(self.owner) if isinstance(self.owner, dict) else set()
+        return found
+
+    def _built(self) -> dict[Any, Any]:
+        items = self.owner.items() if isinstance(self.owner, dict) else ()
+        return {key: value for key, value in items if key not in self._keys and is_built(value)}
+
     def get(self) -> Any:
-        return copy.copy(self.owner) if isinstance(self.owner, list | dict) else UNDEFINED
+        contents = copy.copy(self.owner)
+        for key in self._built():
+            del contents[key]
+        return contents
 
     def put(self, value: Any) -> None:
-        _refilled(self.owner, value)
+        _refilled(self.owner, value | built if (built := self._built()) else value)
+
+
+class Assigned(Place):
+    """Whether any iteration has set a variable that had no value before its loop."""
+
+    def __init__(self, variable: Name) -> None:
+        super().__init__(f"Whether {variable.label} is set", False)
+        self.variable, self._seen = variable, UNDEFINED
+
+    def get(self) -> Any:
+        now = self.variable.get()
+        # A constant that is set again is the same object, so only tensors can tell.
+        telling = now is UNDEFINED or any(isinstance(leaf, Value) for leaf in nest.flatten(now, True))
+        return self.value if now is self._seen and telling else True
+
+    def put(self, value: Any) -> None:
+        self.value, self._seen = value, self.variable.get()
+
+
+def is_built(value: Any) -> bool:
+    """Whether this holds a variable or a layer, which is made once whichever way the graph goes."""
+    leaves = nest.flatten(value, expand_composites=True)
+    return value is not UNDEFINED and any(
+        isinstance(leaf, Variable) or not isinstance(leaf, (*DATA, type(None))) for leaf in leaves
+    )
 
 
 def _refilled(container: Any, contents: Any) -> Any:
@@ -141,7 +196,10 @@ def _refilled(container: Any, contents: Any) -> Any:
 
 
 class State:
-    """All that a statement may change. `mention` is a function that names its variables."""
+    """All that a statement may change. `mention` is a function that names its variables.
+
+    Those that are `lent` to a call may be lists that it fills. Those `spent` must not be one-shot iterators.
+    """
 
     def __init__(
         self,
@@ -150,6 +208,8 @@ class State:
         mutated: Sequence[str],
         carried: Sequence[str],
         read_after: Sequence[str],
+        lent: Sequence[str],
+        spent: Sequence[str],
         parts: Sequence[Part],
     ) -> None:
         cells = dict(zip(mention.__code__.co_freevars, mention.__closure__ or ()))
@@ -158,6 +218,18 @@ class State:
             place.rebound, place.mutated = name in rebound, name in mutated
             place.carried, place.outlives = name in carried or not place.rebound, name in read_after
         self._parts = parts
+        self._lent, self._spent = (
+            [Name(x, cells.get(x), mention.__globals__) for x in xs] for xs in (lent, spent)
+        )
+        for place in self._lent:
+            place.rebound, place.mutated = False, True
 
     def places(self) -> list[Place]:
-        return [*self.names.values(), *filter(Part.locate, self._parts)]
+        for place in self._spent:
+            if isinstance(value := place.get(), Iterator) and not is_dataset(value):
+                warn(
+                    f"{place.label} is a Python iterator, so under control flow on a tensor it advances "
+                    "while tracing, and not as the function runs. Use a list, a tensor or a dataset."
+                )
+        lent = [place for place in self._lent if type(place.get()) in (list, dict, TensorList)]
+        return [*self.names.values(), *lent, *(part for part in self._parts if part.locate())]

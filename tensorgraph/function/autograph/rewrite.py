@@ -5,8 +5,10 @@ its line, so tracebacks and debuggers show the user's own text.
 """
 
 import ast
+import collections
 import copy
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from tensorgraph.function.autograph import jumps, syntax
@@ -36,6 +38,22 @@ def _method_call(node: ast.AST, names: tuple[str, ...]) -> Any:
 
 def _is_named(function: ast.AST, *names: str) -> bool:
     return (path(function) or "").rpartition(".")[2] in names
+
+
+def _lent(block: list[Any]) -> set[str]:
+    """The names that are given to calls."""
+    calls = [node for node in in_scope(block) if isinstance(node, ast.Call)]
+    given = [x for node in calls for x in (*node.args, *(keyword.value for keyword in node.keywords))]
+    return {x.id for x in given if isinstance(x, ast.Name)}
+
+
+def _consumed(block: list[Any]) -> Iterator[str]:
+    """A name for each loop that goes through it, and for each `next` of it."""
+    for node in in_scope(block):
+        advances = isinstance(node, ast.Call) and path(node.func) == "next" and node.args
+        source = node.args[0] if advances else getattr(node, "iter", None)
+        if isinstance(source, ast.Name):
+            yield source.id
 
 
 class _Prepare(ast.NodeTransformer):
@@ -190,7 +208,12 @@ class _Function(ast.NodeTransformer):
                 places.append(call(kind, text.removesuffix("[]"), thunk(copy.deepcopy(target.value)), *keys))
         after, carried = self._live[node]
         groups = [tuple(sorted(names & group)) for group in (rebound, copied, carried, after)]
-        return thunk(call("State", thunk(list(map(load, sorted(names)))), *groups, places))
+        lent = (_lent(parts) & self._containers) - names - {syntax.root(x) for x in changed.values()}
+        read = collections.Counter(_consumed(parts))
+        once = isinstance(node, ast.If)
+        spent = {name for name in read.keys() - rebound if not once or read[name] > 1 or name in after}
+        groups += [tuple(sorted(lent)), tuple(sorted(spent))]
+        return thunk(call("State", thunk(list(map(load, sorted(names | lent | spent)))), *groups, places))
 
     def _statement(self, node: ast.stmt, definitions: list[Any], name: str, *args: Any) -> list[Any]:
         header = getattr(node, "test", None) or getattr(node, "iter", node)
@@ -312,6 +335,9 @@ class _Function(ast.NodeTransformer):
             first: Any = node.args[0]
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
         self.generic_visit(node)
+        if name == "zip" and [type(x) for x in node.args] == [ast.Starred] and not node.keywords:
+            starred: Any = node.args[0]
+            return ast.copy_location(call("unzip", call("callee", node.func), starred.value), node)
         node.func = ast.copy_location(call("callee", node.func), node.func)
         return node
 
@@ -351,9 +377,7 @@ class _Function(ast.NodeTransformer):
         return ast.copy_location(call("attribute", node.value, node.attr, text), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
-        text = path(node) if isinstance(getattr(node.slice, "value", 0), str) else None
-        computed = not isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple)
         self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load) and (text or computed):
-            return ast.copy_location(call("item", node.value, node.slice, text), node)
+        if isinstance(node.ctx, ast.Load) and not isinstance(node.slice, ast.Slice | ast.Tuple):
+            return ast.copy_location(call("item", node.value, node.slice), node)
         return node

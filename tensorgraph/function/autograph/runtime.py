@@ -18,6 +18,7 @@ from tensorgraph.function.autograph.expressions import (
     or_unread,
     raised,
     result,
+    unzip,
     when,
     written,
 )  # fmt: skip
@@ -52,6 +53,7 @@ __all__ = [
     "or_unread",
     "raised",
     "result",
+    "unzip",
     "when",
     "while_",
     "written",

@@ -5,14 +5,15 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorgraph.eager.variable import Variable
 from tensorgraph.function.autograph.iterables import Counted, Enumerated, counted, is_dataset
-from tensorgraph.function.autograph.places import Name, Part, Place, State
+from tensorgraph.function.autograph.jumps import RETURNED
+from tensorgraph.function.autograph.places import Assigned, Name, Part, Place, State, is_built
 from tensorgraph.function.control_flow import choose
-from tensorgraph.function.staging import DATA, UNDEFINED, UNREAD, Mismatch, stage_branches, stage_loop, truth
+from tensorgraph.function.staging import UNDEFINED, UNREAD, Mismatch, stage_branches, stage_loop, truth
 from tensorgraph.function.trace import current_trace
-from tensorgraph.graph import context, nest
-from tensorgraph.graph.convert import convert
+from tensorgraph.graph import context
+from tensorgraph.graph.basics import require
+from tensorgraph.graph.convert import as_number, convert
 from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.primitives.elementwise import cast
@@ -37,29 +38,38 @@ def _any(conditions: list[Tensor]) -> Tensor:
 
 def _was_built(place: Place, before: Any) -> bool:
     """An attribute that gets its first variable or layer keeps it, whichever way the graph goes."""
-    if before is not None or not isinstance(place, Part):
-        return False
-    leaves = nest.flatten(place.get(), expand_composites=True)
-    return any(isinstance(leaf, Variable) or not isinstance(leaf, (*DATA, type(None))) for leaf in leaves)
+    return (before is None or before is UNDEFINED) and isinstance(place, Part) and is_built(place.get())
+
+
+def _with_assigned(places: Sequence[Place]) -> list[Place]:
+    known = getattr(current_trace(), "assigned", {})
+    return [*places, *(known[p.identity] for p in places if isinstance(p, Name) and p.identity in known)]
 
 
 def branch_on(
     places: Sequence[Place], condition: Tensor, then: Block, otherwise: Block, guard: bool = False
 ) -> None:
     """Adds an If. A `guard`'s second branch is the path of a jump."""
+    places = _with_assigned(places)
     before = {place: place.get() for place in places}
     carried = [place for place in places if place.carried]
     flags = [place for place in places if isinstance(place, Name) and place.name.startswith("ag__")]
     unmerged = getattr(current_trace(), "unmerged", {})
     built: dict[Place, Any] = {}
+    new = [place for place in places if isinstance(place, Part) and before[place] is UNDEFINED]
+    added: dict[Place, Any] = {}  # What only one branch adds to an object is left to Python.
 
     def trace(block: Block, jumped: bool) -> list[Any]:
         for place, value in (before | built).items():
             place.put_copy(value)
         block()
         built.update({place: place.get() for place in carried if _was_built(place, before[place])})
+        added.update({place: place.get() for place in new if place.get() is not UNDEFINED})
         jumped = jumped or any(flag.get() is True for flag in flags)
-        unset = [jumped and p.get() is UNDEFINED and getattr(p, "name", "") not in unmerged for p in carried]
+        unset = [
+            jumped and isinstance(p, Name) and p.get() is UNDEFINED and p.name not in unmerged
+            for p in carried
+        ]
         return [UNREAD if skip else place.get() for place, skip in zip(carried, unset)]
 
     labels = [place.label for place in carried]
@@ -69,12 +79,36 @@ def branch_on(
             place.settle(
                 before[place], UNDEFINED if value is UNREAD and before[place] is UNDEFINED else value
             )
+        elif place in added:
+            place.put(added[place])
         elif place not in built:
             place.reject(value)
 
 
 def loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], limit: Block | None) -> None:
     """Adds a While whose body is `step(iteration)`, which returns whether to go on."""
+    places = [place for place in places if not (isinstance(place, Part) and place.get() is UNDEFINED)]
+    names = {place.name: place for place in places if isinstance(place, Name)}
+    known = getattr(current_trace(), "assigned", {})
+    unborn = [place for place in names.values() if place.outlives and place.get() is UNDEFINED]
+    watched = {place.identity: Assigned(place) for place in unborn if place.identity not in known}
+    known.update(watched)
+    try:
+        _loop_on(_with_assigned(places), start, step, limit)
+    finally:
+        for identity in watched:
+            del known[identity]
+    returned = truth(names[RETURNED].get()) if RETURNED in names else False
+    for flag in watched.values():
+        if flag.variable.get() is not UNDEFINED:
+            require(
+                flag.value | returned,
+                "{} is first set inside a loop on a tensor, and no iteration set it.",
+                flag.variable.label,
+            )
+
+
+def _loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], limit: Block | None) -> None:
     before = {place: place.get() for place in places}
     carried = [
         place for place in places if place.carried and (place.outlives or before[place] is not UNDEFINED)
@@ -93,8 +127,9 @@ def loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], 
         return more if most is None else (index + 1 < most) & more, [place.get() for place in carried]
 
     start = start if most is None else (most > 0) & start
+    lazy = [place.label for place in carried if isinstance(place, Name) and not place.rebound]
     results = stage_loop(
-        start, [before[place] for place in carried], body, [place.label for place in carried]
+        start, [before[place] for place in carried], body, [place.label for place in carried], lazy
     )
     for place, value in (before | dict(zip(carried, results))).items():
         place.settle(before[place], value)
@@ -202,7 +237,7 @@ def _drain(places: Sequence[Place], source: Any, body: Callable[[Any], Any], mor
         return there
 
     def step(index: Tensor) -> Any:
-        body((index + source.start, element.value) if numbered else element.value)
+        body((as_number(index + source.start), element.value) if numbered else element.value)
         unbroken = more() if most is None else (index + 1 < cast(convert(most), int64)) & more()
         return _if_going([element], unbroken, fetch)
 
