@@ -59,7 +59,9 @@ def countable(primitive: Primitive, sizes: Dims) -> Dims:
 
 def is_measured(size: Dim) -> bool:
     """Whether this is the run-time size of some tensor's axis, and so not negative."""
-    return isinstance(size, Sym) and size is not UNKNOWN and size.value.known is not None
+    if not isinstance(size, Sym) or size is UNKNOWN or size.value.known is None:
+        return False
+    return size.value.known.item() is size.value  # Not the gap in a shape that is partly known.
 
 
 def choose(condition: Any, a: Dim, b: Dim) -> Dim:

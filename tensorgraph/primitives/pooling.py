@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.graph.basics import dims, same_size
-from tensorgraph.graph.dtypes import as_dtype, int32, int64
+from tensorgraph.graph.dtypes import as_dtype, float32, int32, int64
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import Dim, Dims, Spec
@@ -18,6 +18,7 @@ from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Shape, offset, unravel
 from tensorgraph.loops.expr import Expr, Idx, as_expr, as_index
 from tensorgraph.primitives.checks import REALS, common_dtype, wide, with_rank
+from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.families import Linear
 from tensorgraph.primitives.views import EnsureShape
 from tensorgraph.primitives.windows import Geometry
@@ -193,6 +194,10 @@ class MaxPoolGradGrad(FirstMaximum):
 
 class Averaging(Pool, Linear):
     operands = 1
+
+    def expand(self, x: Tensor, *sizes: Any) -> Tensor | None:
+        """A sum of halves may overflow where their average does not."""
+        return cast(self(cast(x, float32), *sizes), x.dtype) if scalar.is_half(x.dtype) else None
 
     def counts(self, shape: Sequence[int]) -> np.ndarray:
         """For NumPy: how many inputs each window holds."""

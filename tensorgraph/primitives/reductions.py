@@ -59,8 +59,13 @@ class Reduce(Primitive):
     def batch(self, batch: Any, x: Tensor) -> Tensor:
         return reduce(self.op, x, [axis + 1 for axis in self.axes])
 
+    def expand(self, x: Tensor) -> Tensor | None:
+        """As two real sums, a long complex one is cut into chunks, which keeps it accurate."""
+        in_parts = x.dtype.is_complex and self.op == "add"
+        return ew.make_complex(self(ew.real(x)), self(ew.imag(x))) if in_parts else None
+
     def lower(self, shape: Shape, x: Array) -> Array | None:
-        if x.dtype.is_complex and self.op != "add":
+        if x.dtype.is_complex:
             return None
 
         def at(index: Shape) -> Expr:

@@ -84,3 +84,18 @@ def test_complex_zero_to_a_power():
     square, general = power(tf.constant([0j, 0j, 2j]), tf.constant([2.5 + 0j, 0j, 2 + 0j]))
     assert square.numpy().tolist() == [0, 0, -4]
     np.testing.assert_allclose(general, [0, 1, -4], atol=1e-12)
+
+
+def test_a_size_from_the_unknown_part_of_a_shape_may_be_negative():
+    reshape = tf.function(lambda x, rest: tf.reshape(x, tf.concat([tf.shape(x)[:1], rest], 0)))
+    assert reshape(tf.ones([6, 2, 2]), tf.constant([-1])).shape == [6, 4]
+    ones = tf.function(lambda rest: tf.ones(tf.concat([[2], rest], 0)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="negative"):
+        ones(tf.constant([-3, -3]))
+
+
+def test_sums_keep_their_range_and_accuracy():
+    pool = tf.function(lambda x: tf.nn.avg_pool2d(x, 3, 1, "VALID"))
+    assert pool(np.full([1, 3, 3, 1], 3e4, np.float16)).numpy().item() == 3e4
+    total = tf.function(tf.reduce_sum)(np.full(4 * 10**6, 0.1 + 0.1j, np.complex64))
+    np.testing.assert_allclose(total, 4e5 + 4e5j, rtol=1e-5)
