@@ -143,6 +143,7 @@ from tensorgraph.ops.initializers import (
 )
 from tensorgraph.ops.linalg.norms import norm
 from tensorgraph.ops.linalg.products import einsum, matmul, tensordot
+from tensorgraph.ops.linalg.solvers import eig, eigvals
 from tensorgraph.ops.printing import print
 from tensorgraph.ops.python import numpy_function, py_function
 from tensorgraph.ops.rearranging import (

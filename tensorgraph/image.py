@@ -17,7 +17,7 @@ from tensorgraph.ops.image.augmentation import (
     stateless_random_hue,
     stateless_random_saturation,
 )
-from tensorgraph.ops.image.boxes import non_max_suppression
+from tensorgraph.ops.image.boxes import crop_and_resize, non_max_suppression
 from tensorgraph.ops.image.colors import (
     adjust_brightness,
     adjust_contrast,
@@ -56,6 +56,7 @@ __all__ = [
     "adjust_saturation",
     "central_crop",
     "convert_image_dtype",
+    "crop_and_resize",
     "crop_to_bounding_box",
     "extract_patches",
     "flip_left_right",

@@ -63,6 +63,7 @@ from tensorgraph.ops.nn.pooling import (
     pool,
     space_to_depth,
 )
+from tensorgraph.ops.nn.sampled import nce_loss, sampled_softmax_loss
 from tensorgraph.ops.reductions import l2_normalize, zero_fraction
 from tensorgraph.ops.sorting import in_top_k, top_k
 from tensorgraph.ops.transcendental import sigmoid, softplus, tanh
@@ -106,9 +107,11 @@ __all__ = [
     "max_pool2d",
     "max_pool3d",
     "moments",
+    "nce_loss",
     "pool",
     "relu",
     "relu6",
+    "sampled_softmax_loss",
     "scale_regularization_loss",
     "selu",
     "separable_conv2d",

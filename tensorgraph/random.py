@@ -2,6 +2,7 @@
 
 from tensorgraph.graph.absent import absent
 from tensorgraph.ops.random import experimental
+from tensorgraph.ops.random.candidates import log_uniform_candidate_sampler, uniform_candidate_sampler
 from tensorgraph.ops.random.generator import (
     Algorithm,
     Generator,
@@ -40,6 +41,7 @@ __all__ = [
     "fold_in",
     "gamma",
     "get_global_generator",
+    "log_uniform_candidate_sampler",
     "normal",
     "poisson",
     "set_global_generator",
@@ -55,5 +57,6 @@ __all__ = [
     "stateless_uniform",
     "truncated_normal",
     "uniform",
+    "uniform_candidate_sampler",
 ]
 __getattr__ = absent(__name__)

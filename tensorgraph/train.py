@@ -12,6 +12,7 @@ from tensorgraph.formats.messages import (
     SequenceExample,
 )
 from tensorgraph.graph.absent import absent
+from tensorgraph.ops.averages import ExponentialMovingAverage
 from tensorgraph.savedmodel.checkpoint import (
     Checkpoint,
     CheckpointOptions,
@@ -24,8 +25,9 @@ from tensorgraph.savedmodel.checkpoint import (
 from tensorgraph.savedmodel.manager import CheckpointManager
 
 __all__ = [
-    "BytesList", "Checkpoint", "CheckpointManager", "CheckpointOptions", "Example", "Feature", "FeatureList",
-    "FeatureLists", "Features", "FloatList", "Int64List", "SequenceExample", "get_checkpoint_state",
-    "latest_checkpoint", "list_variables", "load_checkpoint", "load_variable",
+    "BytesList", "Checkpoint", "CheckpointManager", "CheckpointOptions", "Example",
+    "ExponentialMovingAverage", "Feature", "FeatureList", "FeatureLists", "Features", "FloatList",
+    "Int64List", "SequenceExample", "get_checkpoint_state", "latest_checkpoint", "list_variables",
+    "load_checkpoint", "load_variable",
 ]  # fmt: skip
 __getattr__ = absent(__name__)

@@ -64,7 +64,7 @@ class Dataset(Opaque, Trackable):
 
     _options = Options()
     _reshuffles = False  # Each pass has another order.
-    _cuts: frozenset[str] = frozenset()  # Which of take and skip were called on it.
+    _cuts: frozenset[tuple[str, Any]] = frozenset()  # The ways in which it was split, and the parts taken.
 
     def __init__(self) -> None:
         raise TypeError("Make a Dataset with one of its static methods, such as from_tensor_slices.")
@@ -182,6 +182,7 @@ class Dataset(Opaque, Trackable):
         structure = Structure.declared(tree.build(part.element_spec for part in parts))
         made = _source(structure, lambda handles: combining.zipped([h._array for h in handles]), handles)
         made._options = functools.reduce(Options.merge, (part._options for part in parts))
+        made._reshuffles = any(part._reshuffles for part in parts)
         return made
 
     def concatenate(self, dataset: "Dataset", name: Any = None) -> "Dataset":
@@ -238,31 +239,33 @@ class Dataset(Opaque, Trackable):
 
     def take(self, count: Any, name: Any = None) -> "Dataset":
         """The first `count` elements, or all of them for -1."""
-        self._note_cut("take")
+        self._note_cut("prefix", "take")
         return self._reorder(
             lambda stage, n: stage if n < 0 else ordering.Take(stage, operator.index(n)), count
         )
 
     def skip(self, count: Any, name: Any = None) -> "Dataset":
         """All but the first `count` elements, or none of them for -1."""
-        self._note_cut("skip")
+        self._note_cut("prefix", "skip")
 
         def make(stage: Stage, count: Any) -> Stage:
             return ordering.Take(stage, 0) if count < 0 else ordering.Stride(stage, operator.index(count))
 
         return self._reorder(make, count)
 
-    def _note_cut(self, method: str) -> None:
-        if self._reshuffles and self._cuts and method not in self._cuts:
+    def _note_cut(self, method: str, part: Any) -> None:
+        if self._reshuffles and any(cut[0] == method and cut[1] != part for cut in self._cuts):
             warnings.warn(
-                "This dataset is shuffled anew for each pass, so the parts that take() and skip() make of it "
-                "will overlap. To split it, shuffle with reshuffle_each_iteration=False.",
+                "This dataset is shuffled anew for each pass, so the parts that take(), skip() or shard() "
+                "make will overlap. To split it, shuffle with reshuffle_each_iteration=False.",
                 stacklevel=3,
             )
-        self._cuts |= {method}
+        self._cuts |= {(method, part)}
 
     def shard(self, num_shards: Any, index: Any, name: Any = None) -> "Dataset":
         """The element at `index`, and every `num_shards`th after it."""
+        if type(index) is int:
+            self._note_cut("shard", index)
 
         def make(stage: Stage, count: Any, index: Any) -> Stage:
             if not 0 <= int(index) < positive(count, "num_shards"):

@@ -72,7 +72,7 @@ class Identity:
     """An object as a key, by identity. It is held weakly if it can be."""
 
     def __init__(self, target: Any) -> None:
-        self.id = id(target)
+        self.id, self._class = id(target), type(target).__name__
         try:
             self.ref: Callable[[], Any] = weakref.ref(target)
         except TypeError:
@@ -89,7 +89,7 @@ class Identity:
         return isinstance(other, Identity) and self.id == other.id and self.ref() is other.ref()
 
     def __repr__(self) -> str:
-        return f"<{type(self.ref()).__name__} at {self.id:#x}>"
+        return f"<{self._class} at {self.id:#x}>"
 
 
 class Constant(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorgraph.function.control_flow import without_gradients
 from tensorgraph.function.staging import stage_loop
-from tensorgraph.function.tensor_array import row_count
+from tensorgraph.function.tensor_array import row_count, stacked
 from tensorgraph.function.trace import converted
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import require
@@ -79,7 +79,7 @@ class _Collector:
 
     def finish(self, columns: list[Any], count: Any) -> list[Tensor]:
         if state.builder is not None:
-            return [ListStack()(column, count) for column in columns]
+            return [stacked(column, count) for column in columns]
         if not count:
             return [ListStack()(empty_list(spec), 0) for spec in self.specs]
         return [views.stack([column[k] for k in range(count)]) for column in columns]
@@ -125,8 +125,8 @@ def map_fn(
                 raise OperandError(f"fn returns a {leaf.spec}, but {what} says {spec}.")
         return results.add(columns, index, leaves)
 
-    stacked = tree.build(results.finish(rows.fold(step, results.start()), rows.count))
-    return stacked if back_prop else without_gradients(stacked)
+    mapped = tree.build(results.finish(rows.fold(step, results.start()), rows.count))
+    return mapped if back_prop else without_gradients(mapped)
 
 
 def scan(
@@ -153,8 +153,8 @@ def scan(
         found = [convert(leaf, spec.dtype) for leaf, spec in zip(found, results.specs)]
         return found, results.add(carried[1], index, found)
 
-    stacked = tree.build(results.finish(rows.fold(step, (leaves, columns), reverse, skip)[1], rows.count))
-    return stacked if back_prop else without_gradients(stacked)
+    steps = tree.build(results.finish(rows.fold(step, (leaves, columns), reverse, skip)[1], rows.count))
+    return steps if back_prop else without_gradients(steps)
 
 
 def _fold(fn: Callable[[Any, Any], Any], elems: Any, initializer: Any, back_prop: bool, reverse: bool) -> Any:

@@ -126,14 +126,14 @@ class TensorArray:
 
     def stack(self, name: str | None = None) -> Tensor:
         """All elements along a new first axis."""
-        return ListStack()(self.flow, self._count())
+        return stacked(self.flow, self._count())
 
     def gather(self, indices: Any, name: str | None = None) -> Tensor:
         """The elements at a vector of indices, stacked."""
         indices = convert(indices, hint=int32)
         start, count = empty_list(self.flow.spec.element), row_count(indices)
         [picked] = repeat(count, [start], lambda k, x: [ListSet()(x, self.read(views.row(indices, k)), k)])
-        return ListStack()(picked, count)
+        return stacked(picked, count)
 
     def concat(self, name: str | None = None) -> Tensor:
         """All elements joined along their first axis."""
@@ -198,6 +198,12 @@ def _piece(x: Tensor, start: Tensor, length: Tensor) -> Tensor:
     return views.slice_axis(x, 0, start, length)
 
 
+def stacked(items: Tensor, count: Any) -> Tensor:
+    """The first items of a list. They keep the shape that the trace has found even if there are none."""
+    sizes = items.spec.element.dims
+    return ListStack()(items, count, *(sizes if is_static(sizes) else ()))
+
+
 def concatenated(items: Tensor, count: Tensor, axis: int) -> Tensor:
     """The first items of a list, joined along an axis that they have."""
     element = items.spec.element
@@ -209,7 +215,7 @@ def concatenated(items: Tensor, count: Tensor, axis: int) -> Tensor:
             axis,
         )
         axis, sizes = axis % len(element.dims), element.dims
-        whole = views.move_axis(ListStack()(items, count), 0, axis)
+        whole = views.move_axis(stacked(items, count), 0, axis)
         return views.reshape(whole, [*sizes[:axis], count * sizes[axis], *sizes[axis + 1 :]])
     first = ListGet()(items, 0)
     return repeat(count - 1, [first], lambda k, whole: [_join(whole, ListGet()(items, k + 1), axis)])[0]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 from tensorgraph.eager.variable import Variable
+from tensorgraph.function.tensor_array import stacked
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import require
 from tensorgraph.graph.convert import as_number, convert, to_array
@@ -15,7 +16,6 @@ from tensorgraph.graph.tensor import Tensor, TensorLike, concrete
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives.lists import ListGet, ListSet, empty_list
 from tensorgraph.primitives.loop import repeat
-from tensorgraph.primitives.stacking import ListStack
 
 
 class TensorList(TensorLike):
@@ -167,9 +167,8 @@ class TensorList(TensorLike):
         return (self[k] for k in range(len(self)))
 
     def _as_tensor(self) -> Tensor:
-        stacked = [ListStack()(column, self.count) for column in self._columns]
         if self._tree is nest.LEAF:
-            return stacked[0]
+            return stacked(self._columns[0], self.count)
         raise TypeError(f"Cannot make one tensor of a list of unknown length whose items are {self._tree}.")
 
     def __repr__(self) -> str:

@@ -69,6 +69,13 @@ class Value(Tensor):
 
     __bool__ = __int__ = __float__ = __index__ = __array__ = _no_value
 
+    @property
+    def numpy(self) -> NoReturn:
+        raise AttributeError(
+            f"{self!r} has no attribute 'numpy', because it has no value while {self.graph.name} is being "
+            "traced. Return it, or use tf.print or tf.py_function."
+        )
+
     def __deepcopy__(self, memo: Any) -> "Value":
         return self
 

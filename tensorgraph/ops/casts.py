@@ -7,7 +7,7 @@ import numpy as np
 from tensorgraph.eager.slices import IndexedSlices
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
-from tensorgraph.graph.dtypes import DType, as_dtype, float32, uint8
+from tensorgraph.graph.dtypes import DType, as_dtype, complex128, float32, float64, uint8
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import shortcuts
@@ -23,7 +23,9 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
     """`x` in another dtype. Floats round toward zero, and complex numbers lose their imaginary part."""
     if isinstance(x, IndexedSlices):
         return IndexedSlices(cast(x.values, dtype), x.indices, x.dense_shape)
-    return ew.cast(convert(x), as_dtype(dtype))
+    dtype = as_dtype(dtype)
+    double = dtype in (float64, complex128)  # Python's floats then keep all of their digits.
+    return ew.cast(convert(x, hint=float64 if double else None), dtype)
 
 
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:

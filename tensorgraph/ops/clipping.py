@@ -48,7 +48,8 @@ def _listed(t_list: Any) -> list[Any]:
 def global_norm(t_list: Sequence[Any], name: str | None = None) -> Tensor:
     """The length of all the tensors taken as one vector. Entries that are None are skipped."""
     values = [_values(t) for t in _listed(t_list) if t is not None]
-    return ew.sqrt(add_n([reduce_sum(x * x) for x in values])) if values else convert(0.0)
+    total = add_n([reduce_sum(x * x) for x in values]) if values else convert(0.0)
+    return ew.where(total == 0, 0, ew.sqrt(total))  # So that the gradient at zero is zero.
 
 
 def clip_by_global_norm(

@@ -89,7 +89,8 @@ def reduce_euclidean_norm(
     """The square root of the sum of squared magnitudes."""
     x = convert(input_tensor)
     total = reduce_sum(_squared_magnitude(x), axis, keepdims)
-    return ew.cast(ew.sqrt(total / 1 if x.dtype.is_integer else total), x.dtype)
+    root = ew.sqrt(total / 1 if x.dtype.is_integer else total)
+    return ew.cast(ew.where(total == 0, 0, root), x.dtype)  # So that the gradient at zero is zero.
 
 
 @deferrable

@@ -88,7 +88,7 @@ def range_(*args: Any) -> Any:
     found = _integer_range(*args, *(None, None, 1, None)[len(args) :])
     if found is None:
         raise TypeError(f"range needs integer scalars, but got {args}.")
-    return Counted(found.count, lambda index: as_number(found.item(index) + 0))
+    return Counted(found.count, lambda index: as_number(found.item(index)))
 
 
 def enumerate_(iterable: Any, start: Any = 0) -> Any:

@@ -130,9 +130,12 @@ def _next(iterator: Any, /, *default: Any) -> Any:
 
 
 def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
-    if default and not hasattr(owner, name):
+    try:
+        return expressions.attribute(owner, name, name)
+    except AttributeError:
+        if not default:
+            raise
         return default[0]
-    return expressions.attribute(owner, name, name)
 
 
 def dict_get(owner: dict[Any, Any], key: Any, default: Any = None, /) -> Any:

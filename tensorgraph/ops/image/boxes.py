@@ -5,14 +5,58 @@ from typing import Any
 
 from tensorgraph.graph.basics import dims
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import int32
+from tensorgraph.graph.dtypes import float32, int32, int64
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_size, positions, smaller
-from tensorgraph.ops.gathering import require_sizes
+from tensorgraph.ops.arguments import as_indices, as_scalar, as_size, as_sizes, positions, smaller
+from tensorgraph.ops.gathering import gather, merged, require_sizes
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.loop import loop
 from tensorgraph.primitives.reductions import ArgReduce, reduce
+
+
+def crop_and_resize(
+    image: Any,
+    boxes: Any,
+    box_indices: Any,
+    crop_size: Any,
+    method: str = "bilinear",
+    extrapolation_value: float = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """For each box, a float32 grid of samples of its image. 0 and 1 are the outermost pixels."""
+    if method not in ("bilinear", "nearest"):
+        raise ValueError(f"method must be 'bilinear' or 'nearest', not {method!r}.")
+    images = ew.cast(views.EnsureShape()(convert(image), -1, -1, -1, -1), float32)
+    boxes = views.EnsureShape()(convert(boxes, float32), -1, 4)
+    which = ew.cast(views.EnsureShape()(as_indices(box_indices), -1), int64)
+    counts = dims(boxes)[0], *dims(which)
+    require_sizes(counts[:1], counts[1:], "Got {} boxes but {} box_indices.", *counts)
+
+    def along(axis: int, count: Any) -> tuple[Tensor, list[tuple[Tensor, Any]]]:
+        """Which samples are inside the image, and the pixels and weights that make them."""
+        last, steps = as_scalar(dims(images)[axis + 1] - 1, float32), as_scalar(count - 1, float32)
+        start, end = boxes[:, axis, None], boxes[:, axis + 2, None]
+        spread = start * last + positions(count, dtype=float32) * ((end - start) * last / steps)
+        at = ew.where(steps > 0, spread, (start + end) / 2 * last)
+        at = at[:, None, :] if axis else at[:, :, None]
+        inside = (at >= 0) & (at <= last)
+        at = ew.where(inside, at, 0)
+        if method == "nearest":
+            return inside, [(ew.floor(at + 0.5), 1)]
+        part = (at - (low := ew.floor(at)))[..., None]
+        return inside, [(low, 1 - part), (ew.minimum(low + 1, last), part)]
+
+    (tall, rows), (wide, columns) = map(along, (0, 1), as_sizes(crop_size, 2, "crop_size"))
+    pixels, (_, height, width, _) = merged(images, 0, 3), dims(images)
+    total = sum(
+        gather(pixels, (which[:, None, None] * height + ew.cast(y, int64)) * width + ew.cast(x, int64))
+        * a
+        * b
+        for y, a in rows
+        for x, b in columns
+    )
+    return ew.where((tall & wide)[..., None], total, extrapolation_value)
 
 
 def non_max_suppression(

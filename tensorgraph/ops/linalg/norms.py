@@ -22,7 +22,8 @@ def _vector_norm(x: Tensor, order: Any, axes: tuple[int, ...]) -> Tensor:
         raise ValueError(f"The ord of a vector norm must be 'euclidean' or a positive number, not {order!r}.")
     if order in (1, math.inf):
         return reduce("add" if order == 1 else "max", abs(x), axes)
-    return reduce("add", abs(x) ** order, axes) ** (1 / order)
+    total = reduce("add", abs(x) ** order, axes)
+    return ew.where(total == 0, 0, total ** (1 / order))  # So that the gradient at zero is zero.
 
 
 def _matrix_norm(x: Tensor, order: Any, axes: tuple[int, ...]) -> Tensor:
