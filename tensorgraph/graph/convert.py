@@ -57,7 +57,7 @@ def convert_alike(*values: Any, hint: Any = None) -> list[Tensor]:
     return [convert(value, dtype) for value in values]
 
 
-def as_number(x: Tensor) -> Tensor:
+def as_number(x: Any) -> Tensor:
     """Marks a new symbolic scalar, such as a length or a counter, that mixes with floats as a number does."""
     x.weak = True
     return x

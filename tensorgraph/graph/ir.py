@@ -70,7 +70,7 @@ class Value(Tensor):
     __bool__ = __int__ = __float__ = __index__ = __array__ = _no_value
 
     @property
-    def numpy(self) -> NoReturn:
+    def numpy(self) -> NoReturn:  # type: ignore[override]
         raise AttributeError(
             f"{self!r} has no attribute 'numpy', because it has no value while {self.graph.name} is being "
             "traced. Return it, or use tf.print or tf.py_function."

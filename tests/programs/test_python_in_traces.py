@@ -94,7 +94,7 @@ def test_a_trace_gives_what_python_gives(program):
 
 
 def test_a_variable_that_no_iteration_sets_is_an_error():
-    with pytest.raises(tf.errors.InvalidArgumentError, match="`last` .* no iteration set it"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"`last` .* no iteration set it"):
         tf.function(set_by_some_iteration)(tf.constant([-1.0, -2.0]))
 
 

@@ -126,7 +126,8 @@ def _dataset_method(original: Any) -> Callable[..., Any]:
 def _next(iterator: Any, /, *default: Any) -> Any:
     if not (default and iterables.is_dataset(iterator)):
         return next(iterator, *default)
-    return expressions.if_else(*iterator._next_or_none(), lambda: default[0])
+    there, get = iterator._next_or_none()
+    return expressions.if_else(there, get, lambda: default[0])
 
 
 def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
@@ -138,7 +139,7 @@ def _getattr(owner: Any, name: str, /, *default: Any) -> Any:
         return default[0]
 
 
-def dict_get(owner: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+def dict_get(owner: Any, key: Any, default: Any = None, /) -> Any:
     return expressions.item(owner, key) if key in owner else default
 
 
