@@ -39,7 +39,7 @@ def _on_numbers(op: Callable[..., Tensor], a: Any, b: Any) -> Tensor:
 
 
 def _operator(op: Callable[..., Tensor], reflected: bool = False, short: Any = None) -> Callable[..., Any]:
-    """A method for `op`. Where it amounts to one ufunc of the primitive `short`, eager calls go straight there."""
+    """A method for `op`. Where it is one ufunc of the primitive `short`, eager calls go straight there."""
     direct, ufunc = (short.direct, short.reference) if short else ({}, None)
     new = object.__new__
 
