@@ -22,7 +22,7 @@ from tensorgraph.graph.errors import NotYetKnown, OpError
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.primitive import Cotangents, Effect, Primitive
-from tensorgraph.graph.spec import UNKNOWN, Spec
+from tensorgraph.graph.spec import UNKNOWN, Spec, is_static
 from tensorgraph.graph.tensor import Tensor, TensorLike
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -127,6 +127,9 @@ def _probe(name: str, call: Callable[..., Any], tensors: list[Tensor]) -> tuple[
     combinations = list(itertools.islice(itertools.product(RANKS, repeat=len(unranked)), 1500))
     if not exhaustive:  # Then the first that fits will do.
         combinations[:0] = [(rank,) * len(unranked) for rank in RANKS]
+    # A made-up shape may fit fixed sizes at one length by luck, so it also meets sizes that are unknown.
+    open_ended = any(x.dtype.is_integer and not is_static(x.dims) for x in tensors)
+    guesses = list(itertools.product([1, 2, 3, 4], [0, 1], {False, open_ended}))
     problem: Exception | None = None
     for make_up_values in (False, True):
         found: list[tuple[list[Tensor], nest.Tree]] = []
@@ -134,13 +137,11 @@ def _probe(name: str, call: Callable[..., Any], tensors: list[Tensor]) -> tuple[
         for ranks in combinations:
             if found and not exhaustive:
                 break
-            for length, first in itertools.product([1, 2, 3, 4], [0, 1]) if make_up_values else [(0, 0)]:
+            for guess in guesses if make_up_values else [(0, 0, False)]:
                 with Builder(name) as builder:
                     builder.defers = False
                     given = dict(zip(unranked, ranks))
-                    operands = [
-                        _stand_in(builder, x, given.get(k), length, first) for k, x in enumerate(tensors)
-                    ]
+                    operands = [_stand_in(builder, x, given.get(k), *guess) for k, x in enumerate(tensors)]
                     try:
                         found.append(nest.split(call(*operands)))
                     except (ValueError, TypeError, IndexError, OpError) as error:
@@ -163,7 +164,9 @@ def _probe(name: str, call: Callable[..., Any], tensors: list[Tensor]) -> tuple[
     raise problem
 
 
-def _stand_in(builder: Builder, x: Tensor, rank: int | None, length: int, first: int) -> Tensor:
+def _stand_in(builder: Builder, x: Tensor, rank: int | None, length: int, first: int, vague: bool) -> Tensor:
+    if vague and x.dims and not x.dtype.is_integer:  # Integers may be shapes themselves.
+        rank = len(x.dims)
     sizes = x.dims if rank is None else (UNKNOWN,) * rank
     if length and x.dtype.is_integer and len(sizes) <= 2 and constant_value(x) is None:
         shape: list[Any] = [length if size is UNKNOWN else size for size in sizes]

@@ -99,3 +99,11 @@ def test_sums_keep_their_range_and_accuracy():
     assert pool(np.full([1, 3, 3, 1], 3e4, np.float16)).numpy().item() == 3e4
     total = tf.function(tf.reduce_sum)(np.full(4 * 10**6, 0.1 + 0.1j, np.complex64))
     np.testing.assert_allclose(total, 4e5 + 4e5j, rtol=1e-4)  # The error of one chunk.
+
+
+def test_a_shape_of_unknown_length_gives_an_unknown_rank():
+    reshape = any_shape(lambda x, shape: tf.reshape(x, shape) * 2, ([6],), ([None], tf.int32))
+    for shape in [[6], [2, 3], [1, 2, 3]]:
+        assert reshape(tf.ones([6]), shape).shape == shape
+    spread = any_shape(lambda x, shape: tf.broadcast_to(x, shape) * 2, ([4],), ([None], tf.int32))
+    assert spread(tf.ones([4]), [2, 4]).shape == [2, 4]
