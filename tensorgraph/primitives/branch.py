@@ -107,7 +107,7 @@ class BranchBackward(Backward):
         add_result(self.node, self.forward.outputs[-1].spec)
 
     def retrieve(self, position: int) -> Tensor:
-        return ListGet()(self.node.outputs[position], 0)
+        return ListGet(certain=True)(self.node.outputs[position], 0)
 
 
 def join_branches(

@@ -78,13 +78,15 @@ class ListHas(Primitive):
 class ListGet(Primitive):
     """An item that must be there."""
 
+    certain: bool = False  # A gradient reads only what was kept for it. Without a check, an unused read can go.
     operands = 1
 
     def infer(self, items: Tensor, index: Dim) -> Spec:
         return items.spec.element
 
     def guard(self, items: Tensor, index: Any) -> None:
-        require(ListHas()(items, index), "Nothing was written at index {} of the TensorArray.", index)
+        if not self.certain or items.spec.empty:
+            require(ListHas()(items, index), "Nothing was written at index {} of the TensorArray.", index)
 
     def reference(self, items: tuple[Any, ...], index: int) -> Any:
         return items[index]

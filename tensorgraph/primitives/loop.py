@@ -175,7 +175,7 @@ class LoopBackward(Backward):
         add_result(node, body.inputs[-1].spec)
 
     def retrieve(self, position: int) -> Tensor:
-        return ListGet()(self.node.outputs[position], self.forward.inputs[0])
+        return ListGet(certain=True)(self.node.outputs[position], self.forward.inputs[0])
 
 
 def close_loop(

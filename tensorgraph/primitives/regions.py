@@ -10,14 +10,19 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from tensorgraph.graph.basics import Size
+import numpy as np
+
+from tensorgraph.graph.basics import Constant, Size
 from tensorgraph.graph.builder import Builder, replay
 from tensorgraph.graph.context import note_variable
+from tensorgraph.graph.dtypes import bool_
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Effect, Primitive
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import variables, views
+
+_NOTHING = Constant(np.array(False), bool_)
 
 
 class Control(Primitive):
@@ -97,6 +102,7 @@ class Backward(Builder):
         super().__init__(f"{forward.name}_gradient")
         self.forward, self.given = forward, given
         self._fetched: dict[Value, Value] = {}
+        self._sizes: dict[tuple[Primitive, Value], Tensor] = {}
         self._free: dict[Value, bool] = {}
 
     def kept(self, value: Value) -> int | None:
@@ -115,7 +121,8 @@ class Backward(Builder):
             return True
         if value not in self._free:
             node = value.node
-            self._free[value] = node is not None and self.is_cheap(node) and all(map(self.is_free, node.args))
+            cheap = node is not None and self.is_cheap(node) and all(map(self.is_free, node.args))
+            self._free[value] = cheap or (node is not None and isinstance(node.primitive, Size))
         return self._free[value]
 
     def is_cheap(self, node: Node) -> bool:
@@ -140,19 +147,33 @@ class Backward(Builder):
             return self.given[value]
         node = value.node
         if node is not None and (node.primitive.view or self.is_free(value)):
-            return super().apply(node.primitive, node.args)[0]
+            return self.apply(node.primitive, node.args)[0]
+        return self._recall(value)
+
+    def _recall(self, value: Value) -> Tensor:
         if self.kept(value) is None:
             self.keep(value)
         return self.retrieve(self.kept(value) or 0)
 
     def apply(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Tensor]:
         x = args[0] if isinstance(primitive, Size) else None
-        if isinstance(x, Value) and x.graph is self.forward and not self._at_hand(x):
-            # Keep the size, not the tensor.
-            sizes = (n.outputs[0] for n in self.forward.nodes if n.primitive == primitive and n.args[0] is x)
-            size = next(sizes, None)
-            return [append(self.forward, primitive, x) if size is None else size]
+        if isinstance(x, Value) and x.graph is self.forward and not self.is_free(x) and self.kept(x) is None:
+            return [self._size(primitive, x)]
         return super().apply(primitive, args)
 
-    def _at_hand(self, value: Value) -> bool:
-        return self.is_free(value) or self.kept(value) is not None
+    def _size(self, size: Primitive, x: Value) -> Tensor:
+        """Keeps an empty tensor of this size instead of `x`. Unlike a number, a shape is known again when compiling."""
+        if (size, x) not in self._sizes:
+            measured = self._made(size, x)
+            carrier = self._made(views.Broadcast(), self._made(_NOTHING), measured, 0)
+            with self:
+                self._sizes[size, x] = Size(0)(self._recall(carrier))
+        return self._sizes[size, x]
+
+    def _made(self, primitive: Primitive, *args: Any) -> Value:
+        """The result of a pure node in the forward graph, which is added unless it is there."""
+        key = [arg if type(arg) is int else (id(arg),) for arg in args]
+        for node in self.forward.nodes:
+            if node.primitive == primitive and key == [a if type(a) is int else (id(a),) for a in node.args]:
+                return node.outputs[0]
+        return append(self.forward, primitive, *args)

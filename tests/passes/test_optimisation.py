@@ -157,3 +157,18 @@ def test_explain_shows_the_graph_the_kernels_and_the_host(capsys):
     assert "Kernel{matmul relu}" in text and "On the host: nothing" in text and "test_optimisation.py" in text
     tf.function(lambda x: tf.py_function(abs, [x], tf.float32)).explain(tf.ones([4, 4]))
     assert "py_function" in capsys.readouterr().out.split("On the host:")[1]
+
+
+def test_gradients_under_unknown_sizes_are_as_static_as_the_call():
+    w = tf.Variable(tf.ones([3, 3]))
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            h = x
+            for i in tf.range(5):
+                h = tf.tanh(h @ w + x) if i > 0 else h * x
+        return tape.gradient(h, w)
+
+    graph = tf.function(gradient).get_concrete_function(tf.TensorSpec([None, 3])).graph
+    specialised = optimise(graph, [tf.ones([4, 3]).spec, w.handle.spec]).graph
+    assert not {"Size", "Unbroadcast"} & set(ops(specialised))
