@@ -1,6 +1,7 @@
 """Settings for the whole suite."""
 
 import os
+import sys
 import tempfile
 
 import pytest
@@ -14,3 +15,11 @@ def private_code_cache():
     with tempfile.TemporaryDirectory() as folder:
         os.environ.setdefault("TENSORGRAPH_CACHE_DIR", folder)
         yield
+
+
+@pytest.fixture(autouse=True)
+def unseeded():
+    """A seed that one test sets does not reach the next."""
+    yield
+    if streams := sys.modules.get("tensorgraph.ops.random.streams"):
+        streams.set_seed(None)

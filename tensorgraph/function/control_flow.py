@@ -17,7 +17,7 @@ from tensorgraph.graph.shapes import TensorShape, TensorSpec
 from tensorgraph.graph.spec import dims_of
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import views
-from tensorgraph.primitives.elementwise import cast
+from tensorgraph.primitives.elementwise import cast, where
 
 Branch = Callable[[], Any]
 
@@ -109,9 +109,19 @@ def switch_case(
     index = convert(branch_index)
     if not index.dtype.is_integer:
         raise TypeError(f"branch_index must be an integer, not {index.dtype.name}.")
-    if default is None:
-        default = branches.pop(len(listed) - 1)
-    return _first_true([(index == k, branch) for k, branch in branches.items()], default)
+    if default is not None:
+        branches[len(listed)] = default
+    number = cast(index, int64)
+    number = where(number < 0, len(branches) - 1, number)
+
+    def among(low: int, high: int) -> Any:
+        """By halves, so that many branches do not nest deeply."""
+        if high - low == 1:
+            return branches[low]()
+        middle = (low + high) // 2
+        return cond(number < middle, lambda: among(low, middle), lambda: among(middle, high))
+
+    return among(0, len(branches))
 
 
 def while_loop(

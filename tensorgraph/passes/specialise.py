@@ -39,6 +39,12 @@ class Diverges(Exception):
     """The region has raised for certain, so the rest of it is never reached."""
 
 
+def _unless_diverged(outputs: list[Value] | None) -> list[Value]:
+    if outputs is None:
+        raise Diverges
+    return outputs
+
+
 def specialise(graph: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> Graph:
     """The graph for these types of input. An int in place of a type says that it repeats that earlier input.
 
@@ -223,24 +229,27 @@ class Specialiser(Builder):
         """The value in the layout of a wider type."""
         return value if same_layout(value.spec, spec) else self._host(views.identity, [value], [spec])[0]
 
-    def _inline(self, graph: Graph, args: Sequence[Value]) -> list[Value]:
-        outputs = self.run(graph, args)
-        if outputs is None:
-            raise Diverges
-        return outputs
+    def _adopt(self, region: "Specialiser", outputs: list[Value] | None) -> list[Value]:
+        """Moves the nodes of a region into this graph."""
+        for node in region.graph.nodes:
+            for output in node.outputs:
+                output.graph = self.graph
+        self.graph.nodes += region.graph.nodes
+        self.contents = region.contents
+        return _unless_diverged(outputs)
 
     def _if(self, primitive: If, condition: Value, *operands: Value) -> Sequence[Value]:
         if (taken := known.constant_value(condition)) is not None:
-            return self._inline(primitive.then if taken else primitive.otherwise, operands)
+            return _unless_diverged(self.run(primitive.then if taken else primitive.otherwise, operands))
         builders, results = [Specialiser(region.name) for region in primitive.regions], []
         for builder, region in zip(builders, primitive.regions):
             with builder:
                 results.append(builder.run(region, operands))
         if results[0] is None or results[1] is None:  # Only one branch returns, so it goes on in line.
-            failing = int(results[0] is not None)
-            regions = [builders[k].graph if k == failing else Graph("otherwise") for k in range(2)]
+            going = int(results[0] is None)
+            regions = [Graph("otherwise") if k == going else builders[k].graph for k in range(2)]
             self._emit(If(*regions), (condition,), [], guarded=True)
-            return self._inline(primitive.regions[1 - failing], operands)
+            return self._adopt(builders[going], results[going])
         self._forget(primitive.effect, operands)
         differing = [(a, b) for a, b in zip(results[0], results[1]) if a is not b]
         specs = [self._visible(a.spec).join(self._visible(b.spec)) for a, b in differing]

@@ -107,3 +107,24 @@ def test_a_shape_of_unknown_length_gives_an_unknown_rank():
         assert reshape(tf.ones([6]), shape).shape == shape
     spread = any_shape(lambda x, shape: tf.broadcast_to(x, shape) * 2, ([4],), ([None], tf.int32))
     assert spread(tf.ones([4]), [2, 4]).shape == [2, 4]
+
+
+def test_a_product_of_halves_with_a_uniform_factor():
+    product = tf.function(lambda x: x @ tf.ones([19, 2], tf.float16))
+    assert product(tf.ones([5, 19], tf.float16)).numpy().tolist() == [[19, 19]] * 5
+
+
+def test_many_branches():
+    branches = [lambda k=k: tf.constant(k * k) for k in range(300)]
+    pick = tf.function(lambda i: tf.switch_case(i, branches, lambda: tf.constant(-1)))
+    assert [int(pick(tf.constant(i))) for i in (-1, 0, 17, 299, 300)] == [-1, 0, 289, 89401, -1]
+
+
+def test_nested_branches_of_which_one_side_always_fails():
+    def nested(x, depth):
+        return tf.cond(x[0] < depth, lambda: x + tf.ones([5]), lambda: nested(x, depth - 1) + 1) if depth else x
+
+    function = tf.function(lambda x: nested(x, 20), input_signature=[tf.TensorSpec([None])])
+    assert function(tf.fill([2], 30.0)).numpy().tolist() == [50, 50]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="incompatible shapes"):
+        function(tf.zeros([2]))

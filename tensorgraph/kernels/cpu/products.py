@@ -31,7 +31,7 @@ def product_tasks(stage: Stage, unstored: set[Buffer], target: Target) -> Tasks 
             left, right = (b, a) if column in a.vars else (a, b)
             bounding = frozenset().union(*map(vars_of, extents(steps)))
             rows = [var for var in outer if var not in right.vars | bounding]
-            if rows and column not in left.vars | bounding:
+            if rows and column in right.vars - left.vars - bounding:
                 steps, change = regrouped(steps, [left, right])
                 return Product(stage, unstored, steps, change(left), change(right), rows, target).tasks()
     return None

@@ -179,16 +179,7 @@ class Scope:
             return code.emit(result_type, f"{_INSTRUCTIONS[op][kind]} {a}, {b.name}")
         if op in _INTRINSICS:
             return code.intrinsic(_INTRINSICS[op], a.type, [a.type], *args)
-        name, whole = (
-            op.removeprefix(math.LIBRARY) + "f" * (dtype is float32),
-            Reg(code, a.type, "poison"),
-        )  # From the C library, lane by lane.
-        if a.lanes == 1:
-            return code.call(a.type, name, *args)
-        for lane in range(a.lanes):
-            one = code.call(a.element, name, *[code.shuffle(arg, arg, [lane]) for arg in args])
-            whole = code.emit(a.type, f"insertelement {whole}, {one}, i32 {lane}")
-        return whole
+        return _call_library(code, op.removeprefix(math.LIBRARY) + "f" * (dtype is float32), args)
 
     def _floor_divide(self, lanes: int, dividend: Idx, divisor: Idx) -> Reg:
         a, b = (self.code.splat(self.index(index), lanes) for index in (dividend, divisor))
@@ -291,6 +282,20 @@ class Scope:
         total = self._across(op, dtype, self.operate(op, dtype, low, high))
         odd = values.lanes % 2
         return self.operate(op, dtype, total, self.code.shuffle(values, values, [2 * half])) if odd else total
+
+
+def _call_library(code: Code, name: str, args: Sequence[Reg]) -> Reg:
+    """Calls a function of the C library on each lane. The lanes are in a function apart, to keep kernels small."""
+    type, element = args[0].type, args[0].element
+    if args[0].lanes == 1:
+        return code.call(type, name, *args)
+    lanewise = Code(code.module, "void", ["ptr"] * len(args))
+    with lanewise.count(0, args[0].lanes) as lane:
+        places = [parameter.at(lane, element) for parameter in lanewise.parameters]
+        places[0].store(lanewise.call(element, name, *[place.load(element, 1) for place in places]), 1)
+    cells = list(map(Cell, args))
+    code.call("void", code.module.define(lanewise, "noinline"), *[cell.address for cell in cells])
+    return cells[0].get()
 
 
 def _evaluate(index: Idx, atom: Callable[[Expr], Reg]) -> Reg:
