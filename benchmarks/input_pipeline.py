@@ -41,10 +41,7 @@ def measure(library, folder, epochs):
         "map, shuffle, batch": rows.map(scale).shuffle(60000).batch(128),
         "shuffle, map, batch": rows.shuffle(60000).map(scale).batch(128),
         "shuffle, batch, map": rows.shuffle(60000).batch(128).map(scale),
-        "shuffle, batch, parallel map, prefetch": rows.shuffle(60000)
-        .batch(128)
-        .map(scale, auto)
-        .prefetch(auto),
+        "shuffle, batch, parallel map, prefetch": rows.shuffle(60000).batch(128).map(scale, auto).prefetch(auto),
     }
     results = {}
     for name, dataset in pipelines.items():

@@ -83,9 +83,7 @@ def test_calling_a_traced_function_is_cheap(best_ratio):
     tensor = tf.constant(array)
     assert close(add(tensor, tensor), array + array)
     ratio = best_ratio(
-        lambda: [add(tensor, tensor) for _ in range(200)],
-        lambda: [array + array for _ in range(200)],
-        goal=40,
+        lambda: [add(tensor, tensor) for _ in range(200)], lambda: [array + array for _ in range(200)], goal=40
     )
     assert ratio <= 40
 

@@ -32,12 +32,7 @@ from tensorgraph.eager.naming import get_current_name_scope, name_scope
 from tensorgraph.eager.recorder import UnconnectedGradients
 from tensorgraph.eager.slices import IndexedSlices
 from tensorgraph.eager.tape import GradientTape, gradients, hessians
-from tensorgraph.eager.variable import (
-    Variable,
-    VariableAggregation,
-    VariableSynchronization,
-    variable_creator_scope,
-)
+from tensorgraph.eager.variable import Variable, VariableAggregation, VariableSynchronization, variable_creator_scope
 from tensorgraph.function.control_flow import case, cond, switch_case, while_loop
 from tensorgraph.function.function import function
 from tensorgraph.function.functional import foldl, foldr, map_fn, scan

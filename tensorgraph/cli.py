@@ -33,10 +33,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a folder with MNIST's four IDX files, gzipped or not (default: 5,000 built-in digits)",
     )
     demo.add_argument(
-        "--epochs",
-        type=_positive,
-        metavar="N",
-        help="passes over the training images (default: 20, or 5 with --data)",
+        "--epochs", type=_positive, metavar="N", help="passes over the training images (default: 20, or 5 with --data)"
     )
     demo.add_argument(
         "--out", type=Path, metavar="DIR", help="where to keep the SavedModel (default: a temporary folder)"

@@ -85,13 +85,7 @@ from tensorgraph.ops.segments import (
     unsorted_segment_sqrt_n,
     unsorted_segment_sum,
 )
-from tensorgraph.ops.sorting import (
-    in_top_k,
-    invert_permutation,
-    is_non_decreasing,
-    is_strictly_increasing,
-    top_k,
-)
+from tensorgraph.ops.sorting import in_top_k, invert_permutation, is_non_decreasing, is_strictly_increasing, top_k
 from tensorgraph.ops.special import (
     bessel_i0,
     bessel_i0e,

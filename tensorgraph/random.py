@@ -10,15 +10,7 @@ from tensorgraph.ops.random.generator import (
     get_global_generator,
     set_global_generator,
 )
-from tensorgraph.ops.random.stateful import (
-    categorical,
-    gamma,
-    normal,
-    poisson,
-    shuffle,
-    truncated_normal,
-    uniform,
-)
+from tensorgraph.ops.random.stateful import categorical, gamma, normal, poisson, shuffle, truncated_normal, uniform
 from tensorgraph.ops.random.stateless import (
     fold_in,
     split,

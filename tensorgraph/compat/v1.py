@@ -28,9 +28,7 @@ _named = weakref.WeakValueDictionary[str, variable.Variable]()  # A name does no
 def _refuse(**arguments: Any) -> None:
     for name, value in arguments.items():
         if value:
-            raise NotImplementedError(
-                f"`{name}` needs TensorFlow 1's graphs, which tensorgraph does not have."
-            )
+            raise NotImplementedError(f"`{name}` needs TensorFlow 1's graphs, which tensorgraph does not have.")
 
 
 class _MakesPlainVariables(type):
@@ -206,4 +204,6 @@ def _first_value(name: str, shape: TensorShape, dtype: Any, initializer: Any) ->
         initializer = random_uniform_initializer(-limit, limit)
     initializer = initializer or zeros_initializer
     return (initializer() if isinstance(initializer, type) else initializer)(sizes, dtype=dtype)
+
+
 __getattr__ = absent(__name__)

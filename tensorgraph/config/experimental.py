@@ -19,4 +19,6 @@ __all__ = [
 
 def enable_op_determinism() -> None:
     """Asks for the same bits from the same inputs in every run, which always holds."""
+
+
 __getattr__ = absent(__name__)

@@ -23,4 +23,6 @@ def set_inter_op_parallelism_threads(num_threads: int) -> None:
 def get_inter_op_parallelism_threads() -> int:
     """The limit that was set, or 0 for none."""
     return _between_ops
+
+
 __getattr__ = absent(__name__)

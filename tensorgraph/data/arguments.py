@@ -67,9 +67,7 @@ def padding(structure: Structure, shapes: Any, values: Any) -> tuple[list[list[A
         if spec.dims is not None and len(spec.dims) != len(shape):
             raise ValueError(f"Cannot pad tensors of shape {spec.shape} to {len(shape)} sizes.")
     fills = []
-    for spec, value in zip(
-        specs, structure.pick(values) if nest.is_nested(values) else [values] * len(specs)
-    ):
+    for spec, value in zip(specs, structure.pick(values) if nest.is_nested(values) else [values] * len(specs)):
         fills.append(convert((b"" if spec.dtype.kind == "s" else 0) if value is None else value, spec.dtype))
         if fills[-1].dims:
             raise ValueError(f"A padding value must be a scalar, but has shape {fills[-1].shape}.")
@@ -89,9 +87,7 @@ def generator_structure(signature: Any, types: Any, shapes: Any) -> Structure:
         return Structure.declared(signature)
     dtypes, tree = nest.split(types)
     given = [None] * len(dtypes) if shapes is None else Structure(tree, ()).pick(shapes)
-    return Structure(
-        tree, tuple(Spec(as_dtype(dtype), dims_of(shape)) for dtype, shape in zip(dtypes, given))
-    )
+    return Structure(tree, tuple(Spec(as_dtype(dtype), dims_of(shape)) for dtype, shape in zip(dtypes, given)))
 
 
 def generated(generator: Callable[..., Any], args: Sequence[Any], structure: Structure) -> Generated:

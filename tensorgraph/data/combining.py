@@ -32,9 +32,7 @@ class Zip(Stage):
         return tensors if at.sources else None
 
     def cardinality(self) -> int:
-        return min(
-            (n for source in self.sources if (n := source.cardinality()) != INFINITE), default=INFINITE
-        )
+        return min((n for source in self.sources if (n := source.cardinality()) != INFINITE), default=INFINITE)
 
 
 def zipped(sources: Sequence[Stage]) -> Stage:

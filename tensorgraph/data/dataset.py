@@ -240,9 +240,7 @@ class Dataset(Opaque, Trackable):
     def take(self, count: Any, name: Any = None) -> "Dataset":
         """The first `count` elements, or all of them for -1."""
         self._note_cut("prefix", "take")
-        return self._reorder(
-            lambda stage, n: stage if n < 0 else ordering.Take(stage, operator.index(n)), count
-        )
+        return self._reorder(lambda stage, n: stage if n < 0 else ordering.Take(stage, operator.index(n)), count)
 
     def skip(self, count: Any, name: Any = None) -> "Dataset":
         """All but the first `count` elements, or none of them for -1."""
@@ -276,9 +274,7 @@ class Dataset(Opaque, Trackable):
 
     def repeat(self, count: Any = None, name: Any = None) -> "Dataset":
         """`count` passes, or endless ones for None or -1."""
-        return self._reorder(
-            lambda stage, n: ordering.Repeat(stage, -1 if n is None else operator.index(n)), count
-        )
+        return self._reorder(lambda stage, n: ordering.Repeat(stage, -1 if n is None else operator.index(n)), count)
 
     def shuffle(
         self, buffer_size: Any, seed: Any = None, reshuffle_each_iteration: Any = True, name: Any = None
@@ -356,9 +352,7 @@ class Dataset(Opaque, Trackable):
             lengths = tuned(cycle, "cycle_length"), 1 if block is None else positive(block, "block_length")
             return mapping.Interleave(stage, lambda element: function(element)[0]._array, *lengths)
 
-        return self._then(
-            make, function, cycle_length, block_length, gives=Structure.declared(spec.element_spec)
-        )
+        return self._then(make, function, cycle_length, block_length, gives=Structure.declared(spec.element_spec))
 
     def scan(self, initial_state: Any, scan_func: Callable[..., Any], name: Any = None) -> "Dataset":
         """The outputs of `state, output = scan_func(state, element)`."""
@@ -376,9 +370,7 @@ class Dataset(Opaque, Trackable):
                 carried = step([*carried, *element])
             return carried
 
-        return structure.tree.build(
-            on_host("Dataset.reduce", run, structure.specs, self._handle, initial, step)
-        )
+        return structure.tree.build(on_host("Dataset.reduce", run, structure.specs, self._handle, initial, step))
 
     def apply(self, transformation_func: Callable[["Dataset"], "Dataset"]) -> "Dataset":
         """`transformation_func` of the whole dataset."""
@@ -399,9 +391,7 @@ class Dataset(Opaque, Trackable):
         count = arguments.batch_size_of(batch_size, drop_remainder)
 
         def make(stage: Stage, size: Any, drop: Any) -> Stage:
-            return grouping.batch(
-                stage, lambda s: grouping.Chunks(s, positive(size, "batch_size"), bool(drop))
-            )
+            return grouping.batch(stage, lambda s: grouping.Chunks(s, positive(size, "batch_size"), bool(drop)))
 
         batches = self._structure.reshaped(lambda sizes: (count, *sizes))
         return self._then(make, batch_size, drop_remainder, gives=batches)
@@ -422,9 +412,7 @@ class Dataset(Opaque, Trackable):
             chunks = grouping.Chunks(stage, positive(size, "batch_size"), bool(drop))
             return Apply(chunks, lambda items: grouping.pad(items, sizes, fills))
 
-        batches = arguments.padded(
-            self._structure, arguments.batch_size_of(batch_size, drop_remainder), shapes
-        )
+        batches = arguments.padded(self._structure, arguments.batch_size_of(batch_size, drop_remainder), shapes)
         return self._then(make, batch_size, drop_remainder, shapes, fills, gives=batches)
 
     def unbatch(self, name: Any = None) -> "Dataset":
@@ -463,9 +451,7 @@ class Dataset(Opaque, Trackable):
         if (window_size is None) == (window_size_func is None):
             raise ValueError("Give either window_size or window_size_func.")
         key = trace_scalar(key_func, self._structure, "i", "`key_func`")
-        size = trace_scalar(
-            window_size_func or (lambda _: window_size), scalars(int64), "i", "The window size"
-        )
+        size = trace_scalar(window_size_func or (lambda _: window_size), scalars(int64), "i", "The window size")
 
         def make(stage: Stage, key: Traced, size: Traced) -> Stage:
             groups = grouping.Groups(stage, lambda x: int(key(x)[0]), lambda k: int(size([_int64(k)])[0]))
@@ -489,9 +475,7 @@ class Dataset(Opaque, Trackable):
         """Padded batches of elements whose lengths lie between the same two boundaries."""
         limits, counts = list(map(int, bucket_boundaries)), list(map(int, bucket_batch_sizes))
         if len(counts) != len(limits) + 1:
-            raise ValueError(
-                f"{len(limits)} boundaries need {len(limits) + 1} batch sizes, not {len(counts)}."
-            )
+            raise ValueError(f"{len(limits)} boundaries need {len(limits) + 1} batch sizes, not {len(counts)}.")
         length = trace_scalar(element_length_func, self._structure, "i", "`element_length_func`")
         shapes, fills = arguments.padding(self._structure, padded_shapes, padding_values)
 
@@ -527,9 +511,7 @@ class Dataset(Opaque, Trackable):
         def make(stage: Stage, filename: Tensor) -> Stage:
             if prefix := os.fsdecode(filename._array.item()):
                 return caching.in_file(stage, prefix, specs)
-            return caching.in_memory(
-                stage, sum(math.prod(s.dims) * s.dtype.size for s in specs if is_static(s.dims))
-            )
+            return caching.in_memory(stage, sum(math.prod(s.dims) * s.dtype.size for s in specs if is_static(s.dims)))
 
         made = self._then(make, as_path(filename))
         made._reshuffles = False
@@ -574,29 +556,21 @@ class Dataset(Opaque, Trackable):
         def run(handle: Tensor) -> Element:
             elements = handle._array.read_all(handle._array.start(), 2)
             if len(elements) != 1:
-                raise OperandError(
-                    f"The dataset has {'more than one element' if elements else 'no element'}."
-                )
+                raise OperandError(f"The dataset has {'more than one element' if elements else 'no element'}.")
             return elements[0]
 
-        return self._structure.tree.build(
-            on_host("get_single_element", run, self._structure.specs, self._handle)
-        )
+        return self._structure.tree.build(on_host("get_single_element", run, self._structure.specs, self._handle))
 
     def cardinality(self) -> Tensor:
         """The number of elements, or INFINITE_CARDINALITY, or UNKNOWN_CARDINALITY."""
-        return on_host(
-            "cardinality", lambda h: [_int64(h._array.cardinality())], [Spec(int64)], self._handle
-        )[0]
+        return on_host("cardinality", lambda h: [_int64(h._array.cardinality())], [Spec(int64)], self._handle)[0]
 
     def __len__(self) -> int:
         if not isinstance(self._handle, Handle):
             raise TypeError("The length of this dataset is known only at run time; use its cardinality().")
         count = self._handle._array.cardinality()
         if count < 0:
-            raise TypeError(
-                "The dataset is infinite." if count == INFINITE else "The dataset length is unknown."
-            )
+            raise TypeError("The dataset is infinite." if count == INFINITE else "The dataset length is unknown.")
         return count
 
     def _traced_length(self) -> Any:

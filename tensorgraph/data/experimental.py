@@ -31,21 +31,19 @@ Counter, cardinality, get_single_element = Dataset.counter, Dataset.cardinality,
 sample_from_datasets = Dataset.sample_from_datasets
 
 
-def choose_from_datasets(
-    datasets: Any, choice_dataset: Dataset, stop_on_empty_dataset: bool = False
-) -> Dataset:
+def choose_from_datasets(datasets: Any, choice_dataset: Dataset, stop_on_empty_dataset: bool = False) -> Dataset:
     """`Dataset.choose_from_datasets`, which here goes on past an empty dataset by default."""
     return Dataset.choose_from_datasets(datasets, choice_dataset, stop_on_empty_dataset)
 
 
 def assert_cardinality(expected_cardinality: Any) -> Callable[[Dataset], Dataset]:
     """For `Dataset.apply`: gives a dataset a length, which is checked as it is read."""
-    return lambda dataset: dataset._then(
-        lambda stage, count: Counted(stage, int(count)), expected_cardinality
-    )
+    return lambda dataset: dataset._then(lambda stage, count: Counted(stage, int(count)), expected_cardinality)
 
 
 def ignore_errors(log_warning: bool = False) -> Callable[[Dataset], Dataset]:
     """For `Dataset.apply`: drops the elements whose computation fails."""
     return lambda dataset: dataset.ignore_errors(log_warning)
+
+
 __getattr__ = absent(__name__)

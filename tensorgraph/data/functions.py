@@ -82,9 +82,7 @@ class Program:
 
 def _on_host(node: Node) -> bool:
     values = [x for x in (*node.args, *node.outputs) if isinstance(x, Value)]
-    return any(x.dtype.kind in "sh" and x.spec.element is None for x in values) or isinstance(
-        node.primitive, Callback
-    )
+    return any(x.dtype.kind in "sh" and x.spec.element is None for x in values) or isinstance(node.primitive, Callback)
 
 
 def _is_exact(node: Node) -> bool:

@@ -43,9 +43,7 @@ def _stack(tensors: Sequence[Tensor]) -> Tensor:
         return EagerTensor(np.stack(arrays) if dtype.kind == "s" else np.array(arrays, dtype.numpy), dtype)
     except ValueError:
         other = next(x for x in tensors if x.dims != tensors[0].dims)
-        raise OperandError(
-            f"Cannot batch the shapes {tensors[0].shape} and {other.shape}; use padded_batch."
-        ) from None
+        raise OperandError(f"Cannot batch the shapes {tensors[0].shape} and {other.shape}; use padded_batch.") from None
 
 
 def pad(items: Sequence[Element], shapes: Sequence[Sequence[int]], fills: Sequence[Tensor]) -> Element:
@@ -123,9 +121,7 @@ class Windows(Stage):
 
     def cardinality(self) -> int:
         total = self.source.cardinality()
-        return (
-            total if total < 0 else len(range(self.span - 1 if self.drop_remainder else 0, total, self.shift))
-        )
+        return total if total < 0 else len(range(self.span - 1 if self.drop_remainder else 0, total, self.shift))
 
 
 @dataclass(eq=False)

@@ -59,9 +59,7 @@ class Optional(Opaque):
         return cls._wrap(Handle(None, OBJECT), Structure.declared(element_spec))
 
     def has_value(self, name: Any = None) -> Tensor:
-        return on_host("Optional.has_value", lambda h: [_FLAGS[h._array is not None]], [_FLAG], self._handle)[
-            0
-        ]
+        return on_host("Optional.has_value", lambda h: [_FLAGS[h._array is not None]], [_FLAG], self._handle)[0]
 
     def get_value(self, name: Any = None) -> Any:
         return self._structure.tree.build(Callback("get_value", _value, self._structure.specs)(self._handle))
@@ -97,9 +95,7 @@ class Iterator(Opaque, Trackable):
 
     def get_next_as_optional(self) -> Optional:
         """The next element as an Optional, which is empty at the end."""
-        return Optional._wrap(
-            new_object("get_next", lambda h: h._array.next(), self._handle), self._structure
-        )
+        return Optional._wrap(new_object("get_next", lambda h: h._array.next(), self._handle), self._structure)
 
     def _symbolic_iterator(self) -> Self:
         return self

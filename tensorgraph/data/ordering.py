@@ -94,9 +94,7 @@ def draw(stream: State, count: int) -> np.ndarray:
     if stream._words is None or stream.drawn + count > stream._first + len(stream._words):
         block, (key, high) = stream.drawn // 4, stream.pair
         blocks = max(count, min(stream.drawn + 256, PIECE // 2)) // 4 + 2
-        stream._words = (
-            Philox().reference(np.array([block, high, key], np.int64), blocks).ravel().astype(np.int64)
-        )
+        stream._words = Philox().reference(np.array([block, high, key], np.int64), blocks).ravel().astype(np.int64)
         stream._first = 4 * block
     start = stream.drawn - stream._first
     stream.drawn += count

@@ -37,9 +37,7 @@ class FileDataset(Dataset):
             def records(name: Element) -> Stage:
                 return Generated(functools.partial(read, os.fsdecode(name[0].numpy()), kind), _element, True)
 
-            return Interleave(
-                names, records, 1 if parallel is None else tuned(parallel, "num_parallel_reads")
-            )
+            return Interleave(names, records, 1 if parallel is None else tuned(parallel, "num_parallel_reads"))
 
         vars(self).update(vars(filenames._then(make, compression, parallel, gives=scalars(string))))
 
@@ -90,11 +88,7 @@ class FixedLengthRecordDataset(FileDataset):
         num_parallel_reads: Any = None,
         name: Any = None,
     ) -> None:
-        size, header, footer = (
-            positive(record_bytes, "record_bytes"),
-            int(header_bytes or 0),
-            int(footer_bytes or 0),
-        )
+        size, header, footer = (positive(record_bytes, "record_bytes"), int(header_bytes or 0), int(footer_bytes or 0))
 
         def read(path: str, compression: str) -> Iterator[bytes]:
             with open_file(path, "rb", compression) as file:

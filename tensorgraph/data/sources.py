@@ -38,9 +38,7 @@ class Progression:
     dtype: DType
 
     def at(self, index: Any) -> Tensor:
-        return EagerTensor(
-            np.asarray(self.first + self.step * np.asarray(index), self.dtype.numpy), self.dtype
-        )
+        return EagerTensor(np.asarray(self.first + self.step * np.asarray(index), self.dtype.numpy), self.dtype)
 
 
 @dataclass(eq=False)
@@ -75,9 +73,7 @@ class Generated(Stage):
 
     open: Callable[[], Iterable[Any]]
     element: Callable[[Any], Element]
-    reads_file: bool = (
-        False  # Then a forked child opens it again, or it would move its parent's position too.
-    )
+    reads_file: bool = False  # Then a forked child opens it again, or it would move its parent's position too.
 
     def start(self) -> State:
         return State(count=0, ended=False)

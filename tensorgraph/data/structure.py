@@ -43,19 +43,13 @@ class Structure(NamedTuple):
     def reshaped(self, change: Callable[[Any], Any]) -> "Structure":
         """With each known list of sizes changed. Only tensors can be batched or taken apart."""
         if any(spec.dtype.kind == "h" for spec in self.specs):
-            raise TypeError(
-                f"Elements of {self.element_spec} are not all tensors. Use flat_map to open windows."
-            )
-        return Structure(
-            self.tree, tuple(s if s.dims is None else Spec(s.dtype, change(s.dims)) for s in self.specs)
-        )
+            raise TypeError(f"Elements of {self.element_spec} are not all tensors. Use flat_map to open windows.")
+        return Structure(self.tree, tuple(s if s.dims is None else Spec(s.dtype, change(s.dims)) for s in self.specs))
 
     def join(self, other: "Structure", what: str) -> "Structure":
         """The type that covers both."""
         if self.tree != other.tree or any(a.dtype is not b.dtype for a, b in zip(self.specs, other.specs)):
-            raise TypeError(
-                f"{what} differ in structure or dtype: {self.element_spec} and {other.element_spec}."
-            )
+            raise TypeError(f"{what} differ in structure or dtype: {self.element_spec} and {other.element_spec}.")
         return Structure(self.tree, tuple(map(Spec.join, self.specs, other.specs)))
 
     def pick(self, value: Any) -> list[Any]:

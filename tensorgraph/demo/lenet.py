@@ -83,8 +83,6 @@ def train(model: LeNet, digits: Digits, epochs: int) -> None:
 
 def accuracy(serve: Callable[..., Any], digits: Digits) -> float:
     """The share of the digits that a serving signature gets right."""
-    batches = (
-        digits.images[start : start + TEST_BATCH] for start in range(0, len(digits.images), TEST_BATCH)
-    )
+    batches = (digits.images[start : start + TEST_BATCH] for start in range(0, len(digits.images), TEST_BATCH))
     logits = np.concatenate([serve(images=_scaled(batch))["logits"] for batch in batches])
     return float(np.mean(logits.argmax(1) == digits.labels))

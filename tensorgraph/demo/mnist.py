@@ -40,9 +40,7 @@ def _read_pair(folder: Path, part: str) -> Digits:
     image_file, label_file = _find(folder, f"{part}-images", "idx3"), _find(folder, f"{part}-labels", "idx1")
     images, labels = _read_idx(image_file, "images", (28, 28)), _read_idx(label_file, "labels", ())
     if len(labels) != len(images):
-        raise BadFile(
-            label_file, f"it has {len(labels)} labels, but {image_file.name} has {len(images)} images"
-        )
+        raise BadFile(label_file, f"it has {len(labels)} labels, but {image_file.name} has {len(images)} images")
     if labels.max() > 9:
         raise BadFile(label_file, f"it has the label {labels.max()}, but labels must be 0 to 9")
     return Digits(images, labels)
@@ -67,9 +65,7 @@ def _read_idx(path: Path, what: str, item: tuple[int, ...]) -> np.ndarray:
             raise BadFile(path, f"the compressed data is damaged ({error})") from None
     magic, header = bytes([0, 0, 8, 1 + len(item)]), struct.Struct(f">4x{1 + len(item)}I")
     if not magic.startswith(data[:4]):
-        raise BadFile(
-            path, f"it is not an IDX file of {what}: it starts with {data[:4].hex()}, not {magic.hex()}"
-        )
+        raise BadFile(path, f"it is not an IDX file of {what}: it starts with {data[:4].hex()}, not {magic.hex()}")
     if len(data) < header.size:
         raise BadFile(path, f"it is truncated: its {len(data)} bytes do not hold a header")
     shape = header.unpack_from(data)

@@ -81,9 +81,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
         def backward(*cotangents: Tensor) -> list[Any]:
             with Recorder() as recorder:
                 apart = [views.identity(x) if isinstance(x, Tensor) else x for x in leaves]
-                sources = [
-                    recorder._watch(x) for x in [x for x in apart if isinstance(x, Tensor)] + variables
-                ]
+                sources = [recorder._watch(x) for x in [x for x in apart if isinstance(x, Tensor)] + variables]
                 args, kwargs = tree.build(apart)
                 again = [convert(y) for y in nest.flatten(f(*args, **kwargs)) if y is not None]
             found = recorder._pull_back(again, cotangents, sources)

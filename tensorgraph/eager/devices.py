@@ -85,7 +85,5 @@ def device(device_name: str | LogicalDevice | None) -> contextlib.AbstractContex
     kind, index = match.groups("0")
     names = [known.name for known in list_logical_devices()]
     if match[1] and f"/device:{kind.upper()}:{index.replace('*', '0')}" not in names:
-        raise RuntimeError(
-            f"There is no device {name}. tensorgraph runs on the CPU only: {', '.join(names)}."
-        )
+        raise RuntimeError(f"There is no device {name}. tensorgraph runs on the CPU only: {', '.join(names)}.")
     return contextlib.nullcontext()

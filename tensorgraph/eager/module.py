@@ -80,9 +80,7 @@ class Module(AutoTrackable):
 
         def visit(module: Module, prefix: Path, ancestors: tuple[int, ...]) -> Iterator[Any]:
             below = []
-            for name in sorted(
-                vars(module).keys() - module._TF_MODULE_IGNORED_PROPERTIES, key=attribute_traversal_key
-            ):
+            for name in sorted(vars(module).keys() - module._TF_MODULE_IGNORED_PROPERTIES, key=attribute_traversal_key):
                 for path, leaf in _leaves(vars(module)[name], (*prefix, name), expand_composites):
                     if not with_path and id(leaf) in seen:
                         continue

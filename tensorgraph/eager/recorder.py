@@ -93,9 +93,7 @@ class Recorder:
             self._nodes.append(node)
             live.add(id(node))  # Not its results, since differentiating a branch or a loop adds to them.
 
-    def _pull_back(
-        self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Tensor]
-    ) -> list[Any]:
+    def _pull_back(self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Tensor]) -> list[Any]:
         """The cotangents of recorded tensors, each a tensor, a list of sparse parts or None."""
         asked = [x for x in sources if self.watches(x)]
         pairs = seeded([self._recorded(y) for y in targets], seeds)
@@ -111,11 +109,7 @@ def seeded(targets: Sequence[Tensor], seeds: Sequence[Any]) -> list[tuple[Tensor
     """The targets that can be differentiated, each with its seed in its shape. None stands for ones."""
     if len(targets) != len(seeds):
         raise ValueError(f"Got {len(seeds)} output gradients for {len(targets)} targets.")
-    return [
-        (y, filled(1 if seed is None else seed, y))
-        for y, seed in zip(targets, seeds)
-        if y.spec.differentiable
-    ]
+    return [(y, filled(1 if seed is None else seed, y)) for y, seed in zip(targets, seeds) if y.spec.differentiable]
 
 
 def filled(value: Any, like: Tensor) -> Tensor:

@@ -107,9 +107,7 @@ class GradientTape(Recorder):
         [rows] = self._rows(target, _units(y, 1), [source], unconnected_gradients, experimental_use_pfor)
         return rows if rows is None else _split_rows(rows, y, 1)
 
-    def _rows(
-        self, target: Any, seeds: Tensor, sources: Sequence[Any], unconnected: Any, at_once: bool
-    ) -> list[Any]:
+    def _rows(self, target: Any, seeds: Tensor, sources: Sequence[Any], unconnected: Any, at_once: bool) -> list[Any]:
         zeros = wants_zeros(unconnected)
         xs = [self._recorded(x) for x in sources]
         self._begin()
@@ -158,11 +156,7 @@ def _for_user(cotangent: Any, source: Tensor, zeros: bool) -> Any:
 
 
 def _for_each_seed(
-    pull: Callable[[Tensor], list[Any]],
-    seeds: Tensor,
-    xs: Sequence[Tensor],
-    zeros: bool,
-    at_once: bool = True,
+    pull: Callable[[Tensor], list[Any]], seeds: Tensor, xs: Sequence[Tensor], zeros: bool, at_once: bool = True
 ) -> Any:
     def row(seed: Tensor) -> list[Any]:
         return [c if c is None and not zeros else dense(c, x) for c, x in zip(pull(seed), xs)]
@@ -214,9 +208,7 @@ def hessians(
 
     def hessian(first: Tensor, x: Tensor) -> Tensor:
         nodes = state.builder.graph.nodes
-        [rows] = _for_each_seed(
-            lambda seed: _graph_gradients(nodes, [first], [seed], [x]), _units(first, 0), [x], True
-        )
+        [rows] = _for_each_seed(lambda seed: _graph_gradients(nodes, [first], [seed], [x]), _units(first, 0), [x], True)
         return _split_rows(rows, first, 0)
 
     firsts = gradients(ys, xs, unconnected_gradients="zero")
@@ -229,9 +221,7 @@ def _in_graph(structure: Any) -> list[Tensor]:
     return [] if structure is None else list(map(Recorder()._recorded, _differentiated(structure)))
 
 
-def _graph_gradients(
-    nodes: Any, targets: Any, seeds: Any, sources: Any, stops: Sequence[Tensor] = ()
-) -> list[Any]:
+def _graph_gradients(nodes: Any, targets: Any, seeds: Any, sources: Any, stops: Sequence[Tensor] = ()) -> list[Any]:
     asked = [x for x in sources if x.spec.differentiable]
     found = dict(zip(asked, pull_back(nodes, seeded(targets, seeds), asked, stops=stops)))
     return [found.get(x) for x in sources]

@@ -177,9 +177,7 @@ class Variable(TensorLike, metaclass=_Intercepted):
             )
         return EagerTensor(self.handle._array.array, self.dtype).numpy()
 
-    def assign(
-        self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
-    ) -> Any:
+    def assign(self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True) -> Any:
         """Replaces the value. Every update returns the variable, or None without `read_value`."""
         value = convert(value, self.dtype)
         with locked(self.handle):

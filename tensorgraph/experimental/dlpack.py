@@ -24,4 +24,6 @@ def from_dlpack(dlcapsule: Any) -> Tensor:
     wrapped = SimpleNamespace(__dlpack__=lambda **options: dlcapsule, __dlpack_device__=lambda: (1, 0))
     array = np.from_dlpack(dlcapsule if hasattr(dlcapsule, "__dlpack__") else wrapped)
     return EagerTensor(array, as_dtype(array.dtype))
+
+
 __getattr__ = absent(__name__)

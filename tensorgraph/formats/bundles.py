@@ -64,9 +64,7 @@ def _slice_key(key: bytes, piece: Any) -> bytes:
         size = number.bit_length() // 7 + 1
         return (number | (2**size - 1) << 7 * size).to_bytes(size)
 
-    extents = [
-        ordered(e.start) + (ordered(e.length) if e.HasField("length") else b"\x7f") for e in piece.extent
-    ]
+    extents = [ordered(e.start) + (ordered(e.length) if e.HasField("length") else b"\x7f") for e in piece.extent]
     return b"\0" + key + b"\0\1\1" + bytes([len(extents)]) + b"".join(extents)
 
 
@@ -83,9 +81,7 @@ class Bundle:
         header = messages.parse(messages.BundleHeaderProto, table.pop(b"", b""), index.name)
         if header.endianness:
             raise UnimplementedError(None, None, f"{prefix} was written on a big-endian machine.")
-        self._entries = {
-            k: messages.parse(messages.BundleEntryProto, v, index.name) for k, v in table.items()
-        }
+        self._entries = {k: messages.parse(messages.BundleEntryProto, v, index.name) for k, v in table.items()}
         self._shards: list[BinaryIO] = []
         for shard in range(header.num_shards):
             self._shards.append(_open(locate(data_path(prefix, shard, header.num_shards))))
@@ -120,9 +116,7 @@ class Bundle:
 
     def _entry(self, key: bytes) -> Any:
         if key not in self._entries:
-            raise NotFoundError(
-                None, None, f"The checkpoint {self.prefix} has no tensor {key.decode('latin1')!r}."
-            )
+            raise NotFoundError(None, None, f"The checkpoint {self.prefix} has no tensor {key.decode('latin1')!r}.")
         return self._entries[key]
 
     def _describe(self, entry: Any) -> tuple[DType, list[int]]:
@@ -131,9 +125,7 @@ class Bundle:
     def _read(self, entry: Any, name: str) -> np.ndarray:
         dtype, shape = self._describe(entry)
         if dtype.kind == "h":
-            raise UnimplementedError(
-                None, None, f"{name} in {self.prefix} holds TensorFlow's internal state."
-            )
+            raise UnimplementedError(None, None, f"{name} in {self.prefix} holds TensorFlow's internal state.")
         count = math.prod(shape)
         fits = count <= entry.size if dtype is string else count * dtype.size == entry.size
         if not (fits and min(entry.offset, *shape, 0) == 0 and 0 <= entry.shard_id < len(self._shards)):

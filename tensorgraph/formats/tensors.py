@@ -23,9 +23,7 @@ def dtype_from_proto(number: int) -> DType:
     try:
         return as_dtype(number)
     except TypeError:
-        raise UnimplementedError(
-            None, None, f"TensorFlow's dtype number {number} is not supported."
-        ) from None
+        raise UnimplementedError(None, None, f"TensorFlow's dtype number {number} is not supported.") from None
 
 
 def shape_to_proto(shape: TensorShape | Iterable[int | None] | None) -> Any:

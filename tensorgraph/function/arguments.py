@@ -30,9 +30,7 @@ class Parameters:
         except ValueError:  # Some builtins do not say.
             self.signature = inspect.signature(lambda *args, **kwargs: None)
         # A wrapper that takes anything gets the names of what it wraps, though it need not follow them.
-        variadic = all(
-            p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self.signature.parameters.values()
-        )
+        variadic = all(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self.signature.parameters.values())
         self._wraps = variadic and hasattr(function, "__wrapped__")
         if self._wraps:
             with contextlib.suppress(ValueError):
@@ -150,18 +148,13 @@ class Arguments:
     def by_identity(self) -> set[int]:
         """The ids of the leaves that are variables, or other objects whose end can be watched for."""
         pairs = zip(self.leaves, self.kinds)
-        return {
-            id(x)
-            for x, kind in pairs
-            if type(kind) is VariableKind or (type(kind) is Identity and kind.is_weak)
-        }
+        return {id(x) for x, kind in pairs if type(kind) is VariableKind or (type(kind) is Identity and kind.is_weak)}
 
 
 def covers(general: Collection[Any], kinds: Collection[Any]) -> bool:
     """Whether a trace for the first kinds serves the second."""
     return all(
-        a.covers(b) if type(a) is type(b) is Spec else type(a) is type(b) and a == b
-        for a, b in zip(general, kinds)
+        a.covers(b) if type(a) is type(b) is Spec else type(a) is type(b) and a == b for a, b in zip(general, kinds)
     )
 
 
@@ -185,8 +178,7 @@ def fit(value: Any, wanted: Any, name: str) -> Any:
     alike = nest.is_nested(value) and hasattr(value, "keys") == keyed and len(value) == len(wanted)
     if not alike or (keyed and value.keys() != wanted.keys()):
         raise TypeError(
-            f"The argument `{name}` must have the structure {nest.split(wanted)[1]}, "
-            f"but it has {nest.split(value)[1]}."
+            f"The argument `{name}` must have the structure {nest.split(wanted)[1]}, but it has {nest.split(value)[1]}."
         )
     keys = sorted(wanted) if keyed else range(len(wanted))
     parts = [fit(value[key], wanted[key], f"{name}[{key!r}]") for key in keys]

@@ -69,11 +69,7 @@ class ConcreteFunction(SteadyCalls):
 
     @classmethod
     def from_signature(
-        cls,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Kwargs | None = None,
-        autograph: bool = False,
+        cls, function: Callable[..., Any], args: Sequence[Any], kwargs: Kwargs | None = None, autograph: bool = False
     ) -> "ConcreteFunction":
         """Traces a function once, on structures of TensorSpecs and Python values."""
         return cls(function, Arguments(tuple(args), kwargs or {}, True), Parameters(function), autograph)
@@ -98,9 +94,7 @@ class ConcreteFunction(SteadyCalls):
                     _pin, arguments.variables
                 )  # As a key, it would have to be the real one.
                 leaves[k] = leaves[kind.first] if kind.first < k else stand_in
-        trace.evaluated = {
-            x: given for x, given in zip(trace.graph.inputs, arguments.tensors) if given is not None
-        }
+        trace.evaluated = {x: given for x, given in zip(trace.graph.inputs, arguments.tensors) if given is not None}
         return leaves
 
     @property
@@ -109,8 +103,7 @@ class ConcreteFunction(SteadyCalls):
         leaves = [leaf.ref() if type(leaf) is Identity else leaf for leaf in self._leaves]
         names = {id(leaf): name for leaf, name in zip(leaves, self._input_names)}
         return nest.map_structure(
-            lambda x: TensorSpec(x.shape, x.dtype, names[id(x)]) if isinstance(x, Value) else x,
-            self.tree.build(leaves),
+            lambda x: TensorSpec(x.shape, x.dtype, names[id(x)]) if isinstance(x, Value) else x, self.tree.build(leaves)
         )
 
     @property
@@ -221,9 +214,7 @@ class ConcreteFunction(SteadyCalls):
                 f"{self.name} takes the arguments ({', '.join(declared)}), but got {len(args)} by position "
                 f"and ({', '.join(kwargs)}) by name."
             )
-        return dict(
-            zip(declared, tree.build(flat[x.name or ""] if isinstance(x, TensorSpec) else x for x in leaves))
-        )
+        return dict(zip(declared, tree.build(flat[x.name or ""] if isinstance(x, TensorSpec) else x for x in leaves)))
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
         """The arguments that the trace takes and, if `verbose`, what it returns."""

@@ -59,9 +59,7 @@ def _unpacked(result: Any) -> Any:
     return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
 
 
-def cond(
-    pred: Any, true_fn: Branch | None = None, false_fn: Branch | None = None, name: str | None = None
-) -> Any:
+def cond(pred: Any, true_fn: Branch | None = None, false_fn: Branch | None = None, name: str | None = None) -> Any:
     """`true_fn()` if `pred` holds, else `false_fn()`. The two must agree in structure and dtypes."""
     return _cond(pred, *_callables(true_fn=true_fn, false_fn=false_fn))
 
@@ -74,11 +72,7 @@ def _first_true(pairs: Sequence[tuple[Any, Any]], default: Any) -> Any:
 
 
 def case(
-    pred_fn_pairs: Any,
-    default: Branch | None = None,
-    exclusive: bool = False,
-    strict: bool = False,
-    name: str = "case",
+    pred_fn_pairs: Any, default: Branch | None = None, exclusive: bool = False, strict: bool = False, name: str = "case"
 ) -> Any:
     """The result of the first function whose predicate holds, or else of `default`.
 
@@ -98,9 +92,7 @@ def case(
     return result if strict else _unpacked(result)
 
 
-def switch_case(
-    branch_index: Any, branch_fns: Any, default: Branch | None = None, name: str = "switch_case"
-) -> Any:
+def switch_case(branch_index: Any, branch_fns: Any, default: Branch | None = None, name: str = "switch_case") -> Any:
     """The result of the function at an index. Out of range, that is `default` or else the last one."""
     listed = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
     branches: dict[int, Any] = dict(enumerate(listed) if all(map(callable, listed)) else listed)
@@ -186,9 +178,7 @@ def _within(leaves: list[Any], invariants: Any) -> list[Any]:
         shape = TensorShape(shape.shape if isinstance(shape, TensorSpec) else shape)
         if isinstance(leaf, Tensor) and not leaf.shape.is_subtype_of(shape):
             if not leaf.shape.is_compatible_with(shape):
-                raise ValueError(
-                    f"A loop variable has shape {leaf.shape}, but its shape invariant is {shape}."
-                )
+                raise ValueError(f"A loop variable has shape {leaf.shape}, but its shape invariant is {shape}.")
             leaves[k] = views.ensure_shape(leaf, dims_of(shape))
     return leaves
 

@@ -127,9 +127,7 @@ class Function(SteadyCalls):
             return args, kwargs
         count = len(self.input_signature)
         if len(args) < count or (not self.parameters.names[count:] and len(args) > count):
-            raise TypeError(
-                f"The input_signature of {self.__name__} has {count} arguments, but got {len(args)}."
-            )
+            raise TypeError(f"The input_signature of {self.__name__} has {count} arguments, but got {len(args)}.")
         names = [self.parameters.label((0, k))[0] for k in range(count)]
         return (*map(fit, args, self.input_signature, names), *args[count:]), kwargs
 
@@ -143,8 +141,7 @@ class Function(SteadyCalls):
                 if concrete is not None and not _captures_symbols(concrete):
                     remember(self._routes, key, concrete)
         if concrete is None or (
-            arguments.variables
-            and not arguments.variables.keys().isdisjoint(map(id, concrete.captured_inputs))
+            arguments.variables and not arguments.variables.keys().isdisjoint(map(id, concrete.captured_inputs))
         ):
             self._pin_variables = True
             return self._find(args, kwargs)
@@ -154,20 +151,14 @@ class Function(SteadyCalls):
         """The most specific of the traces that can serve."""
         best = None
         for other, concrete in list(self.traces.items()):
-            if (
-                other[:2] == key[:2]
-                and covers(other[2], key[2])
-                and (not best or covers(best.kinds, other[2]))
-            ):
+            if other[:2] == key[:2] and covers(other[2], key[2]) and (not best or covers(best.kinds, other[2])):
                 best = concrete
         return best
 
     def _add(self, key: Any, arguments: Arguments, args: Any, kwargs: Kwargs) -> ConcreteFunction | None:
         """A new trace, or None if it must be made with the real variables."""
         kinds = tuple(self._generalised(key, args, kwargs))
-        if (
-            declared := self.traces.get((*key[:2], kinds))
-        ) is not None:  # The caller knows less of the shapes.
+        if (declared := self.traces.get((*key[:2], kinds))) is not None:  # The caller knows less of the shapes.
             return declared
         if key in self._tracing:
             raise endless_recursion(self.__name__)
@@ -205,9 +196,7 @@ class Function(SteadyCalls):
             arguments.leaves[: len(declared)] = declared  # For their names.
         for _ in range(2):
             self._count += 1
-            concrete = ConcreteFunction(
-                self.python_function, arguments, self.parameters, self._autograph, kinds
-            )
+            concrete = ConcreteFunction(self.python_function, arguments, self.parameters, self._autograph, kinds)
             if not concrete.created:
                 return concrete
         raise ValueError(
@@ -293,10 +282,7 @@ class Function(SteadyCalls):
         if self.__self__ is not None:
             return getattr, (self.__self__, self.__name__)
         module = sys.modules.get(self.__module__)
-        if (
-            functools.reduce(lambda x, name: getattr(x, name, None), self.__qualname__.split("."), module)
-            is self
-        ):
+        if functools.reduce(lambda x, name: getattr(x, name, None), self.__qualname__.split("."), module) is self:
             return self.__qualname__
         return Function, (self._function, self.input_signature, self._autograph, self._reduce_retracing)
 
@@ -348,11 +334,7 @@ def function(
     the `experimental_` arguments are only hints.
     """
     if experimental_autograph_options:
-        raise NotImplementedError(
-            "AutoGraph has no optional features; leave experimental_autograph_options out."
-        )
+        raise NotImplementedError("AutoGraph has no optional features; leave experimental_autograph_options out.")
     relaxed = bool(reduce_retracing or experimental_relax_shapes)
-    make = functools.partial(
-        Function, input_signature=input_signature, autograph=autograph, reduce_retracing=relaxed
-    )
+    make = functools.partial(Function, input_signature=input_signature, autograph=autograph, reduce_retracing=relaxed)
     return make if func is None else make(func)

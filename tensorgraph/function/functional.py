@@ -112,10 +112,7 @@ def map_fn(
     what = "elems (give an fn_output_signature)" if declared is None else "fn_output_signature"
     kinds, tree = ([x.dtype for x in rows.tensors], rows.tree) if declared is None else nest.split(declared)
     results = _Collector(
-        [
-            Spec(x.dtype, dims_of(x.shape)) if isinstance(x, TensorSpec) else Spec(as_dtype(x), None)
-            for x in kinds
-        ]
+        [Spec(x.dtype, dims_of(x.shape)) if isinstance(x, TensorSpec) else Spec(as_dtype(x), None) for x in kinds]
     )
 
     def step(index: Any, columns: list[Any]) -> list[Any]:

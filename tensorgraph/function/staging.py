@@ -104,11 +104,7 @@ def _common_dtype(a: Any, b: Any, problem: Callable[[str, str], str]) -> DType:
         fixed -= {dtype for x, dtype in zip((a, b), dtypes) if _is_number(x) and dtype.is_integer}
     ranks = ["biufcsh".index(dtype.kind.replace("u", "i")) for dtype in dtypes]
     dtype = next(iter(fixed)) if fixed else max(zip(ranks, [d.size for d in dtypes], [0, 1], dtypes))[-1]
-    if (
-        len(fixed) > 1
-        or ranks[dtypes.index(dtype)] < max(ranks)
-        or (dtype.kind in "sh" and len(set(ranks)) > 1)
-    ):
+    if len(fixed) > 1 or ranks[dtypes.index(dtype)] < max(ranks) or (dtype.kind in "sh" and len(set(ranks)) > 1):
         raise DTypeError(problem(dtypes[0].name, dtypes[1].name))
     return dtype
 
@@ -247,10 +243,7 @@ class Carry:
         if not any(self.specs) and self.tree is nest.LEAF:
             return self.value
         return self.tree.build(
-            [
-                _marked(tensors(spec), weak) if spec else x
-                for x, spec, weak in zip(self.leaves, self.specs, self._weak)
-            ]
+            [_marked(tensors(spec), weak) if spec else x for x, spec, weak in zip(self.leaves, self.specs, self._weak)]
         )
 
     def fitted(self, result: Any) -> Any:
@@ -318,9 +311,7 @@ def stage_loop(
     errors: list[Exception] = []
     for numbers in Numbers if has_numbers else [Numbers.DEFAULT]:
         try:
-            return _loop(
-                start, [Carry(name, value, numbers, name in lazy) for name, value in zip(names, values)], body
-            )
+            return _loop(start, [Carry(name, value, numbers, name in lazy) for name, value in zip(names, values)], body)
         except DTypeError as error:
             errors.append(error)
         except _StartsAsNone as signal:
@@ -347,14 +338,10 @@ def _first_iteration(
         return [going, *results]
 
     if none is not None:
-        require(
-            start, "{} is None before a loop on a tensor, so the loop must run at least once.", names[none]
-        )
+        require(start, "{} is None before a loop on a tensor, so the loop must run at least once.", names[none])
         going, *results = first()
         if _nones(results[none]) >= _nones(values[none]):
-            raise ValueError(
-                f"{names[none]} is None in some iterations of a loop on a tensor. Give it a value."
-            )
+            raise ValueError(f"{names[none]} is None in some iterations of a loop on a tensor. Give it a value.")
         return going, results
     skipped = [False, *(UNREAD if value is UNDEFINED else value for value in values)]
     going, *results = stage_branches(convert(start), first, lambda: skipped, ["The condition", *names])

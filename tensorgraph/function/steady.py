@@ -112,9 +112,7 @@ class SteadyCalls:
             self._learn(key, concrete, arguments, data, objects)
         return result
 
-    def _learn(
-        self, key: Any, concrete: Any, arguments: Arguments, data: list[Any], objects: list[Any]
-    ) -> None:
+    def _learn(self, key: Any, concrete: Any, arguments: Arguments, data: list[Any], objects: list[Any]) -> None:
         inputs = [*arguments.tensors, *concrete.captured_inputs]
         unfed: dict[int, list[int]] = {}
         for k, x in enumerate(data):

@@ -69,9 +69,7 @@ class TensorArray:
 
     @property
     def element_shape(self) -> TensorShape:
-        return (
-            self.flow.spec.element.shape.merge_with(self._declared) if self._infer_shape else self._declared
-        )
+        return self.flow.spec.element.shape.merge_with(self._declared) if self._infer_shape else self._declared
 
     def _count(self) -> Any:
         return ListLength()(self.flow) if self._size is None else self._size
@@ -209,10 +207,7 @@ def concatenated(items: Tensor, count: Tensor, axis: int) -> Tensor:
     element = items.spec.element
     if is_static(element.dims):
         require(
-            -len(element.dims) <= axis < len(element.dims),
-            "Elements of shape {} have no axis {}.",
-            element.dims,
-            axis,
+            -len(element.dims) <= axis < len(element.dims), "Elements of shape {} have no axis {}.", element.dims, axis
         )
         axis, sizes = axis % len(element.dims), element.dims
         whole = views.move_axis(stacked(items, count), 0, axis)

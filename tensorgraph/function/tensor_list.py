@@ -147,10 +147,7 @@ class TensorList(TensorLike):
         if self._tree is nest.LEAF or not issubclass(self._tree.key[0], list | tuple):
             raise TypeError(f"zip(*...) needs a list of tuples, but its items are {self._tree}.")
         columns = iter(self._columns)
-        return [
-            TensorList(part, self.count, [next(columns) for _ in part.paths()])
-            for part in self._tree.children
-        ]
+        return [TensorList(part, self.count, [next(columns) for _ in part.paths()]) for part in self._tree.children]
 
     def length(self) -> Tensor:
         return as_number(ew.cast(self.count, int32))

@@ -16,9 +16,7 @@ from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import where
 
 
-def vectorized_map(
-    fn: Callable[[Any], Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True
-) -> Any:
+def vectorized_map(fn: Callable[[Any], Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True) -> Any:
     """The stacked results of `fn` on each row of a structure of tensors. A single row is repeated.
 
     `fn` is traced once, and each of its ops is replaced by one on all the rows. An op that has no such form

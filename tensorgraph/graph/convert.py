@@ -132,9 +132,7 @@ def _strings_or_numbers(value: Any) -> np.ndarray:
         numbers = np.array(objects.tolist())
         if numbers.dtype != object:
             return numbers
-    raise ConversionError(
-        f"Cannot convert {_brief(value)} to a tensor: it must be all numbers or all strings."
-    )
+    raise ConversionError(f"Cannot convert {_brief(value)} to a tensor: it must be all numbers or all strings.")
 
 
 def _brief(value: Any) -> str:

@@ -141,9 +141,7 @@ def pack_sequence_as(structure: Any, flat_sequence: Any, expand_composites: bool
     return tree.build(flat_sequence)
 
 
-def assert_same_structure(
-    nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False
-) -> None:
+def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False) -> None:
     """Raises ValueError if the nesting differs, and TypeError if only the kinds of container do."""
     first, second = split(nest1, expand_composites)[1], split(nest2, expand_composites)[1]
     if not first.matches(second):

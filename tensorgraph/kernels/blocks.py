@@ -29,9 +29,7 @@ class Owner:
 
 
 def out_of_memory() -> ResourceExhaustedError:
-    return ResourceExhaustedError(
-        None, None, "Out of memory: a tensor of the compiled function is too large."
-    )
+    return ResourceExhaustedError(None, None, "Out of memory: a tensor of the compiled function is too large.")
 
 
 def as_tensor(value: Any, spec: Spec) -> EagerTensor:
@@ -48,9 +46,7 @@ def take(block: int, spec: Spec) -> Any:
         array = np.asarray(owner)
         return array if array.dtype == dtype else array.view(dtype)
     if spec.is_list:
-        return tuple(
-            borrow(item, spec.element) if item else None for item in words[ITEMS : ITEMS + words[LENGTH]]
-        )
+        return tuple(borrow(item, spec.element) if item else None for item in words[ITEMS : ITEMS + words[LENGTH]])
     return ctypes.cast(words[OBJECT_WORD], ctypes.py_object).value
 
 

@@ -19,9 +19,7 @@ from tensorgraph.kernels.executable import Executable, Runner
 from tensorgraph.kernels.explain import explain
 
 RUNNERS, PROGRAMS = 1024, 64  # The most that a graph keeps.
-Types = tuple[
-    Any, ...
-]  # For each argument its Spec, or the position of an earlier one that is the same variable.
+Types = tuple[Any, ...]  # For each argument its Spec, or the position of an earlier one that is the same variable.
 
 
 class Compiled:
@@ -56,16 +54,12 @@ class Compiled:
         wanted = list(types)
         for k, spec in enumerate(types):
             if isinstance(spec, Spec):
-                varied = [
-                    any(known[k].dims[axis] != n for known in relatives) for axis, n in enumerate(spec.dims)
-                ]
-                dims = [
-                    symbols.setdefault(n, -1 - len(symbols)) if v else n for n, v in zip(spec.dims, varied)
-                ]
+                varied = [any(known[k].dims[axis] != n for known in relatives) for axis, n in enumerate(spec.dims)]
+                dims = [symbols.setdefault(n, -1 - len(symbols)) if v else n for n, v in zip(spec.dims, varied)]
                 wanted[k] = spec._replace(dims=tuple(dims))
-        return _remember(
-            self._programs, tuple(wanted), Executable(self.graph, wanted, len(symbols)), PROGRAMS
-        ), list(symbols)
+        return _remember(self._programs, tuple(wanted), Executable(self.graph, wanted, len(symbols)), PROGRAMS), list(
+            symbols
+        )
 
 
 def _types(args: Sequence[Tensor]) -> Types:

@@ -10,11 +10,7 @@ from tensorgraph.passes.pipeline import Optimised
 def explain(program: Optimised) -> str:
     nodes = list(program.fused.walk())
     kernels = sum(isinstance(node.primitive, Kernel) for node in nodes)
-    on_host = [
-        f"\n  {node.primitive.primitive} at {node.source}"
-        for node in nodes
-        if isinstance(node.primitive, Host)
-    ]
+    on_host = [f"\n  {node.primitive.primitive} at {node.source}" for node in nodes if isinstance(node.primitive, Host)]
     return "\n\n".join(
         [
             "Optimised graph:\n" + format_graph(program.graph),

@@ -65,9 +65,7 @@ class Runtime:
     def __init__(self) -> None:
         module = Module()
         memory: list[Any] = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
-        runtime.define(
-            module, [*memory, threads.parallel, threads.reset, python.enter, python.host, python.poll]
-        )
+        runtime.define(module, [*memory, threads.parallel, threads.reset, python.enter, python.host, python.poll])
         address, library = load(module.text())
         library.detach()
         self.table = np.zeros(runtime.TABLE_WORDS, np.int64)
@@ -81,9 +79,7 @@ class Runtime:
         reset = self._function("reset", None)
         reset()
         os.register_at_fork(after_in_child=reset)
-        self._method = _MethodDef(
-            b"compiled", int(self.table[runtime.WORDS["enter"]]), 0x80, None
-        )  # METH_FASTCALL
+        self._method = _MethodDef(b"compiled", int(self.table[runtime.WORDS["enter"]]), 0x80, None)  # METH_FASTCALL
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _function(self, name: str, result: Any, *parameters: Any) -> Callable[..., Any]:

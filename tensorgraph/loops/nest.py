@@ -9,17 +9,7 @@ from typing import Any, NamedTuple
 
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer, Part, Shape, offset
-from tensorgraph.loops.expr import (
-    Expr,
-    Idx,
-    as_index,
-    new_var,
-    stride,
-    substitution,
-    upper_bound,
-    vars_of,
-    walk,
-)
+from tensorgraph.loops.expr import Expr, Idx, as_index, new_var, stride, substitution, upper_bound, vars_of, walk
 
 LIKELY_SIZE = 128  # What a run-time size counts as where only speed is at stake.
 
@@ -48,9 +38,7 @@ class Stage:
         for position, value in part.writes(index):
             target = buffer[position]
             value = scalar.apply(part.combine, target, value) if part.combine else value
-            stores += (
-                map(Store, target.args, value.args) if buffer.dtype.is_complex else [Store(target, value)]
-            )
+            stores += map(Store, target.args, value.args) if buffer.dtype.is_complex else [Store(target, value)]
         return cls(variables, stores, part.in_order)
 
     def expressions(self) -> list[Expr]:
@@ -129,10 +117,7 @@ def _split(variables: list[Expr], roots: Sequence[Any]) -> tuple[list[Expr], dic
             for k, var in enumerate(variables):
                 whole = isinstance(var.extent, int) and var.extent > size and var.extent % size == 0
                 if whole and expr.args[0] == as_index(var):
-                    high, low = (
-                        new_var(var.args[0] + "h", var.extent // size),
-                        new_var(var.args[0] + "l", size),
-                    )
+                    high, low = (new_var(var.args[0] + "h", var.extent // size), new_var(var.args[0] + "l", size))
                     return [*variables[:k], high, low, *variables[k + 1 :]], {var: flat([high, low])}
     return None
 

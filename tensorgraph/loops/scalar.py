@@ -64,8 +64,7 @@ def widened(function: Callable[..., Expr], *args: Expr) -> Expr:
 
 
 add, sub, mul, div, neg, fma, lt, le, eq, ne, both, either = (
-    functools.partial(apply, op)
-    for op in ["add", "sub", "mul", "div", "neg", "fma", *COMPARISONS, "and", "or"]
+    functools.partial(apply, op) for op in ["add", "sub", "mul", "div", "neg", "fma", *COMPARISONS, "and", "or"]
 )
 
 
@@ -170,9 +169,7 @@ def _complex_quotient(a: Expr, b: Expr, c: Expr, d: Expr) -> Expr:
 
 
 def _polar(radius: Expr, angle: Expr) -> Expr:
-    return pair(
-        mul(radius, apply("cos", angle)), select(eq(angle, 0), angle, mul(radius, apply("sin", angle)))
-    )
+    return pair(mul(radius, apply("cos", angle)), select(eq(angle, 0), angle, mul(radius, apply("sin", angle))))
 
 
 def _complex_sqrt(a: Expr, b: Expr) -> Expr:

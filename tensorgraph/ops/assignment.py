@@ -78,9 +78,7 @@ def _by_coordinates(op: Callable[..., Tensor]) -> Callable[..., Variable]:
     return method
 
 
-def _batch_scatter_update(
-    self: Variable, sparse_delta: Any, use_locking: bool = False, name: Any = None
-) -> Variable:
+def _batch_scatter_update(self: Variable, sparse_delta: Any, use_locking: bool = False, name: Any = None) -> Variable:
     """Like `scatter_update` along the last axis of the indices. Their other axes are batch axes."""
     indices, values = as_indices(sparse_delta.indices), convert(sparse_delta.values, self.dtype)
     return self._update(_set_in_batches, indices, values)

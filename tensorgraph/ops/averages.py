@@ -14,11 +14,7 @@ class ExponentialMovingAverage:
     """Keeps a variable that trails each of some others. With `num_updates`, it follows faster at first."""
 
     def __init__(
-        self,
-        decay: Any,
-        num_updates: Any = None,
-        zero_debias: bool = False,
-        name: str = "ExponentialMovingAverage",
+        self, decay: Any, num_updates: Any = None, zero_debias: bool = False, name: str = "ExponentialMovingAverage"
     ) -> None:
         if zero_debias:
             raise NotImplementedError("zero_debias is for averages of tensors, and only variables have them.")

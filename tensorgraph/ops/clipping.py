@@ -27,9 +27,7 @@ def _like(t: Any, values: Tensor) -> Any:
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
     """Each element, brought within the limits."""
     x = _values(t)
-    return _like(
-        t, ew.maximum(ew.minimum(x, convert(clip_value_max, x.dtype)), convert(clip_value_min, x.dtype))
-    )
+    return _like(t, ew.maximum(ew.minimum(x, convert(clip_value_max, x.dtype)), convert(clip_value_min, x.dtype)))
 
 
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
@@ -62,7 +60,5 @@ def clip_by_global_norm(
     norm = global_norm(t_list) if use_norm is None else convert(use_norm)
     limit = convert(clip_norm, norm.dtype)
     scale = ew.where(norm <= limit, 1, limit / norm) + (norm - norm)
-    clipped = [
-        t if t is None else _like(t, _values(t) * ew.cast(scale, _values(t).dtype)) for t in _listed(t_list)
-    ]
+    clipped = [t if t is None else _like(t, _values(t) * ew.cast(scale, _values(t).dtype)) for t in _listed(t_list)]
     return clipped, norm

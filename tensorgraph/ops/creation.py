@@ -47,9 +47,7 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str | None 
     return views.broadcast(views.reshape(x, []), sizes)
 
 
-def convert_to_tensor(
-    value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None
-) -> Tensor:
+def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None) -> Tensor:
     """`value` as a tensor. `dtype` is required of the result; `dtype_hint` is used if the data fits it."""
     return convert(value, dtype, dtype_hint)
 
@@ -113,11 +111,7 @@ def ones_like(input: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 @deferrable
 def eye(
-    num_rows: Any,
-    num_columns: Any = None,
-    batch_shape: Any = None,
-    dtype: Any = float32,
-    name: str | None = None,
+    num_rows: Any, num_columns: Any = None, batch_shape: Any = None, dtype: Any = float32, name: str | None = None
 ) -> Tensor:
     """An identity matrix, or a batch of them."""
     rows = as_size(num_rows)
@@ -127,9 +121,7 @@ def eye(
 
 
 @shortcuts.range_
-def range_(
-    start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range"
-) -> Tensor:
+def range_(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range") -> Tensor:
     """Numbers from `start` in steps of `delta` up to, but without, `limit`. A lone argument is the limit."""
     given = [0, start, delta] if limit is None else [start, limit, delta]
     bounds = [convert(x, None if isinstance(x, TensorLike) else dtype) for x in given]
@@ -205,9 +197,7 @@ def one_hot(
 
 
 @deferrable
-def sequence_mask(
-    lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool_, name: str | None = None
-) -> Tensor:
+def sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool_, name: str | None = None) -> Tensor:
     """For each length, a row that is true at that many leading positions."""
     x = ew.cast(convert(lengths), int64)
     width = larger(as_size(reduce("max", x)), 0) if maxlen is None else as_size(maxlen)

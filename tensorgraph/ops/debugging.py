@@ -58,11 +58,7 @@ def _comparison(symbol: str, compare: Callable[..., Tensor]) -> Callable[..., No
 def _sign(symbol: str, compare: Callable[..., Tensor]) -> Callable[..., None]:
     def check(x: Any, message: Any = None, summarize: int | None = None, name: Any = None) -> None:
         x = convert(x)
-        _check(
-            compare(x, 0),
-            lambda: [*_lead(message), f"Condition x {symbol} 0 did not hold.\nx:", x],
-            summarize,
-        )
+        _check(compare(x, 0), lambda: [*_lead(message), f"Condition x {symbol} 0 did not hold.\nx:", x], summarize)
 
     check.__doc__ = f"Raises InvalidArgumentError unless x {symbol} 0 everywhere."
     return check

@@ -105,9 +105,7 @@ rint = unary("rint", ew.rint, "The nearest integer; halves go to the even one.")
 round_ = unary("round", lambda x: x if x.dtype.is_integer else ew.rint(x), "Like `rint`, for integers too.")
 is_nan = unary("is_nan", lambda x: x != x, "Which elements are NaN.", "f")
 is_inf = unary("is_inf", lambda x: abs(x) == math.inf, "Which elements are infinite.", "f")
-is_finite = unary(
-    "is_finite", lambda x: abs(x) < math.inf, "Which elements are neither infinite nor NaN.", "f"
-)
+is_finite = unary("is_finite", lambda x: abs(x) < math.inf, "Which elements are neither infinite nor NaN.", "f")
 
 logical_and = binary("logical_and", ew.bitwise_and, "Whether both are true.", "b")
 logical_or = binary("logical_or", ew.bitwise_or, "Whether either is true.", "b")
@@ -134,9 +132,7 @@ def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
     return functools.reduce(ew.add, terms)
 
 
-def accumulate_n(
-    inputs: Sequence[Any], shape: Any = None, tensor_dtype: Any = None, name: str | None = None
-) -> Tensor:
+def accumulate_n(inputs: Sequence[Any], shape: Any = None, tensor_dtype: Any = None, name: str | None = None) -> Tensor:
     """`add_n`, with checks of the shape and the dtype."""
     return views.ensure_shape(convert(add_n(inputs), tensor_dtype), dims_of(shape))
 

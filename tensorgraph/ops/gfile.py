@@ -148,4 +148,6 @@ def _destination(path: Any, overwrite: bool) -> str:
             raise OSError(errno.EEXIST, "It exists already; pass overwrite=True to replace it")
         os.stat(os.path.dirname(os.path.abspath(path)))
     return os.fsdecode(path)
-__getattr__ = absent('tensorgraph.io.gfile')
+
+
+__getattr__ = absent("tensorgraph.io.gfile")

@@ -71,9 +71,7 @@ class TextFileInitializer:
         self.key_dtype, self.value_dtype = as_dtype(key_dtype), as_dtype(value_dtype)
         self._parts = (key_index, self.key_dtype), (value_index, self.value_dtype)
         for index, dtype in self._parts:
-            valid = (
-                dtype is int64 if index == TextFileIndex.LINE_NUMBER else index >= TextFileIndex.WHOLE_LINE
-            )
+            valid = dtype is int64 if index == TextFileIndex.LINE_NUMBER else index >= TextFileIndex.WHOLE_LINE
             require(valid, "Cannot read {} at index {}. Line numbers are int64.", dtype.name, index)
         require(vocab_size is None or vocab_size > 0, "vocab_size must be positive, not {}.", vocab_size)
         self._filename = os.fsdecode(static(getattr(filename, "asset_path", filename)))
@@ -99,9 +97,7 @@ class TextFileInitializer:
 class Table(Trackable):
     """What all tables can do."""
 
-    def __init__(
-        self, key_dtype: Any, value_dtype: Any, default_value: Any, name: Any, mutable: bool
-    ) -> None:
+    def __init__(self, key_dtype: Any, value_dtype: Any, default_value: Any, name: Any, mutable: bool) -> None:
         self.key_dtype, self.value_dtype, self.name = as_dtype(key_dtype), as_dtype(value_dtype), name
         self.default_value = _now(default_value, self.value_dtype)
         self.resource_handle = Handle({}, Spec(resource))
@@ -133,9 +129,7 @@ class StaticHashTable(Table):
     def __init__(
         self, initializer: Any, default_value: Any, name: Any = None, experimental_is_anonymous: bool = False
     ) -> None:
-        super().__init__(
-            initializer.key_dtype, initializer.value_dtype, default_value, name or "hash_table", False
-        )
+        super().__init__(initializer.key_dtype, initializer.value_dtype, default_value, name or "hash_table", False)
         require(not self.default_value.dims, "The default must be a scalar, not of shape {}.", self._type[2])
         self._initializer, entries = initializer, self.resource_handle._array
         for key, value in initializer._entries():
@@ -196,9 +190,7 @@ class MutableHashTable(Table):
 
     def lookup(self, keys: Any, dynamic_default_values: Any = None, name: Any = None) -> Tensor:  # type: ignore[override]
         """The value of each key, or a default."""
-        return self._find(
-            keys, self.default_value if dynamic_default_values is None else dynamic_default_values
-        )
+        return self._find(keys, self.default_value if dynamic_default_values is None else dynamic_default_values)
 
     def insert(self, keys: Any, values: Any, name: Any = None) -> None:
         """Adds or replaces entries."""
@@ -216,9 +208,7 @@ class MutableHashTable(Table):
     def _prepare_restore(self, values: Mapping[str, np.ndarray]) -> Callable[[], None]:
         found = {name: as_dtype(array.dtype) for name, array in values.items()}
         if found != {"table-keys": self.key_dtype, "table-values": self.value_dtype}:
-            raise ValueError(
-                f"A table from {self.key_dtype.name} to {self.value_dtype.name} cannot take {found}."
-            )
+            raise ValueError(f"A table from {self.key_dtype.name} to {self.value_dtype.name} cannot take {found}.")
         saved: dict[Any, Any] = {}
         tables.LookupTableInsert(*self._type).reference(saved, values["table-keys"], values["table-values"])
 

@@ -94,9 +94,7 @@ RaggedFeature = SparseFeature = VarLenFeature
 
 def _feature(key: str, feature: Any) -> parsing.Feature:
     if not isinstance(feature, FixedLenFeature | FixedLenSequenceFeature):
-        raise ValueError(
-            f"Feature {key!r} must be a FixedLenFeature or a FixedLenSequenceFeature: {feature!r}"
-        )
+        raise ValueError(f"Feature {key!r} must be a FixedLenFeature or a FixedLenSequenceFeature: {feature!r}")
     shape, dtype = TensorShape(feature.shape), as_dtype(feature.dtype)
     require(shape.is_fully_defined(), "Feature {} needs a known shape, not {}.", repr(key), shape)
     if dtype.name not in parsing.LISTS:

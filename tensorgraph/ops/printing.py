@@ -68,6 +68,4 @@ def _stream_name(stream: Any) -> str:
         return stream
     if getattr(stream, "__name__", None) in ("info", "warning", "error"):
         return f"log({stream.__name__})"
-    raise ValueError(
-        f'output_stream must be sys.stdout, sys.stderr, a logging method or "file://PATH": {stream!r}'
-    )
+    raise ValueError(f'output_stream must be sys.stdout, sys.stderr, a logging method or "file://PATH": {stream!r}')

@@ -116,9 +116,7 @@ def py_function(func: Any = None, inp: Any = None, Tout: Any = None, name: Any =
     return _like(Tout, PyFunction("py_function", run, [*_unshaped(dtypes), _RECORDING])(*inputs)[:-1])
 
 
-def numpy_function(
-    func: Any = None, inp: Any = None, Tout: Any = None, stateful: bool = True, name: Any = None
-) -> Any:
+def numpy_function(func: Any = None, inp: Any = None, Tout: Any = None, stateful: bool = True, name: Any = None) -> Any:
     """Calls `func` on NumPy arrays, also inside a traced function. It has no gradient."""
     if func is None or inp is None:
         return _decorator(numpy_function, func, Tout)
@@ -126,9 +124,7 @@ def numpy_function(
 
     def run(*args: Any) -> list[Tensor]:
         returned = call_user(func, *[x.numpy() for x in args])
-        return _results(
-            "numpy_function", returned, dtypes, lambda x, dtype: convert(x, _unless_typed(x, dtype))
-        )
+        return _results("numpy_function", returned, dtypes, lambda x, dtype: convert(x, _unless_typed(x, dtype)))
 
     return _like(Tout, NumpyFunction("numpy_function", run, _unshaped(dtypes))(*map(convert, inp)))
 

@@ -9,16 +9,7 @@ from tensorgraph.graph.dtypes import as_dtype, bool_, float32, int64, uint64
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import shortcuts
-from tensorgraph.ops.arguments import (
-    as_axes,
-    as_axis,
-    as_scalar,
-    keeping_shape,
-    larger,
-    named,
-    of_kind,
-    product,
-)
+from tensorgraph.ops.arguments import as_axes, as_axis, as_scalar, keeping_shape, larger, named, of_kind, product
 from tensorgraph.ops.elementwise import is_finite, truncatediv
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
@@ -27,9 +18,7 @@ from tensorgraph.primitives.reductions import ArgReduce, keep_axes, reduce, scan
 
 
 def _reduction(title: str, op: str, doc: str, dtype: Any = None) -> Callable[..., Tensor]:
-    def reduction(
-        input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
-    ) -> Tensor:
+    def reduction(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
         x = convert(input_tensor, dtype)
         return reduce(op, x, as_axes(axis, rank(x)), keepdims)
 
@@ -48,9 +37,7 @@ reduce_all = _reduction("reduce_all", "min", "Whether every element is true", bo
 
 @shortcuts.reduction("mean")
 @deferrable
-def reduce_mean(
-    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
-) -> Tensor:
+def reduce_mean(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """The mean along the given axes, or all. That of integers is rounded toward zero."""
     x = of_kind(input_tensor, "iufc", "The operand of reduce_mean")
     shape = dims(x)
@@ -68,17 +55,13 @@ def _squared_magnitude(x: Tensor) -> Tensor:
     return ew.real(x * ew.conjugate(x))
 
 
-def reduce_variance(
-    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
-) -> Tensor:
+def reduce_variance(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """The mean squared distance from the mean."""
     x = of_kind(input_tensor, "fc", "The operand of a variance")
     return reduce_mean(_squared_magnitude(x - reduce_mean(x, axis, True)), axis, keepdims)
 
 
-def reduce_std(
-    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
-) -> Tensor:
+def reduce_std(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """The square root of `reduce_variance`."""
     return ew.sqrt(reduce_variance(input_tensor, axis, keepdims))
 
@@ -94,9 +77,7 @@ def reduce_euclidean_norm(
 
 
 @deferrable
-def reduce_logsumexp(
-    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
-) -> Tensor:
+def reduce_logsumexp(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Tensor:
     """log(sum(exp(x))), without overflow."""
     x = of_kind(input_tensor, "f", "The operand of reduce_logsumexp")
     axes = sorted(as_axes(axis, rank(x)))
@@ -120,9 +101,7 @@ def zero_fraction(value: Any, name: str | None = None) -> Tensor:
     return reduce_mean(ew.cast(convert(value) == 0, float32))
 
 
-def l2_normalize(
-    x: Any, axis: Any = None, epsilon: Any = 1e-12, name: str | None = None, dim: Any = None
-) -> Tensor:
+def l2_normalize(x: Any, axis: Any = None, epsilon: Any = 1e-12, name: str | None = None, dim: Any = None) -> Tensor:
     """`x` divided by its length along the axes. `epsilon` is the least squared length that is used."""
     x = convert(x)
     total = reduce_sum(_squared_magnitude(x), dim if axis is None else axis, True)

@@ -9,12 +9,7 @@ from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import int32
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_indices, as_size, as_sizes, larger, named, with_axis
-from tensorgraph.ops.gathering import (
-    boolean_mask,
-    flat_indices,
-    merged,
-    refuse_ignoring,
-)
+from tensorgraph.ops.gathering import boolean_mask, flat_indices, merged, refuse_ignoring
 from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import cast
@@ -54,9 +49,7 @@ tensor_scatter_nd_min = _tensor_scatter("min", "min", "is at most the updates")
 
 
 @deferrable
-def scatter_nd(
-    indices: Any, updates: Any, shape: Any, bad_indices_policy: str = "", name: str | None = None
-) -> Tensor:
+def scatter_nd(indices: Any, updates: Any, shape: Any, bad_indices_policy: str = "", name: str | None = None) -> Tensor:
     """Zeros, with the updates added at the coordinates in the last axis of `indices`."""
     refuse_ignoring(bad_indices_policy)
     values = convert(updates)
@@ -67,9 +60,7 @@ def scatter_nd(
 
 
 @deferrable
-def dynamic_partition(
-    data: Any, partitions: Any, num_partitions: int, name: str | None = None
-) -> list[Tensor]:
+def dynamic_partition(data: Any, partitions: Any, num_partitions: int, name: str | None = None) -> list[Tensor]:
     """The slices of `data`, dealt to the tensors that `partitions` names for them."""
     x, partitions = convert(data), check_indices(as_indices(partitions), num_partitions, "Partition")
     if rank(partitions) == 0:

@@ -11,16 +11,7 @@ from tensorgraph.graph.dtypes import as_dtype, float32, int32, int64
 from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import (
-    as_axis,
-    as_indices,
-    as_size,
-    larger,
-    of_kind,
-    positions,
-    smaller,
-    with_axis,
-)
+from tensorgraph.ops.arguments import as_axis, as_indices, as_size, larger, of_kind, positions, smaller, with_axis
 from tensorgraph.ops.gathering import take, true_positions
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
@@ -74,9 +65,7 @@ def argsort(
 
 
 @deferrable
-def top_k(
-    input: Any, k: Any = 1, sorted: bool = True, index_type: Any = int32, name: str | None = None
-) -> TopKV2:
+def top_k(input: Any, k: Any = 1, sorted: bool = True, index_type: Any = int32, name: str | None = None) -> TopKV2:
     """The `k` largest values of the last axis, largest first, and their positions."""
     x, count = of_kind(input, "iuf", "The operand of top_k"), as_size(k)
     require(rank(x) > 0, "top_k cannot take a scalar.")
@@ -191,8 +180,6 @@ def invert_permutation(x: Any, name: str | None = None) -> Tensor:
     """The permutation that undoes `x`."""
     x = views.EnsureShape()(as_indices(x, "A permutation"), -1)
     [size] = dims(x)
-    inverse = Scatter(0, "set")(
-        views.broadcast(convert(-1, x.dtype), [size]), x, positions(size, dtype=x.dtype)
-    )
+    inverse = Scatter(0, "set")(views.broadcast(convert(-1, x.dtype), [size]), x, positions(size, dtype=x.dtype))
     require(as_size(reduce("min", inverse)) >= 0, "A permutation must not have an index twice.")
     return inverse

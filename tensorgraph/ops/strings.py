@@ -27,9 +27,7 @@ def _bytes(text: Any) -> bytes:
     return text.encode() if isinstance(text, str) else text
 
 
-def format(
-    template: str, inputs: Any, placeholder: str = "{}", summarize: int = 3, name: Any = None
-) -> Tensor:
+def format(template: str, inputs: Any, placeholder: str = "{}", summarize: int = 3, name: Any = None) -> Tensor:
     """The template with a summary of one tensor at each placeholder."""
     inputs = [inputs] if isinstance(inputs, TensorLike) else inputs
     pieces = tuple(template.split(placeholder))
@@ -89,9 +87,7 @@ def substr(input: Any, pos: Any, len: Any, unit: str = "BYTE", name: Any = None)
     return strings.Substr(_one_of(unit, _UNITS, "unit"))(convert(input, string), convert(pos), convert(len))
 
 
-def regex_replace(
-    input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: Any = None
-) -> Tensor:
+def regex_replace(input: Any, pattern: Any, rewrite: Any, replace_global: bool = True, name: Any = None) -> Tensor:
     """Replaces every match of an RE2 pattern, or only the first."""
     return strings.RegexReplace(replace_global)(*[convert(x, string) for x in (input, pattern, rewrite)])
 
@@ -107,9 +103,7 @@ def join(inputs: Any, separator: Any = "", name: Any = None) -> Tensor:
 
 
 @deferrable
-def reduce_join(
-    inputs: Any, axis: Any = None, keepdims: bool = False, separator: Any = "", name: Any = None
-) -> Tensor:
+def reduce_join(inputs: Any, axis: Any = None, keepdims: bool = False, separator: Any = "", name: Any = None) -> Tensor:
     """Joins along axes. The first one named varies fastest; by default that is the last axis."""
     x, axis = convert(inputs, string), static(axis)
     shape = dims(x)
@@ -119,9 +113,7 @@ def reduce_join(
     kept = [k for k in range(len(shape)) if k not in joined]
     sizes = [*(shape[k] for k in kept), math.prod(shape[k] for k in joined)]
     result = strings.ReduceJoin(_bytes(separator))(views.reshape(views.permute(x, kept + joined), sizes))
-    return (
-        views.reshape(result, [1 if k in joined else n for k, n in enumerate(shape)]) if keepdims else result
-    )
+    return views.reshape(result, [1 if k in joined else n for k, n in enumerate(shape)]) if keepdims else result
 
 
 def split(input: Any, sep: Any = None, maxsplit: int = -1, name: Any = None) -> Tensor:
@@ -149,11 +141,7 @@ def unicode_decode(
 
 
 def unicode_encode(
-    input: Any,
-    output_encoding: str,
-    errors: str = "replace",
-    replacement_char: int = 0xFFFD,
-    name: Any = None,
+    input: Any, output_encoding: str, errors: str = "replace", replacement_char: int = 0xFFFD, name: Any = None
 ) -> Tensor:
     """The strings whose code points lie along the last axis."""
     _one_of(output_encoding, _OUTPUT_ENCODINGS, "output_encoding")

@@ -34,9 +34,7 @@ lgamma = unary("lgamma", special.lgamma, "The logarithm of the magnitude of the 
 digamma = unary("digamma", special.digamma, "The derivative of `lgamma`.", "f")
 
 xlogy = binary("xlogy", lambda x, y: ew.where(x == 0, 0, x * ew.log(y)), "x * log(y), but 0 where x is 0.")
-xlog1py = binary(
-    "xlog1py", lambda x, y: ew.where(x == 0, 0, x * special.log1p(y)), "x * log1p(y), but 0 where x is 0."
-)
+xlog1py = binary("xlog1py", lambda x, y: ew.where(x == 0, 0, x * special.log1p(y)), "x * log1p(y), but 0 where x is 0.")
 
 
 def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
@@ -84,6 +82,4 @@ def _erfcinv(x: Tensor) -> Tensor:
 
 erfinv = unary("erfinv", _erfinv, "The inverse of `erf`.", "f")
 erfcinv = unary("erfcinv", _erfcinv, "The inverse of `erfc`.", "f")
-ndtri = unary(
-    "ndtri", lambda x: -math.sqrt(2) * _erfcinv(2 * x), "The quantiles of the standard normal.", "f"
-)
+ndtri = unary("ndtri", lambda x: -math.sqrt(2) * _erfcinv(2 * x), "The quantiles of the standard normal.", "f")

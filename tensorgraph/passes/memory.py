@@ -20,9 +20,7 @@ from tensorgraph.primitives.branch import If
 
 ALIGNMENT = 64
 STACK_BYTES = 128
-RESULT_BYTES = (
-    2**15
-)  # Up to here the caller allocates a result. Larger ones are blocks, whose memory is reused.
+RESULT_BYTES = 2**15  # Up to here the caller allocates a result. Larger ones are blocks, whose memory is reused.
 
 
 @dataclass
@@ -65,9 +63,7 @@ class _Planner:
         plan, uses = self.plan, {node: dict.fromkeys(node.uses()) for node in graph.nodes}
         last: dict[Value, Node | Graph | None] = dict.fromkeys(owned, graph)
         for node in graph.nodes:
-            last |= {
-                value: node for value in (*uses[node], *node.outputs) if value in last or value.node is node
-            }
+            last |= {value: node for value in (*uses[node], *node.outputs) if value in last or value.node is node}
         last |= dict.fromkeys(graph.outputs)
         deaths: dict[Node | Graph | None, list[Value]] = {}
         for value, user in last.items():
@@ -83,11 +79,7 @@ class _Planner:
                 for value in region.inputs:
                     self.house(value, False)
                 # A branch takes over what dies in it, so that it can update a list or an array in place.
-                taken = (
-                    [v for v in plan.dying[node] if v.node is not node]
-                    if isinstance(node.primitive, If)
-                    else []
-                )
+                taken = [v for v in plan.dying[node] if v.node is not node] if isinstance(node.primitive, If) else []
                 self.region(region, [*taken, *(value for value in region.inputs if value in plan.blocks)])
             for value in dead:
                 if value in plan.arena:

@@ -48,9 +48,7 @@ class Schedule:
     def steps(self) -> list[Step]:
         return sorted(self._steps, key=lambda step: step.position)
 
-    def append(
-        self, work: Any, reads: Iterable[Buffer], writes: Iterable[Buffer], barrier: bool = False
-    ) -> Step:
+    def append(self, work: Any, reads: Iterable[Buffer], writes: Iterable[Buffer], barrier: bool = False) -> Step:
         step = self._note(self._new((), work), reads, writes)
         self._barrier = step if barrier else self._barrier
         return step
@@ -121,8 +119,7 @@ def _same_loop(nest: Nest, stage: Stage, needs: list[Expr]) -> bool:
     last = nest.stages[-1]
     fresh = {store.buffer for store in last.stores}
     if stage.reductions() or not all(
-        load.args[1] == flat(stage.vars) if load.args[0] in fresh else _in_row(load, nest.outer)
-        for load in needs
+        load.args[1] == flat(stage.vars) if load.args[0] in fresh else _in_row(load, nest.outer) for load in needs
     ):
         return False
     last.stores += stage.stores

@@ -64,9 +64,7 @@ def drop_same_shape(op: Primitive, spec: Spec, x: Value, *rest: Any) -> Tensor |
 @rule(views.Slice)
 def drop_whole_slice(op: Primitive, spec: Spec, x: Value, *window: Any) -> Tensor | None:
     """A forward slice of full length takes everything."""
-    return (
-        x if x.dims == spec.dims and all(type(n) is int and n == 1 for n in views.thirds(window)[2]) else None
-    )
+    return x if x.dims == spec.dims and all(type(n) is int and n == 1 for n in views.thirds(window)[2]) else None
 
 
 @rule(views.Concat)
@@ -96,9 +94,7 @@ def broadcast_last(op: Primitive, spec: Spec, *operands: Value) -> Tensor | None
     smaller = [node.args[0] if (node := made_by(x, views.Broadcast)) else x for x in operands]
     if all(a is b for a, b in zip(smaller, operands)):
         return None
-    if not all(
-        size == 1 or size == full for x in smaller for size, full in zip(x.dims[::-1], spec.dims[::-1])
-    ):
+    if not all(size == 1 or size == full for x in smaller for size, full in zip(x.dims[::-1], spec.dims[::-1])):
         return None
     return views.broadcast(op(*smaller), sizes(spec))
 
@@ -107,12 +103,7 @@ def broadcast_last(op: Primitive, spec: Spec, *operands: Value) -> Tensor | None
 def drop_lossless_round_trip(op: ew.Cast, spec: Spec, x: Value) -> Tensor | None:
     """Widening and narrowing again changes nothing. The other order rounds, so it stays."""
     inner = made_by(x, ew.Cast)
-    if (
-        inner
-        and inner.args[0].dtype is op.dtype
-        and x.dtype.kind == op.dtype.kind
-        and x.dtype.size > op.dtype.size
-    ):
+    if inner and inner.args[0].dtype is op.dtype and x.dtype.kind == op.dtype.kind and x.dtype.size > op.dtype.size:
         return inner.args[0]
     return None
 

@@ -74,9 +74,7 @@ class Specialiser(Builder):
         super().__init__(name)
         outer = self.parent if isinstance(self.parent, Specialiser) else None
         self.done: ChainMap[Any, Sequence[Value]] = outer.done.new_child() if outer else ChainMap()
-        self.contents: dict[Value, Value] = (
-            dict(outer.contents) if outer else {}
-        )  # Of variables, where known.
+        self.contents: dict[Value, Value] = dict(outer.contents) if outer else {}  # Of variables, where known.
         self.checks = 0
 
     def run(self, graph: Graph, args: Sequence[Value]) -> list[Value] | None:
@@ -110,9 +108,7 @@ class Specialiser(Builder):
         rest.outputs = graph.outputs
         used = [arg for node in rest.nodes for arg in node.args] + rest.outputs
         rest.inputs = [value for value in dict.fromkeys(used) if value in env and value not in constants]
-        return list(
-            self._host(Call(rest), [env[value] for value in rest.inputs], [y.spec for y in rest.outputs])
-        )
+        return list(self._host(Call(rest), [env[value] for value in rest.inputs], [y.spec for y in rest.outputs]))
 
     def lift(self, tensor: Any) -> Value:
         if not isinstance(tensor, Value):
@@ -255,12 +251,8 @@ class Specialiser(Builder):
         specs = [self._visible(a.spec).join(self._visible(b.spec)) for a, b in differing]
         for k, builder in enumerate(builders):
             with builder:
-                builder.graph.outputs = [
-                    builder._held_as(pair[k], spec) for pair, spec in zip(differing, specs)
-                ]
-        outputs = iter(
-            self._emit(If(*[builder.graph for builder in builders]), (condition,), specs, guarded=True)
-        )
+                builder.graph.outputs = [builder._held_as(pair[k], spec) for pair, spec in zip(differing, specs)]
+        outputs = iter(self._emit(If(*[builder.graph for builder in builders]), (condition,), specs, guarded=True))
         return [a if a is b else next(outputs) for a, b in zip(results[0], results[1])]
 
     def _while(self, primitive: While, args: Sequence[Value]) -> Sequence[Value]:
@@ -268,9 +260,7 @@ class Specialiser(Builder):
         unchanged = [self.lift(convert(0, int64)), *args[first:]]
         if known.constant_value(start) is not None and not start.known:
             return unchanged
-        changing = [
-            k for k in range(first, len(args)) if traced.outputs[k - first + 1] is not traced.inputs[k]
-        ]
+        changing = [k for k in range(first, len(args)) if traced.outputs[k - first + 1] is not traced.inputs[k]]
         specs = [self._visible(args[k].spec) for k in changing]
         self._forget(primitive.effect, args)
         while True:  # Until the carries' types cover what the body returns.

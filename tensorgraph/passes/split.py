@@ -42,9 +42,7 @@ def split_reduction(array: Array) -> Array:
         return scalar.reduction(op, (*inside, *others), *map(change, factors))
 
     partials = Array(reduction.dtype, (count, *array.shape), partial).stored()
-    total = Array(
-        reduction.dtype, array.shape, lambda i: scalar.reduce(op, [count], lambda k: partials[(*k, *i)])
-    )
+    total = Array(reduction.dtype, array.shape, lambda i: scalar.reduce(op, [count], lambda k: partials[(*k, *i)]))
     if isinstance(count, int):
         total = split_reduction(total)
     return total if whole is reduction else _rounded(total, array)

@@ -146,9 +146,7 @@ class Batch:
         """What a rule returns, if `mapped` describes its results."""
         return [x if mapped else Shared(x) for x, mapped in zip(tensors, self.mapped)]
 
-    def replay(
-        self, graph: Graph, args: Sequence[Tensor], wanted: Sequence[bool] | None = None
-    ) -> list[Tensor]:
+    def replay(self, graph: Graph, args: Sequence[Tensor], wanted: Sequence[bool] | None = None) -> list[Tensor]:
         """Applies a graph to the examples. Its outputs are mapped: all, or those `wanted`."""
         outputs, mapped = self._replay(graph, args)
         return self.of(mapped).spread(*outputs, wanted=wanted)
@@ -156,9 +154,7 @@ class Batch:
     def varying(self, graph: Graph) -> list[bool]:
         """Which outputs of a graph are mapped, if its inputs are as this batch says."""
         with _builder(graph.name) as builder:
-            inputs = [
-                builder.input(self.spec(x.spec, mapped)) for x, mapped in zip(graph.inputs, self.mapped)
-            ]
+            inputs = [builder.input(self.spec(x.spec, mapped)) for x, mapped in zip(graph.inputs, self.mapped)]
             return self._replay(graph, inputs)[1]
 
     def _replay(self, graph: Graph, args: Sequence[Tensor]) -> tuple[list[Tensor], list[bool]]:
@@ -203,11 +199,7 @@ class Batch:
             self.looped.append(primitive.name)
         handles = [x for x, mapped in zip(args, self.mapped) if mapped and x.dtype.kind == "h"]
         handles += [y for y in node.outputs if y.dtype.kind == "h"]
-        if (
-            handles
-            or primitive.effect & Effect.WRITE
-            or (sizes_vary and not all(is_static(s.dims) for s in specs))
-        ):
+        if handles or primitive.effect & Effect.WRITE or (sizes_vary and not all(is_static(s.dims) for s in specs)):
             raise Unbatchable
         return self.loop(primitive.apply, specs, args)
 
@@ -218,13 +210,9 @@ class Batch:
             results = function(*[views.row(x, k) if mapped else x for x, mapped in zip(args, self.mapped)])
             return [ListSet()(items, result, k) for items, result in zip(lists, results)]
 
-        return [
-            ListStack()(items, self.size) for items in repeat(self.size, list(map(empty_list, specs)), step)
-        ]
+        return [ListStack()(items, self.size) for items in repeat(self.size, list(map(empty_list, specs)), step)]
 
-    def deferred(
-        self, label: str, function: Function, specs: Sequence[Spec], args: Sequence[Any]
-    ) -> Sequence[Tensor]:
+    def deferred(self, label: str, function: Function, specs: Sequence[Spec], args: Sequence[Any]) -> Sequence[Tensor]:
         """Leaves the vectorising of a pure function until the ranks are known."""
         numbers, flags = [x if type(x) is int else None for x in args], self.mapped
 
@@ -295,9 +283,7 @@ def _check(check: Check, batch: Batch, condition: Tensor, *numbers: Any) -> Sequ
     failed = ~batch.spread(condition)[0]
     chosen = views.Iota(int64)(batch.size) == batch.last(failed)
     picked = [
-        reduce("add", where(chosen, cast(views.reshape(number, [batch.size]), int64), 0))
-        if mapped
-        else number
+        reduce("add", where(chosen, cast(views.reshape(number, [batch.size]), int64), 0)) if mapped else number
         for number, mapped in zip(numbers, batch.mapped[1:])
     ]
     return check(~batch.any(failed), *picked)

@@ -101,18 +101,14 @@ class BranchBackward(Backward):
     def keep(self, value: Value) -> None:
         for region in self.node.primitive.regions:
             items = append(region, ListNew(value.spec), 0)
-            region.outputs.append(
-                append(region, ListSet(), items, value, 0) if region is self.forward else items
-            )
+            region.outputs.append(append(region, ListSet(), items, value, 0) if region is self.forward else items)
         add_result(self.node, self.forward.outputs[-1].spec)
 
     def retrieve(self, position: int) -> Tensor:
         return ListGet(certain=True)(self.node.outputs[position], 0)
 
 
-def join_branches(
-    condition: Tensor, builders: Sequence[Builder], outputs: Sequence[Sequence[Any]]
-) -> list[Tensor]:
+def join_branches(condition: Tensor, builders: Sequence[Builder], outputs: Sequence[Sequence[Any]]) -> list[Tensor]:
     """Adds an If of two traced branches, given what each one returns."""
     for builder, results in zip(builders, outputs):
         builder.graph.outputs = [builder.lift(result) for result in results]

@@ -36,9 +36,7 @@ def with_rank(primitive: Primitive, x: Tensor, rank: int, what: str = "its opera
     """The sizes of a tensor that must have this rank."""
     if x.dims is None:
         return (UNKNOWN,) * rank
-    require(
-        len(x.dims) == rank, "{} needs rank {} of {}, but got shape {}.", primitive.name, rank, what, x.dims
-    )
+    require(len(x.dims) == rank, "{} needs rank {} of {}, but got shape {}.", primitive.name, rank, what, x.dims)
     return x.dims
 
 

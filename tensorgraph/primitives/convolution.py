@@ -105,9 +105,7 @@ class Conv(Convolution):
         x = self.padded(x, w.shape[:-2], shape[1:-1])
 
         def at(index: Shape) -> Expr:
-            return scalar.dot(
-                w.shape[:-1], lambda k: (self.input_at(x, w.shape, index, k), w[(*k, index[-1])])
-            )
+            return scalar.dot(w.shape[:-1], lambda k: (self.input_at(x, w.shape, index, k), w[(*k, index[-1])]))
 
         return Array(x.dtype, shape, at)
 
@@ -161,9 +159,7 @@ class ConvInputGrad(Convolution):
         y, w, groups = wide(y), wide(w), sizes[-1] // w.shape[-2]
         x = np.zeros(sizes, y.dtype)
         for tap, inputs, outputs in self.geometry.taps(sizes[1:-1], w.shape[:-2]) if y.size else ():
-            x[inputs] += _joined(
-                _by_group(y[outputs], groups) @ _by_group(w[tap], groups).mT, x[inputs].shape
-            )
+            x[inputs] += _joined(_by_group(y[outputs], groups) @ _by_group(w[tap], groups).mT, x[inputs].shape)
         return x
 
     def transpose_left(self, cotangent: Tensor, y: Tensor, w: Tensor) -> Tensor:

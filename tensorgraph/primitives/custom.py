@@ -37,10 +37,7 @@ class CustomGradient(Primitive):
         end = self.results + self.inputs
         if not any(wanted[self.results : end]):
             return []
-        return [
-            *[None] * self.results,
-            *self.backward(*map(dense, cotangents, node.outputs), *node.args[end:]),
-        ]
+        return [*[None] * self.results, *self.backward(*map(dense, cotangents, node.outputs), *node.args[end:])]
 
     def batch(self, batch: Any, *args: Tensor) -> Sequence[Tensor]:
         end = self.results + self.inputs

@@ -67,9 +67,7 @@ class Deferred(Primitive):
                     inputs[k] = builder.input(inputs[k].spec)
                 outputs = [builder.lift(output) for output in self.function(*inputs[:count])]
                 seeds = [(outputs[k], seed) for k, seed in zip(seeded, inputs[count:])]
-                graph = builder.finish(
-                    pull_back(builder.graph.nodes, seeds, [inputs[k] for k in asked], True)
-                )
+                graph = builder.finish(pull_back(builder.graph.nodes, seeds, [inputs[k] for k in asked], True))
             return replay(graph, [*(args[k] for k in asked), *builder.captured])
 
         gradient = Deferred(f"gradient of {self.label}", backward, [node.args[k].spec for k in asked])
@@ -147,18 +145,14 @@ def _probe(name: str, call: Callable[..., Any], tensors: list[Tensor]) -> tuple[
                     except (ValueError, TypeError, IndexError, OpError) as error:
                         problem, undecided = error, undecided or isinstance(error, NotYetKnown)
                 if any(node.primitive.effect & ~Effect.RAISE for node in builder.graph.walk()):
-                    raise ValueError(
-                        f"{name} needs the ranks of its operands; give them with tf.ensure_shape."
-                    )
+                    raise ValueError(f"{name} needs the ranks of its operands; give them with tf.ensure_shape.")
         if found:
             ranked = exhaustive and not any(x.dims is None and x.dtype.is_integer for x in tensors)
             results = []
             for outputs in zip(*(leaves for leaves, _ in found)):
                 spec = functools.reduce(Spec.join, (output.spec for output in outputs))
                 sure = spec.dims is not None and (ranked or (exhaustive and not make_up_values))
-                results.append(
-                    Spec(spec.dtype, (UNKNOWN,) * len(spec.dims) if sure and not undecided else None)
-                )
+                results.append(Spec(spec.dtype, (UNKNOWN,) * len(spec.dims) if sure and not undecided else None))
             return results, found[0][1]
     assert problem is not None
     raise problem

@@ -89,9 +89,7 @@ class Elementwise(Pointwise):
         dtype = self.direct.get(args[0].dtype)
         if dtype is not None and args[-1].dtype is args[0].dtype:
             try:
-                return [
-                    EagerTensor(np.asarray(state.quietly(self.reference, *[x._array for x in args])), dtype)
-                ]
+                return [EagerTensor(np.asarray(state.quietly(self.reference, *[x._array for x in args])), dtype)]
             except ValueError:
                 pass  # The shape rule words it better.
         return super().execute(*args)
@@ -175,9 +173,7 @@ def _float_to_integer(x: np.ndarray, dtype: DType) -> np.ndarray:
             (x >= 2.0**63) & (x < 2.0**64), x.astype(np.uint64), _float_to_integer(x, dtypes.int64).view("u8")
         )
     wide = dtypes.int64 if dtype.size == 8 or dtype is dtypes.uint32 else dtypes.int32
-    return np.where(np.abs(x) < -float(wide.min), x.astype(wide.numpy), wide.min).astype(
-        dtype.numpy, copy=False
-    )
+    return np.where(np.abs(x) < -float(wide.min), x.astype(wide.numpy), wide.min).astype(dtype.numpy, copy=False)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
@@ -318,13 +314,7 @@ multiply_no_nan: Elementwise = Elementwise(
 )
 floor_divide = Elementwise("floor_divide", "iu", np.floor_divide, _floor_divide, guard=_nonzero_divisor)
 floor_mod = Elementwise(
-    "floor_mod",
-    REALS,
-    np.mod,
-    _floor_mod,
-    lambda z, x, y: 1,
-    lambda z, x, y: -(x // y),
-    guard=_nonzero_divisor,
+    "floor_mod", REALS, np.mod, _floor_mod, lambda z, x, y: 1, lambda z, x, y: -(x // y), guard=_nonzero_divisor
 )
 power = Elementwise(
     "pow",
@@ -338,11 +328,7 @@ power = Elementwise(
 maximum = Elementwise("maximum", REALS, np.maximum, "max", lambda z, x, y: x >= y, lambda z, x, y: ~(x >= y))
 minimum = Elementwise("minimum", REALS, np.minimum, "min", lambda z, x, y: x <= y, lambda z, x, y: ~(x <= y))
 relu = Elementwise(
-    "relu",
-    REALS,
-    lambda x: np.maximum(x, x.dtype.type(0)),
-    lambda x: scalar.apply("max", x, 0),
-    lambda y, x: y > 0,
+    "relu", REALS, lambda x: np.maximum(x, x.dtype.type(0)), lambda x: scalar.apply("max", x, 0), lambda y, x: y > 0
 )
 absolute: Elementwise = Elementwise(
     "abs", NUMBERS, np.abs, "abs", lambda y, x: conjugate(sign(x)), result=lambda dtype: dtype.real_dtype
@@ -367,12 +353,7 @@ right_shift = _shift("right_shift", np.right_shift, "shr")
 
 make_complex: Elementwise = MakeComplex("complex", "f", _join_parts, scalar.pair, result=_complex_dtype)
 imag: Elementwise = Elementwise(
-    "imag",
-    "c",
-    np.imag,
-    lambda x: x.args[1],
-    lambda y, x: convert(-1j, x.dtype),
-    result=lambda t: t.real_dtype,
+    "imag", "c", np.imag, lambda x: x.args[1], lambda y, x: convert(-1j, x.dtype), result=lambda t: t.real_dtype
 )
 
 hooks.cast = cast

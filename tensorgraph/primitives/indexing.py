@@ -59,11 +59,7 @@ class Indexed(Primitive):
 
     def position(self, index: Shape, indices: Array) -> Shape:
         end = self.axis + len(indices.shape)
-        return (
-            *index[: self.axis],
-            as_index(scalar.cast(indices[index[self.axis : end]], int64)),
-            *index[end:],
-        )
+        return (*index[: self.axis], as_index(scalar.cast(indices[index[self.axis : end]], int64)), *index[end:])
 
     def end_to_end(self, batch: Any, x: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
         """The examples of `x` concatenated along the axis, and mapped indices into that."""
@@ -168,9 +164,7 @@ class Scatter(Indexed):
         if x.dtype.is_complex and self.op == "mul":  # The second part would read the first one's new value.
             return None
         combine = None if self.op == "set" else self.op
-        part = Part(
-            updates.shape, lambda i: [(self.position(i, indices), updates[i])], combine, in_order=True
-        )
+        part = Part(updates.shape, lambda i: [(self.position(i, indices), updates[i])], combine, in_order=True)
         return Buffer(x.dtype, shape, Writes(x, [part]))
 
 

@@ -43,11 +43,7 @@ class While(Control):
 
     def flows(self, node: Node) -> list[tuple[Sequence[Value], Sequence[Value]]]:
         carries = self.body.inputs[self.first_carry :]
-        return [
-            (node.args[1:], self.body.inputs[1:]),
-            (self.body.outputs[1:], carries),
-            (carries, node.outputs[1:]),
-        ]
+        return [(node.args[1:], self.body.inputs[1:]), (self.body.outputs[1:], carries), (carries, node.outputs[1:])]
 
     def infer(self, *args: Tensor) -> list[Spec]:
         return [Spec(int64), *(value.spec for value in self.body.inputs[self.first_carry :])]
@@ -56,9 +52,7 @@ class While(Control):
         if state.builder is not None:
             return super().apply(*args)
         invariants = args[1 : self.first_carry]
-        return _run(
-            args[0], args[self.first_carry :], lambda i, *xs: replay(self.body, [i, *invariants, *xs])
-        )
+        return _run(args[0], args[self.first_carry :], lambda i, *xs: replay(self.body, [i, *invariants, *xs]))
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         """Runs the iterations backward, carrying the carries' cotangents and the invariants' sums."""
@@ -67,9 +61,7 @@ class While(Control):
         active = self._active(body, wanted, cotangents)
         sources = [body.inputs[k] for k in active]
         starts = [
-            dense(None, args[k])
-            if k < first
-            else dense(cotangents[k - first + 1], node.outputs[k - first + 1])
+            dense(None, args[k]) if k < first else dense(cotangents[k - first + 1], node.outputs[k - first + 1])
             for k in active
         ]
         count = node.outputs[0]
@@ -116,9 +108,7 @@ class While(Control):
             return self._until_all_end(inner, start, invariants, carries)
         specs = [batch.spec(x.spec, m) for x, m in zip(self.body.inputs[first:], carried)]
         wanted = [False, *carried]
-        results = loop(
-            start, carries, lambda i, *xs: inner.replay(self.body, [i, *invariants, *xs], wanted), specs
-        )
+        results = loop(start, carries, lambda i, *xs: inner.replay(self.body, [i, *invariants, *xs], wanted), specs)
         return batch.of(wanted).results(results)
 
     def _until_all_end(
@@ -132,9 +122,7 @@ class While(Control):
             middle = len(values) // 2
             inputs = batch.restricted(going, [i, *invariants, *values[:middle]])
             more, *carries = batch.replay(self.body, inputs, [True, *carried.mapped])
-            results = [
-                batch.select(going, new, old) for new, old in zip(carried.spread(*carries), values[middle:])
-            ]
+            results = [batch.select(going, new, old) for new, old in zip(carried.spread(*carries), values[middle:])]
             return [batch.any(going & more), going & more, counts + cast(going, int64), *carries, *results]
 
         initial = [start, zeros([batch.size], int64), *carries, *carried.spread(*carries)]
@@ -178,9 +166,7 @@ class LoopBackward(Backward):
         return ListGet(certain=True)(self.node.outputs[position], self.forward.inputs[0])
 
 
-def close_loop(
-    start: Tensor, carries: Sequence[Tensor], builder: Builder, results: Sequence[Any]
-) -> list[Tensor]:
+def close_loop(start: Tensor, carries: Sequence[Tensor], builder: Builder, results: Sequence[Any]) -> list[Tensor]:
     """Adds a While of a traced body, whose inputs so far are the iteration number and the carries."""
     body = builder.graph
     body.outputs = [builder.lift(result) for result in results]
@@ -190,10 +176,7 @@ def close_loop(
 
 
 def loop(
-    start: Tensor,
-    carries: Sequence[Tensor],
-    body: Callable[..., Sequence[Tensor]],
-    specs: Sequence[Spec] = (),
+    start: Tensor, carries: Sequence[Tensor], body: Callable[..., Sequence[Tensor]], specs: Sequence[Spec] = ()
 ) -> list[Tensor]:
     """Repeats `go_on, *carries = body(iteration, *carries)`, and returns the iterations made and the carries.
 
@@ -207,9 +190,7 @@ def loop(
             results = body(builder.input(Spec(int64)), *map(builder.input, specs))
         for spec, result in zip(specs, results[1:], strict=True):
             if result.dtype is not spec.dtype:
-                raise DTypeError(
-                    f"A loop variable starts as {spec.dtype.name} and becomes {result.dtype.name}."
-                )
+                raise DTypeError(f"A loop variable starts as {spec.dtype.name} and becomes {result.dtype.name}.")
         wider = [spec.join(result.spec) for spec, result in zip(specs, results[1:])]
         if wider == specs:
             return close_loop(start, carries, builder, results)

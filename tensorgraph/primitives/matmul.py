@@ -35,12 +35,7 @@ class MatMul(Bilinear):
         dtype = common_dtype(self, NUMBERS, a, b)
         if a.dims is None or b.dims is None:
             return Spec(dtype, None)
-        require(
-            min(len(a.dims), len(b.dims)) >= 2,
-            "matmul needs matrices, but got shapes {} and {}.",
-            a.dims,
-            b.dims,
-        )
+        require(min(len(a.dims), len(b.dims)) >= 2, "matmul needs matrices, but got shapes {} and {}.", a.dims, b.dims)
         rows, inner = _swapped(a.dims[-2:], self.transpose_a)
         other, columns = _swapped(b.dims[-2:], self.transpose_b)
         problem = "matmul got incompatible shapes {} and {}: the inner sizes {} and {} differ."

@@ -73,8 +73,7 @@ def _equality(op: ew.Elementwise) -> Callable[..., Any]:
 
     def method(a: Any, b: Any) -> Any:
         if not (
-            isinstance(b, TensorLike | int | float | complex | str | bytes | list | tuple)
-            or hasattr(b, "__array__")
+            isinstance(b, TensorLike | int | float | complex | str | bytes | list | tuple) or hasattr(b, "__array__")
         ):
             return NotImplemented
         return compare(a, b)

@@ -125,9 +125,7 @@ class DecodeCSV(Primitive):
     def _fields(self, record: bytes, count: int) -> list[bytes]:
         quoting: Any = csv.QUOTE_MINIMAL if self.use_quote_delim else csv.QUOTE_NONE
         try:
-            reader = csv.reader(
-                [record.decode("latin-1")], delimiter=self.field_delim, quoting=quoting, strict=True
-            )
+            reader = csv.reader([record.decode("latin-1")], delimiter=self.field_delim, quoting=quoting, strict=True)
             fields = next(reader) or [""]
         except csv.Error as error:
             raise OperandError(f"Cannot read the CSV record {record!r}: {error}.") from None
@@ -218,8 +216,6 @@ class ParseFeatureLists(Primitive):
         for feature in self.features:
             if feature.key not in lists and not feature.listed:
                 raise OperandError(f"The feature list {feature.key!r} is required, but the example lacks it.")
-            steps = [
-                _shaped(_values(entry, feature) or [], feature, 1) for entry in lists[feature.key].feature
-            ]
+            steps = [_shaped(_values(entry, feature) or [], feature, 1) for entry in lists[feature.key].feature]
             results.append(np.concatenate([_shaped([], feature, 0), *steps]))
         return results

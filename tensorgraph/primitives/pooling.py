@@ -78,9 +78,7 @@ class Pool(Primitive):
                 conditions += [scalar.lt(as_expr(k), size) for k, size, stride in axes if size % stride]
                 return scalar.when(conditions, share((index[0], *output, index[-1]), tap), 0)
 
-            return self.over(
-                "add", [-(-size // stride) for size, stride in zip(self.kernel, strides)], element
-            )
+            return self.over("add", [-(-size // stride) for size, stride in zip(self.kernel, strides)], element)
 
         return Array(y.dtype, x, at)
 
@@ -230,9 +228,7 @@ class AvgPool(Averaging):
         return AvgPoolGrad(self.kernel, self.geometry)(cotangent, *sizes)
 
     def lower(self, shape: Shape, x: Array) -> Array:
-        return Array(
-            x.dtype, shape, lambda index: self.divided(self.combined("add", x, index), x.shape, index)
-        )
+        return Array(x.dtype, shape, lambda index: self.divided(self.combined("add", x, index), x.shape, index))
 
 
 @dataclass(frozen=True)

@@ -77,13 +77,8 @@ class Philox(Primitive):
             return scalar.cast(scalar.lt(a, b), uint64) if op == "carry" else scalar.apply(op, a, b)
 
         def writes(index: Shape) -> list[tuple[Shape, Expr]]:
-            low, high, key, block = (
-                scalar.cast(x, uint64) for x in (state[0,], state[1,], state[2,], as_expr(*index))
-            )
-            return [
-                ((*index, k), scalar.cast(w, uint32))
-                for k, w in enumerate(_philox(apply, low, high, key, block))
-            ]
+            low, high, key, block = (scalar.cast(x, uint64) for x in (state[0,], state[1,], state[2,], as_expr(*index)))
+            return [((*index, k), scalar.cast(w, uint32)) for k, w in enumerate(_philox(apply, low, high, key, block))]
 
         return Buffer(uint32, shape, Writes(None, [Part(shape[:1], writes)]))
 

@@ -43,9 +43,7 @@ class Reduce(Primitive):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         x = wide(x)
-        return UFUNCS[self.op].reduce(
-            x, self.axes, x.dtype, initial=scalar.identity(self.op, as_dtype(x.dtype))
-        )
+        return UFUNCS[self.op].reduce(x, self.axes, x.dtype, initial=scalar.identity(self.op, as_dtype(x.dtype)))
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         [x], cotangent = node.args, keep_axes(cotangents[0], self.axes)

@@ -54,9 +54,7 @@ def _members(match: re.Match[str]) -> str:
 
 @functools.cache
 def _category(name: str, wanted: bool) -> str:
-    runs = itertools.groupby(
-        range(sys.maxunicode + 1), lambda c: unicodedata.category(chr(c)).startswith(name)
-    )
+    runs = itertools.groupby(range(sys.maxunicode + 1), lambda c: unicodedata.category(chr(c)).startswith(name))
     spans = [(inside, list(run)) for inside, run in runs]
     if len(spans) == 1:
         raise re.error(f"{name} is not a general category such as L or Lu, and scripts are not supported")

@@ -84,9 +84,7 @@ def share_variables(builders: Sequence[Builder]) -> None:
     for builder in builders:
         for key, (outer, inner) in list(builder.captures.items()):
             # A variable that is an argument of the function may turn out to be any other.
-            if inner.spec.is_variable and not any(
-                inner.known is None or b in (None, inner.known) for b in busy
-            ):
+            if inner.spec.is_variable and not any(inner.known is None or b in (None, inner.known) for b in busy):
                 if key not in values:
                     values[key] = variables.read(outer)
                 del builder.captures[key]

@@ -18,9 +18,7 @@ def _ufunc(name: str, reference: Callable[..., Any], partial: Callable[..., Any]
 def _from_math(name: str, function: Callable[[float], float], partial: Callable[..., Any]) -> Elementwise:
     """NumPy lacks these, and Python takes one element at a time, so larger tensors run compiled."""
     reference = np.vectorize(function, [np.float64])
-    return Elementwise(
-        name, "f", lambda x: reference(x.astype(np.float64)), name, partial, compile_above=2**15
-    )
+    return Elementwise(name, "f", lambda x: reference(x.astype(np.float64)), name, partial, compile_above=2**15)
 
 
 def _lgamma(x: float) -> float:
@@ -50,9 +48,7 @@ def digamma(x: Tensor) -> Tensor:
         series = (series + coefficient) * inverse
     result = log(z) - 0.5 / z - series - steps
     fraction = where(reflected, x - floor(x + 0.5), 0.25)
-    return where(
-        reflected, where(fraction == 0, math.nan, result - math.pi / tan(math.pi * fraction)), result
-    )
+    return where(reflected, where(fraction == 0, math.nan, result - math.pi / tan(math.pi * fraction)), result)
 
 
 def _gaussian(x: Tensor) -> Tensor:
@@ -75,12 +71,7 @@ asinh = _ufunc("asinh", np.arcsinh, lambda y, x: 1 / cosh(y))
 acosh = _ufunc("acosh", np.arccosh, lambda y, x: 1 / sinh(y))
 atanh = _ufunc("atanh", np.arctanh, lambda y, x: 1 / (1 - x * x))
 atan2 = Elementwise(
-    "atan2",
-    "f",
-    np.arctan2,
-    "atan2",
-    lambda z, y, x: x / (x * x + y * y),
-    lambda z, y, x: -y / (x * x + y * y),
+    "atan2", "f", np.arctan2, "atan2", lambda z, y, x: x / (x * x + y * y), lambda z, y, x: -y / (x * x + y * y)
 )
 erf = _from_math("erf", math.erf, lambda y, x: _gaussian(x))
 erfc = _from_math("erfc", math.erfc, lambda y, x: -_gaussian(x))

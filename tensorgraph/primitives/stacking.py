@@ -20,15 +20,7 @@ from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import add
 from tensorgraph.primitives.families import Linear
-from tensorgraph.primitives.lists import (
-    Item,
-    ListGet,
-    ListGetOr,
-    ListHas,
-    ListLength,
-    ListSet,
-    empty_list,
-)
+from tensorgraph.primitives.lists import Item, ListGet, ListGetOr, ListHas, ListLength, ListSet, empty_list
 from tensorgraph.primitives.loop import loop, repeat
 
 
@@ -44,9 +36,7 @@ class ListStack(Linear):
 
     def infer(self, items: Tensor, count: Dim, *sizes: Dim) -> Spec:
         element = items.spec.element
-        return Spec(
-            element.dtype, (count, *(sizes or element.dims)) if sizes or element.dims is not None else None
-        )
+        return Spec(element.dtype, (count, *(sizes or element.dims)) if sizes or element.dims is not None else None)
 
     def execute(self, items: Any, count: int, *sizes: int) -> Sequence[Tensor]:
         element, present = items.spec.element, [x for x in items._array[:count] if x is not None]
@@ -54,9 +44,7 @@ class ListStack(Linear):
         result = np.full((count, *shape), b"" if element.dtype.kind == "s" else 0, element.dtype.numpy)
         for index, item in enumerate(items._array[:count]):
             if item is not None:
-                require(
-                    item.shape == shape, "Expected a tensor of shape {}, but got shape {}.", shape, item.shape
-                )
+                require(item.shape == shape, "Expected a tensor of shape {}, but got shape {}.", shape, item.shape)
                 result[index, ...] = item
         return [EagerTensor(result, element.dtype)]
 
@@ -101,9 +89,7 @@ def _first_shape(items: Tensor, count: Any) -> tuple[Any, ...]:
         lambda: [convert(size, int64) for size in dims(ListGet()(items, first))],
         lambda: [convert(size, int64) for size in _declared(items.spec.element)],
     )
-    return tuple(
-        size if known is UNKNOWN else known for known, size in zip(items.spec.element.dims, measured)
-    )
+    return tuple(size if known is UNKNOWN else known for known, size in zip(items.spec.element.dims, measured))
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,7 @@ class LookupTableFind(TableOp):
 
     def reference(self, table: dict[Any, Any], keys: np.ndarray, default: np.ndarray) -> np.ndarray:
         shape = keys.shape + self.value_shape
-        require(
-            default.shape in (self.value_shape, shape), "The default cannot have shape {}.", default.shape
-        )
+        require(default.shape in (self.value_shape, shape), "The default cannot have shape {}.", default.shape)
         defaults = self.rows(np.broadcast_to(default, shape))
         return self.stacked(list(map(table.get, keys.ravel().tolist(), defaults)), keys.shape)
 
@@ -87,7 +85,4 @@ class LookupTableExport(TableOp):
         return [Spec(self.key_dtype, (UNKNOWN,)), Spec(self.value_dtype, (UNKNOWN, *self.value_shape))]
 
     def reference(self, table: dict[Any, Any]) -> list[np.ndarray]:
-        return [
-            np.array(list(table), self.key_dtype.numpy),
-            self.stacked(list(table.values()), (len(table),)),
-        ]
+        return [np.array(list(table), self.key_dtype.numpy), self.stacked(list(table.values()), (len(table),))]

@@ -80,9 +80,7 @@ class EnsureShape(View):
             return Spec(x.dtype, wanted)
         problem = ("Expected a tensor of shape {}, but got shape {}.", wanted, x.dims)
         require(len(x.dims) == len(wanted), *problem)
-        return Spec(
-            x.dtype, tuple(b if a is UNKNOWN else same_size(a, b, *problem) for a, b in zip(wanted, x.dims))
-        )
+        return Spec(x.dtype, tuple(b if a is UNKNOWN else same_size(a, b, *problem) for a, b in zip(wanted, x.dims)))
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
         return x
@@ -264,8 +262,7 @@ class Unbroadcast(Linear):
     def lower(self, shape: Shape, x: Array, *sizes: Idx) -> Array:
         extra = len(x.shape) - len(shape)
         summed = [
-            old if new == 1 else 1 + is_not(old, new) * (old - 1)
-            for old, new in zip(x.shape, (1,) * extra + shape)
+            old if new == 1 else 1 + is_not(old, new) * (old - 1) for old, new in zip(x.shape, (1,) * extra + shape)
         ]
 
         def at(index: Shape) -> Expr:
@@ -404,10 +401,7 @@ class Concat(Primitive):
         for other in ranked:
             problem = ("Cannot concatenate shapes {} and {} along axis {}.", ranked[0], other, self.axis)
             require(len(other) == len(shape) > self.axis, *problem)
-            shape = [
-                a if k == self.axis else same_size(a, b, *problem)
-                for k, (a, b) in enumerate(zip(shape, other))
-            ]
+            shape = [a if k == self.axis else same_size(a, b, *problem) for k, (a, b) in enumerate(zip(shape, other))]
         shape[self.axis] = sum(UNKNOWN if x.dims is None else x.dims[self.axis] for x in parts)
         return Spec(dtype, tuple(shape))
 

@@ -22,9 +22,7 @@ class Geometry:
     padding: tuple[tuple[int, int], ...] | None  # Before and after, or None for TensorFlow's "SAME".
 
     def __post_init__(self) -> None:
-        require(
-            min(self.strides + self.dilations) > 0, "Strides and dilations must be positive, in {}.", self
-        )
+        require(min(self.strides + self.dilations) > 0, "Strides and dilations must be positive, in {}.", self)
         require(min(map(min, self.padding or [(0, 0)])) >= 0, "Padding must not be negative, in {}.", self)
 
     @property
@@ -41,34 +39,25 @@ class Geometry:
             return tuple((size + stride - 1) // stride for size, stride in zip(space, self.strides))
         room = [n + sum(pads) - span for n, pads, span in zip(space, self.padding, self.spans(kernel))]
         for spare, stride in zip(room, self.strides):
-            require(
-                spare + stride >= 0, "A window of size {} does not fit an input of size {}.", kernel, space
-            )
+            require(spare + stride >= 0, "A window of size {} does not fit an input of size {}.", kernel, space)
         return tuple((spare + stride) // stride for spare, stride in zip(room, self.strides))
 
     def check_output(self, primitive: Primitive, given: Dims, batch: Any, space: Dims, kernel: Dims) -> None:
         """Checks the batch and space axes of an operand that stands where the output does."""
         wanted = (batch, *self.output(space, kernel))
         for a, b in zip(wanted, given):
-            same_size(
-                a, b, "{} needs a shape that starts with {}, but got {}.", primitive.name, wanted, given
-            )
+            same_size(a, b, "{} needs a shape that starts with {}, but got {}.", primitive.name, wanted, given)
 
     def before(self, space: Shape, kernel: Shape) -> list[Idx]:
         """The padding in front of each axis, for ints or indices."""
         if self.padding is not None:
             return [before for before, _ in self.padding]
-        reach = [
-            ((n + s - 1) // s - 1) * s + span - n
-            for n, s, span in zip(space, self.strides, self.spans(kernel))
-        ]
+        reach = [((n + s - 1) // s - 1) * s + span - n for n, s, span in zip(space, self.strides, self.spans(kernel))]
         return [scalar.extreme("max", total, 0) // 2 for total in reach]
 
     def taps(self, space: Shape, kernel: Shape) -> Iterator[tuple[Any, Any, Any]]:
         """For NumPy: each position in the window, with the slices of input and output that it joins."""
-        axes = list(
-            zip(space, self.output(space, kernel), self.before(space, kernel), self.strides, self.dilations)
-        )
+        axes = list(zip(space, self.output(space, kernel), self.before(space, kernel), self.strides, self.dilations))
         for tap in itertools.product(*map(range, kernel)):
             inputs, outputs = [slice(None)], [slice(None)]
             for k, (size, count, before, stride, dilation) in zip(tap, axes):

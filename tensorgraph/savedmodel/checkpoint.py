@@ -110,9 +110,7 @@ class Checkpoint(AutoTrackable):
 def write_state(directory: str, prefixes: list[str], **times: Any) -> None:
     """Lists a folder's checkpoints, the latest last. The paths are relative, so the folder can move."""
     names = [os.path.relpath(prefix, directory or ".") for prefix in prefixes]
-    listing = messages.CheckpointState(
-        model_checkpoint_path=names[-1], all_model_checkpoint_paths=names, **times
-    )
+    listing = messages.CheckpointState(model_checkpoint_path=names[-1], all_model_checkpoint_paths=names, **times)
     with files.replacing(Path(directory, "checkpoint")) as [stream]:
         stream.write(text_format.MessageToString(listing).encode())
 

@@ -160,9 +160,7 @@ class Exporter(Builder):
         branches = {}
         for rank in RANKS:
             try:
-                branches[rank] = self.library.add(
-                    "rank", [x.spec for x in operands], functools.partial(branch, rank)
-                )
+                branches[rank] = self.library.add("rank", [x.spec for x in operands], functools.partial(branch, rank))
             except Unsaveable:
                 raise
             except (ValueError, OpError):  # The op does not take this rank.

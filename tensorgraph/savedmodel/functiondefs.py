@@ -51,9 +51,7 @@ def function_def(name: str, graph: Graph) -> Any:
         argument = function.signature.input_arg.add(name=names[x], type=x.dtype.as_datatype_enum)
         if x.spec.is_variable:
             held = x.spec.element
-            argument.handle_data.add(
-                dtype=held.dtype.as_datatype_enum, shape=tensors.shape_to_proto(held.shape)
-            )
+            argument.handle_data.add(dtype=held.dtype.as_datatype_enum, shape=tensors.shape_to_proto(held.shape))
     function.attr["_input_shapes"].CopyFrom(encode_attr([x.shape for x in graph.inputs]))
 
     def add(kind: str, inputs: list[str], attrs: dict[str, Any]) -> str:
@@ -70,9 +68,7 @@ def function_def(name: str, graph: Graph) -> Any:
         definition = OPDEFS[primitive.kind]
         types = definition.type_attrs([x.dtype for x in node.args], [y.dtype for y in node.outputs])
         after = [] if not effect else last if effect == Effect.READ else last + reads
-        added = add(
-            primitive.kind, [names[x] for x in node.args] + [f"^{n}" for n in after], types | primitive.attrs
-        )
+        added = add(primitive.kind, [names[x] for x in node.args] + [f"^{n}" for n in after], types | primitive.attrs)
         names.update({y: f"{added}:{definition.output(k)}" for k, y in enumerate(node.outputs)})
         if effect:
             function.signature.is_stateful = True

@@ -55,9 +55,7 @@ def stacked(x: Tensor) -> list[Tensor] | None:
     if concat is None or x.ndim != 1:
         return None
     parts = [made_by(part, views.Reshape) for part in concat.args]
-    return (
-        [part.args[0] for part in parts] if all(part and part.args[0].dims == () for part in parts) else None
-    )
+    return [part.args[0] for part in parts] if all(part and part.args[0].dims == () for part in parts) else None
 
 
 def size_of(x: Tensor) -> Any:
@@ -139,9 +137,7 @@ class StoredFunction:
     def nodes(self) -> list[Any]:
         """Those that the results and effects need, each after its inputs, and else in the file's order."""
         needed = dict.fromkeys(self._sorted([*self.results, *self.definition.control_ret.values()]))
-        return [
-            self.by_name[name] for name in self._sorted([name for name in self.by_name if name in needed])
-        ]
+        return [self.by_name[name] for name in self._sorted([name for name in self.by_name if name in needed])]
 
     def _sorted(self, references: Sequence[str]) -> Iterator[str]:
         done, entered, stack = set(self.arguments), set(), list(map(_producer, references[::-1]))

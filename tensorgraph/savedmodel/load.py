@@ -61,10 +61,7 @@ def _tensor(array: Any) -> Tensor:
 class Reader:
     def __init__(self, folder: Path, meta_graph: Any, bundle: Bundle) -> None:
         self.origin = folder / layout.MODEL
-        self.nodes, self.traces = (
-            meta_graph.object_graph_def.nodes,
-            meta_graph.object_graph_def.concrete_functions,
-        )
+        self.nodes, self.traces = (meta_graph.object_graph_def.nodes, meta_graph.object_graph_def.concrete_functions)
         self.top_level = {node.name: node for node in meta_graph.graph_def.node}
         names = [Path(asset.filename) for asset in meta_graph.asset_file_def]
         if any(name.is_absolute() or ".." in name.parts for name in names):
@@ -95,9 +92,7 @@ class Reader:
             if node.HasField("variable") and keys:
                 saved, value = node.variable, _tensor(bundle.read(keys[0]))
                 shape, name = tensors.shape_from_proto(saved.shape), f"{saved.name or 'Variable'}/"
-                variables[number] = Variable(
-                    value, saved.trainable, name=name, dtype=saved.dtype, shape=shape
-                )
+                variables[number] = Variable(value, saved.trainable, name=name, dtype=saved.dtype, shape=shape)
         return variables
 
     def object(self, number: int, name: str = "function") -> Any:
@@ -125,8 +120,7 @@ class Reader:
     def _container(self, number: int, node: Any) -> None:
         """Notes the container before it fills it, since its children may lead back to it."""
         children = {
-            edge.local_name: functools.partial(self.object, edge.node_id, edge.local_name)
-            for edge in node.children
+            edge.local_name: functools.partial(self.object, edge.node_id, edge.local_name) for edge in node.children
         }
         match node.user_object.identifier:
             case "signature_map":
@@ -146,9 +140,7 @@ class Reader:
     def _resource(self, number: int, node: Any) -> None:
         """Runs the functions that make and fill it. If we lack their ops, only its users fail."""
         self._container(number, node)
-        functions = {
-            edge.local_name: self.nodes[edge.node_id].function.concrete_functions for edge in node.children
-        }
+        functions = {edge.local_name: self.nodes[edge.node_id].function.concrete_functions for edge in node.children}
         names = [name for step in ("_create_resource", "_initialize") for name in functions.get(step, [])[:1]]
         if len(names) == 2 and not self.library.missing_ops(names):
             with eagerly():
@@ -186,9 +178,7 @@ class Reader:
         if name not in self.traces:
             raise self._damaged(f"the function {name} is missing")
         saved = self.traces[name]
-        arguments, results = map(
-            decode_structure, (saved.canonicalized_input_signature, saved.output_signature)
-        )
+        arguments, results = map(decode_structure, (saved.canonicalized_input_signature, saved.output_signature))
         return SavedTrace(functools.partial(self._run, name), arguments, results, signature)
 
     def _captured(self, number: int) -> Tensor:
@@ -204,9 +194,7 @@ class Reader:
         return tensor
 
 
-def load(
-    export_dir: PathLike, tags: str | Iterable[str] | None = None, options: LoadOptions | None = None
-) -> Any:
+def load(export_dir: PathLike, tags: str | Iterable[str] | None = None, options: LoadOptions | None = None) -> Any:
     """The object that was saved: its variables, its functions, the objects that it held, and `signatures`."""
     with eagerly():
         folder = Path(as_path(export_dir))

@@ -60,10 +60,7 @@ class CheckpointManager:
         return list(self._times)
 
     def save(
-        self,
-        checkpoint_number: Any = None,
-        check_interval: bool = True,
-        options: CheckpointOptions | None = None,
+        self, checkpoint_number: Any = None, check_interval: bool = True, options: CheckpointOptions | None = None
     ) -> str | None:
         """Saves and returns the prefix, or None if `checkpoint_interval` steps have not passed."""
         step = None if self.checkpoint_interval is None else int(self._step_counter)
@@ -76,15 +73,10 @@ class CheckpointManager:
         self._times.pop(prefix, None)
         self._times[prefix] = time.time()
         expired = self._expire()
-        times = {
-            "all_model_checkpoint_timestamps": self._times.values(),
-            "last_preserved_timestamp": self._preserved,
-        }
+        times = {"all_model_checkpoint_timestamps": self._times.values(), "last_preserved_timestamp": self._preserved}
         write_state(self.directory, self.checkpoints, **times)
         for old in expired:  # Only now, so that the list never names a deleted checkpoint.
-            for path in itertools.chain(
-                *(glob.glob(glob.escape(old) + end) for end in (".index", ".data-*-of-*"))
-            ):
+            for path in itertools.chain(*(glob.glob(glob.escape(old) + end) for end in (".index", ".data-*-of-*"))):
                 os.remove(path)
         return prefix
 

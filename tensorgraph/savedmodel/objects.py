@@ -86,9 +86,7 @@ class ObjectGraph:
         path = self.paths[parent]
         if not isinstance(name, str):
             raise ValueError(f"Cannot save the dict at {path!r}: its key {name!r} is not a string.")
-        self.children[parent][name] = self.add(
-            child, f"{path}/{_escaped(name)}" if parent else _escaped(name)
-        )
+        self.children[parent][name] = self.add(child, f"{path}/{_escaped(name)}" if parent else _escaped(name))
 
     def references(self, number: int) -> list[dict[str, Any]]:
         return [{"node_id": child, "local_name": name} for name, child in self.children[number].items()]

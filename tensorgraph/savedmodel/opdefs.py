@@ -21,11 +21,7 @@ class OpDef(NamedTuple):
 
     def output(self, index: int) -> str:
         """How a function refers to an output, after the name of its node."""
-        return (
-            f"{next(iter(self.outputs))}:{index}"
-            if len(self.outputs) == 1
-            else f"{list(self.outputs)[index]}:0"
-        )
+        return f"{next(iter(self.outputs))}:{index}" if len(self.outputs) == 1 else f"{list(self.outputs)[index]}:0"
 
 
 def _bind(kinds: Sequence[str], dtypes: Sequence[DType]) -> dict[str, Any]:

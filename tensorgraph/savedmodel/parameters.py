@@ -13,9 +13,7 @@ def encode_parameters(signature: inspect.Signature, input_signature: Sequence[An
     def names(*kinds: Any) -> list[str]:
         return [p.name for p in signature.parameters.values() if p.kind in kinds]
 
-    defaults = {
-        p.name: _storable(p.default) for p in signature.parameters.values() if p.default is not p.empty
-    }
+    defaults = {p.name: _storable(p.default) for p in signature.parameters.values() if p.default is not p.empty}
     positional = names(Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
     spec = inspect.FullArgSpec(
         args=positional,
@@ -26,9 +24,7 @@ def encode_parameters(signature: inspect.Signature, input_signature: Sequence[An
         kwonlydefaults={name: value for name, value in defaults.items() if name not in positional} or None,
         annotations={},
     )
-    return messages.FunctionSpec(
-        fullargspec=encode_structure(spec), input_signature=encode_structure(input_signature)
-    )
+    return messages.FunctionSpec(fullargspec=encode_structure(spec), input_signature=encode_structure(input_signature))
 
 
 def _storable(default: Any) -> Any:

@@ -21,11 +21,7 @@ class SavedTrace:
     """`body` goes from the tensors in `arguments` to those in `results`, both structures of TensorSpecs."""
 
     def __init__(
-        self,
-        body: Callable[..., Sequence[Tensor]],
-        arguments: Call,
-        results: Any,
-        signature: inspect.Signature,
+        self, body: Callable[..., Sequence[Tensor]], arguments: Call, results: Any, signature: inspect.Signature
     ) -> None:
         self.body, self.results, self.signature = body, results, signature
         self._order = [id(leaf) for leaf in nest.flatten(arguments) if isinstance(leaf, TensorSpec)]
@@ -47,8 +43,7 @@ class SavedTrace:
         given = dict(zip(map(id, nest.flatten(self.arguments)), nest.flatten((args, kwargs))))
         outputs = iter(self.body(*[given[key] for key in self._order]))
         return nest.map_structure(
-            lambda leaf: _as_declared(next(outputs), leaf) if isinstance(leaf, TensorSpec) else leaf,
-            self.results,
+            lambda leaf: _as_declared(next(outputs), leaf) if isinstance(leaf, TensorSpec) else leaf, self.results
         )
 
     def concrete(self, name: str) -> ConcreteFunction:
@@ -70,11 +65,7 @@ class RestoredFunction(Function):
     """A function without its Python, which takes only what one of its saved traces takes."""
 
     def __init__(
-        self,
-        name: str,
-        signature: inspect.Signature,
-        input_signature: Any,
-        saved: Callable[[], list[SavedTrace]],
+        self, name: str, signature: inspect.Signature, input_signature: Any, saved: Callable[[], list[SavedTrace]]
     ) -> None:
         self._saved = functools.cache(saved)
         super().__init__(_named(self._run, name, signature), input_signature, autograph=False)
@@ -88,11 +79,7 @@ class RestoredFunction(Function):
             raise ValueError(
                 f"No saved trace takes the call {self._shown(call)}. "
                 "A loaded function cannot be traced again, "
-                + (
-                    f"and it was saved for:{options}"
-                    if options
-                    else "and it was never called before it was saved."
-                )
+                + (f"and it was saved for:{options}" if options else "and it was never called before it was saved.")
             )
         exact = [pair for pair in fitting if covers(pair[0].kinds, kinds)]
         return functools.reduce(lambda a, b: b if covers(a[0].kinds, b[0].kinds) else a, exact or fitting[:1])
@@ -115,19 +102,13 @@ class RestoredFunction(Function):
         if found is None:
             return None
         rivals = [trace.kinds for trace in self._saved() if len(trace.kinds) == len(found.kinds)]
-        return (
-            None
-            if any(covers(kinds, key[2]) and not covers(kinds, found.kinds) for kinds in rivals)
-            else found
-        )
+        return None if any(covers(kinds, key[2]) and not covers(kinds, found.kinds) for kinds in rivals) else found
 
     def _generalised(self, key: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Sequence[Any]:
         return self._choose((args, kwargs))[0].kinds
 
     def concrete_functions(self) -> list[ConcreteFunction]:
-        return [
-            self.get_concrete_function(*trace.arguments[0], **trace.arguments[1]) for trace in self._saved()
-        ]
+        return [self.get_concrete_function(*trace.arguments[0], **trace.arguments[1]) for trace in self._saved()]
 
     def __get__(self, instance: Any, owner: Any = None) -> Function:
         return self

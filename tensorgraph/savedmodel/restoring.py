@@ -36,9 +36,7 @@ COUNTER = "save_counter"  # Only `save` writes it and only `restore` makes it, s
 def stored_objects(bundle: Bundle) -> Any:
     """The nodes of a bundle's object graph."""
     if GRAPH_KEY not in bundle:
-        problem = (
-            f"{bundle.prefix} is a name-based checkpoint. Read its tensors with tf.train.load_checkpoint."
-        )
+        problem = f"{bundle.prefix} is a name-based checkpoint. Read its tensors with tf.train.load_checkpoint."
         raise UnimplementedError(None, None, problem)
     origin = index_path(bundle.prefix)
     nodes = messages.parse(messages.TrackableObjectGraph, bundle.read(GRAPH_KEY).item(), origin).nodes
@@ -70,9 +68,7 @@ class Restoration:
                     seen.add((id(held[name]), child))
                     matches.append((held[name], child, obj, name))
         # An object that the checkpoint has twice takes the value on its shortest path.
-        due = {
-            id(m[0]): m[:2] for m in reversed(matches) if m[1] in self.unused and isinstance(m[0], STATEFUL)
-        }
+        due = {id(m[0]): m[:2] for m in reversed(matches) if m[1] in self.unused and isinstance(m[0], STATEFUL)}
         with eagerly():
             for commit in [self._prepare(obj, number) for obj, number in reversed(due.values())]:
                 commit()
@@ -86,9 +82,7 @@ class Restoration:
         keys = {attribute.name: attribute.checkpoint_key for attribute in self.nodes[number].attributes}
         if not isinstance(obj, Variable):
             if VARIABLE_VALUE in keys:
-                raise OperandError(
-                    f"{keys[VARIABLE_VALUE]} is a variable in the checkpoint, but {obj!r} is not."
-                )
+                raise OperandError(f"{keys[VARIABLE_VALUE]} is a variable in the checkpoint, but {obj!r} is not.")
             return obj._prepare_restore({name: self.bundle.read(key) for name, key in keys.items()})
         if VARIABLE_VALUE not in keys:
             raise OperandError(f"Cannot restore the variable {obj.name} from {', '.join(keys.values())}.")
@@ -139,11 +133,7 @@ class Restoration:
     def unfilled(self, root: Any, attached: Mapping[str, Any]) -> list[str]:
         graph = ObjectGraph(root, attached)
         found = zip(graph.objects, graph.paths)
-        return [
-            path
-            for obj, path in found
-            if id(obj) not in self.filled and path != COUNTER and saved_values(obj)
-        ]
+        return [path for obj, path in found if id(obj) not in self.filled and path != COUNTER and saved_values(obj)]
 
 
 class Status:
@@ -182,9 +172,7 @@ class Status:
         """Raises AssertionError unless every object got a value and every value was used."""
         restoration = self._checked()
         unused = sorted(restoration.unused - {restoration.edges[0].get(COUNTER)})
-        if keys := [
-            value.checkpoint_key for number in unused for value in restoration.nodes[number].attributes
-        ]:
+        if keys := [value.checkpoint_key for number in unused for value in restoration.nodes[number].attributes]:
             raise AssertionError(f"No object took these values of {restoration.bundle.prefix}: {_few(keys)}.")
         return self.assert_existing_objects_matched()
 

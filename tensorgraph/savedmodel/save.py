@@ -108,9 +108,7 @@ class Writer:
             except Unsaveable as error:
                 self._problems.append(f"  {self.graph.paths[number]}: {error}.")
         if self._problems:
-            raise Unsaveable(
-                "\n".join(["The model was not saved, because of these functions:", *self._problems])
-            )
+            raise Unsaveable("\n".join(["The model was not saved, because of these functions:", *self._problems]))
         meta_graph = self.serving.finish(self.library)
         meta_graph.object_graph_def.CopyFrom(self.message)
         return meta_graph
@@ -129,12 +127,8 @@ class Writer:
             node.function.concrete_functions.append(obj.name)
             node.function.function_spec.CopyFrom(encode_parameters(inspect.Signature(), None))
         elif isinstance(obj, Function):
-            node.function.function_spec.CopyFrom(
-                encode_parameters(obj.parameters.signature, obj.input_signature)
-            )
-            traces = [
-                trace for trace in _traces(obj) if _has_storable_arguments(trace, self.graph.paths[number])
-            ]
+            node.function.function_spec.CopyFrom(encode_parameters(obj.parameters.signature, obj.input_signature))
+            traces = [trace for trace in _traces(obj) if _has_storable_arguments(trace, self.graph.paths[number])]
             node.function.concrete_functions.extend(map(self._add_trace, traces))
         elif isinstance(obj, ConcreteFunction):
             specs = [x for x in nest.flatten(obj.structured_input_signature) if isinstance(x, TensorSpec)]
@@ -189,9 +183,7 @@ class Writer:
     def _node_of(self, captured: Tensor, graph: Graph, inner: Value) -> int:
         if isinstance(captured, Handle) and id(captured) not in self._captured:
             if not (uses := table_uses(graph, inner)):
-                raise Unsaveable(
-                    f"it uses a {type(captured._array).__name__}, which a SavedModel cannot hold"
-                )
+                raise Unsaveable(f"it uses a {type(captured._array).__name__}, which a SavedModel cannot hold")
             self._captured[id(captured)] = SavedTable(captured, uses, f"table_{uuid.uuid4()}")
         return self.graph.add(self._captured.get(id(captured), captured), "")
 
@@ -216,11 +208,7 @@ def _variable_like(handle: Tensor) -> Variable:
 
 
 def _identifier(obj: Any) -> str:
-    kinds = [
-        (Trackable, "_generic_user_object"),
-        (list, "trackable_list_wrapper"),
-        (tuple, "trackable_tuple_wrapper"),
-    ]
+    kinds = [(Trackable, "_generic_user_object"), (list, "trackable_list_wrapper"), (tuple, "trackable_tuple_wrapper")]
     return next((name for kind, name in kinds if isinstance(obj, kind)), "trackable_dict_wrapper")
 
 
@@ -247,9 +235,7 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
         if isinstance(member, Function) and member.input_signature is not None:
             member.get_concrete_function()
     if ATTRIBUTE in graph.children[0]:
-        raise ValueError(
-            f"The attribute `{ATTRIBUTE}` is reserved in a SavedModel. Rename it, or pass it to save."
-        )
+        raise ValueError(f"The attribute `{ATTRIBUTE}` is reserved in a SavedModel. Rename it, or pass it to save.")
     writer = Writer(obj, choose_signatures(signatures, _with_methods(obj)))
     model = messages.SavedModel(saved_model_schema_version=1, meta_graphs=[writer.write()])
     layout.write(folder, model, writer.graph.arrays())

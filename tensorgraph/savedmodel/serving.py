@@ -57,13 +57,9 @@ class ServingGraph:
     def add_table(self, number: int, attrs: Mapping[str, Any], initializer: FunctionName) -> None:
         table = self._add(_object(number), "HashTableV2", **attrs)
         call = "StatefulPartitionedCall"
-        self._initializers.append(
-            self._add(f"{table}/fill", call, table, f=initializer, Tin=[resource], Tout=[])
-        )
+        self._initializers.append(self._add(f"{table}/fill", call, table, f=initializer, Tin=[resource], Tout=[]))
 
-    def add_signature(
-        self, key: str, signature: Signature, function: str, bound: Mapping[int, DType]
-    ) -> None:
+    def add_signature(self, key: str, signature: Signature, function: str, bound: Mapping[int, DType]) -> None:
         definition, fed = self.message.signature_def[key], []
         definition.method_name = "tensorflow/serving/predict"
         for name, spec in signature.inputs.items():
@@ -88,14 +84,10 @@ class ServingGraph:
         if self._variables:
             handles, keys, dtypes = zip(*self._variables)
             lists = [np.array(texts, object) for texts in ([key.encode() for key in keys], [b""] * len(keys))]
-            names, slices = (
-                self._add("restore/names", "Const", dtype=string, value=texts) for texts in lists
-            )
+            names, slices = (self._add("restore/names", "Const", dtype=string, value=texts) for texts in lists)
             values = self._add("restore/values", "RestoreV2", prefix, names, slices, dtypes=dtypes)
             for k, (handle, dtype) in enumerate(zip(handles, dtypes)):
-                assignments.append(
-                    self._add(f"restore/{k}", "AssignVariableOp", handle, f"{values}:{k}", dtype=dtype)
-                )
+                assignments.append(self._add(f"restore/{k}", "AssignVariableOp", handle, f"{values}:{k}", dtype=dtype))
         if self._initializers:
             initialize = self._add("initialize", "NoOp", *[f"^{name}" for name in self._initializers])
             self.message.signature_def[INIT_OP].outputs[INIT_OP].name = initialize

@@ -30,9 +30,7 @@ class Signature:
         specs = [x for x in nest.flatten(function.structured_input_signature) if isinstance(x, TensorSpec)]
         self._names = [str(spec.name) for spec in specs]
         if len(set(self._names)) + len(function.captured_inputs) != len(function.graph.inputs):
-            raise ValueError(
-                f"The signature {key!r} must take tensors with distinct names, but takes {self._names}."
-            )
+            raise ValueError(f"The signature {key!r} must take tensors with distinct names, but takes {self._names}.")
         self.inputs = dict(sorted(zip(self._names, specs)))
         results = _named(function.structured_outputs)
         for name, result in results.items():

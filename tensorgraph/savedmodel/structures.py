@@ -30,11 +30,7 @@ def _fields(value: Any) -> dict[str, Any]:
     if isinstance(value, TensorShape):
         return {"tensor_shape_value": tensors.shape_to_proto(value)}
     if isinstance(value, TensorSpec) and value.dtype is not variant:
-        spec = {
-            "name": value.name,
-            "shape": tensors.shape_to_proto(value.shape),
-            "dtype": value.dtype.as_datatype_enum,
-        }
+        spec = {"name": value.name, "shape": tensors.shape_to_proto(value.shape), "dtype": value.dtype.as_datatype_enum}
         return {"tensor_spec_value": spec}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         pairs = [{"key": key, "value": encode_structure(item)} for key, item in zip(value._fields, value)]
@@ -70,9 +66,7 @@ def decode_structure(message: Any) -> Any:
             named = _named_tuple(value.name, tuple(pair.key for pair in value.values))
             return named(*[decode_structure(pair.value) for pair in value.values])
         case "type_spec_value":
-            raise unsupported(
-                f"a {value.type_spec_class_name or 'composite tensor'} as an argument or a result"
-            )
+            raise unsupported(f"a {value.type_spec_class_name or 'composite tensor'} as an argument or a result")
     return value
 
 
@@ -91,14 +85,10 @@ class _NamedTuple(tuple):
         return type(self)(*(self._asdict() | changes).values())
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({', '.join(f'{key}={item!r}' for key, item in self._asdict().items())})"
-        )
+        return f"{type(self).__name__}({', '.join(f'{key}={item!r}' for key, item in self._asdict().items())})"
 
 
 @functools.cache
 def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
-    getters = {
-        key: property(operator.itemgetter(k)) for k, key in enumerate(fields) if not key.startswith("_")
-    }
+    getters = {key: property(operator.itemgetter(k)) for k, key in enumerate(fields) if not key.startswith("_")}
     return type(name, (_NamedTuple,), {"_fields": fields, **getters})

@@ -43,10 +43,7 @@ CASES = {
         lambda: D.range(6).repeat(3).shuffle(4, seed=5).batch(5),
         [[1, 4, 5, 0, 2], [1, 0, 3, 3, 0], [1, 4, 5, 2, 4], [3, 2, 5]],
     ),
-    "shuffle-fixed": (
-        lambda: D.range(6).shuffle(7, 5, False).repeat(2),
-        [1, 5, 2, 0, 4, 3, 1, 5, 2, 0, 4, 3],
-    ),
+    "shuffle-fixed": (lambda: D.range(6).shuffle(7, 5, False).repeat(2), [1, 5, 2, 0, 4, 3, 1, 5, 2, 0, 4, 3]),
     "enumerate-endless": (lambda: D.range(2).repeat().enumerate(2).take(3), [(2, 0), (3, 1), (4, 0)]),
     "skip-all": (lambda: D.range(3).skip(-1), []),
     "rebatch": (lambda: D.range(7).batch(4).rebatch(3), [[0, 1, 2], [3, 4, 5], [6]]),
@@ -60,9 +57,7 @@ CASES = {
     "interleave": (lambda: D.range(1, 5).interleave(D.range, 3, 2), [0, 0, 1, 0, 1, 0, 1, 2, 2, 3]),
     "datasets": (lambda: D.from_tensor_slices([D.range(2), D.range(1)]).flat_map(lambda d: d), [0, 1, 0]),
     "namedtuple": (
-        lambda: (
-            D.from_tensor_slices(Pair([1, 2], ["a", "b\0"])).map(lambda p: p._replace(b=p.b + 1)).batch(2)
-        ),
+        lambda: D.from_tensor_slices(Pair([1, 2], ["a", "b\0"])).map(lambda p: p._replace(b=p.b + 1)).batch(2),
         [Pair([2, 3], [b"a", b"b\0"])],
     ),
     "python-results": (
@@ -86,19 +81,14 @@ CASES = {
         [[[0, 9, 9], [0, 1, 9]], [[0, 1, 2]], [[0, 1, 2, 3, 9]]],
     ),
     "padded-dict": (
-        lambda: (
-            ragged(3).map(lambda x: {"x": x, "s": tf.as_string(x)}).padded_batch(2, {"x": [3], "s": [None]})
-        ),
+        lambda: ragged(3).map(lambda x: {"x": x, "s": tf.as_string(x)}).padded_batch(2, {"x": [3], "s": [None]}),
         [{"x": [[0, 0, 0], [0, 1, 0]], "s": [[b"0", b""], [b"0", b"1"]]}],
     ),
     "scan-grows": (
         lambda: D.range(3).scan(tf.zeros([0], tf.int64), lambda s, x: (tf.concat([s, [x]], 0), s)),
         [[], [0], [0, 1]],
     ),
-    "ignore-errors": (
-        lambda: D.range(5).map(lambda x: 6 // (x - 2)).ignore_errors().batch(4),
-        [[-3, -6, 6, 3]],
-    ),
+    "ignore-errors": (lambda: D.range(5).map(lambda x: 6 // (x - 2)).ignore_errors().batch(4), [[-3, -6, 6, 3]]),
     "generator-types": (
         lambda: D.from_generator(lambda: [(1.0, [2])], (tf.int32, tf.float32), ([], [None])),
         [(1, [2.0])],
@@ -214,9 +204,7 @@ def test_datasets_and_optionals_pass_through_functions():
 
 def test_a_spec_stands_for_any_iterator_of_its_type():
     dataset = D.range(3).batch(2)
-    step = tf.function(lambda it: it.get_next()).get_concrete_function(
-        tf.data.IteratorSpec(dataset.element_spec)
-    )
+    step = tf.function(lambda it: it.get_next()).get_concrete_function(tf.data.IteratorSpec(dataset.element_spec))
     iterator = iter(dataset)
     assert [plain(step(iterator)) for _ in range(2)] == [[0, 1], [2]]
     with pytest.raises(tf.errors.OutOfRangeError):
@@ -279,8 +267,4 @@ def test_fixed_length_records_from_files_in_turn(tmp_path):
     (tmp_path / "a").write_bytes(b"HaabbFF")
     (tmp_path / "b").write_bytes(b"HccFF")
     files = D.list_files(tmp_path / "*", shuffle=False)
-    assert plain(tf.data.FixedLengthRecordDataset(files, 2, 1, 2, num_parallel_reads=2)) == [
-        b"aa",
-        b"cc",
-        b"bb",
-    ]
+    assert plain(tf.data.FixedLengthRecordDataset(files, 2, 1, 2, num_parallel_reads=2)) == [b"aa", b"cc", b"bb"]

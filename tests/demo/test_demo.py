@@ -40,9 +40,7 @@ def write(folder, files):
 def demo(tmp_path_factory):
     """The export and the accuracy of a run with the defaults."""
     out = tmp_path_factory.mktemp("demo") / "new folder" / "model"
-    done = subprocess.run(
-        [sys.executable, "-m", "tensorgraph", "demo", "--out", out], capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "-m", "tensorgraph", "demo", "--out", out], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "100%" in done.stderr
     return out, float(re.fullmatch(r"test accuracy: (0\.\d{4})", done.stdout.splitlines()[-1])[1])
@@ -75,12 +73,7 @@ def test_tensorflow_predicts_the_same(demo, tmp_path):
 
 def test_runs_repeat_and_take_less_than_a_batch(tmp_path, capsys):
     for out in "ab":
-        assert (
-            main(
-                ["demo", "--data", str(write(tmp_path, FILES)), "--epochs", "2", "--out", str(tmp_path / out)]
-            )
-            == 0
-        )
+        assert main(["demo", "--data", str(write(tmp_path, FILES)), "--epochs", "2", "--out", str(tmp_path / out)]) == 0
     tf.random.set_seed(None)
     assert "50 training and 7 test images" in capsys.readouterr().out
     np.testing.assert_array_equal(logits_of(tmp_path / "a"), logits_of(tmp_path / "b"))

@@ -53,16 +53,11 @@ def test_dlpack_shares_memory_both_ways():
     assert np.shares_memory(np.from_dlpack(other), np.from_dlpack(other))
 
 
-@pytest.mark.parametrize(
-    "make", [lambda: tf.constant(BASE)[::-1], lambda: tf.ones([99, 99]), lambda: tf.Variable(2)]
-)
+@pytest.mark.parametrize("make", [lambda: tf.constant(BASE)[::-1], lambda: tf.ones([99, 99]), lambda: tf.Variable(2)])
 def test_dlpack_exports_plain_strides(make):
     x = make()
     exported = np.from_dlpack(tf.experimental.dlpack.from_dlpack(tf.experimental.dlpack.to_dlpack(x)))
-    assert (
-        min((0, *exported.strides)) == 0
-        and exported.tolist() == np.from_dlpack(x).tolist() == x.numpy().tolist()
-    )
+    assert min((0, *exported.strides)) == 0 and exported.tolist() == np.from_dlpack(x).tolist() == x.numpy().tolist()
 
 
 def test_pandas():

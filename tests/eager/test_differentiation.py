@@ -170,10 +170,7 @@ def test_grad_pass_through(run):
 
 def test_nested_accumulators(run):
     def f(x):
-        with (
-            tf.autodiff.ForwardAccumulator(x, 1.0) as outer,
-            tf.autodiff.ForwardAccumulator(x, 1.0) as inner,
-        ):
+        with tf.autodiff.ForwardAccumulator(x, 1.0) as outer, tf.autodiff.ForwardAccumulator(x, 1.0) as inner:
             y = x**3
         first = inner.jvp(y)
         return first, outer.jvp(first), inner.jvp(tf.ones(2), unconnected_gradients="zero")

@@ -143,9 +143,7 @@ def test_names_of_the_cpu(name):
         assert tf.Variable(1).device.endswith("CPU:0")
 
 
-@pytest.mark.parametrize(
-    "name,error", [("/GPU:0", RuntimeError), ("CPU:7", RuntimeError), ("a b", ValueError)]
-)
+@pytest.mark.parametrize("name,error", [("/GPU:0", RuntimeError), ("CPU:7", RuntimeError), ("a b", ValueError)])
 def test_other_devices_are_refused(name, error):
     with pytest.raises(error, match=name):
         tf.device(name)

@@ -26,10 +26,7 @@ def read_all(prefix):
 
 
 def test_checksum_of_the_standard_vector():
-    assert (
-        encoding.checksum(b"1234", b"56789")
-        == (0xE3069283 >> 15 | 0xE3069283 << 17) + 0xA282EAD8 & 0xFFFFFFFF
-    )
+    assert encoding.checksum(b"1234", b"56789") == (0xE3069283 >> 15 | 0xE3069283 << 17) + 0xA282EAD8 & 0xFFFFFFFF
 
 
 def test_records_round_trip_and_every_damage_is_found():

@@ -276,9 +276,7 @@ def test_a_notebook_cell_is_converted(monkeypatch):
     assert float(concrete(TEN)) == 2
 
 
-@pytest.mark.parametrize(
-    "old,new", [("x > m", "x < m"), ("by=2", "by=3"), ("while", "if   "), ("by=2", "to=2")]
-)
+@pytest.mark.parametrize("old,new", [("x > m", "x < m"), ("by=2", "by=3"), ("while", "if   "), ("by=2", "to=2")])
 def test_source_that_is_not_the_running_code_is_not_used(monkeypatch, old, new):
     name, scope, edited = f"<cell {new}>", {"tf": tf}, CELL.replace(old, new)
     monkeypatch.setitem(linecache.cache, name, (len(CELL), None, edited.splitlines(True), name))

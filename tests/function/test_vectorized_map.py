@@ -157,12 +157,7 @@ def test_unknown_rank(name):
     np.testing.assert_allclose(mapped(X), [CASES[name](x, i) for x, i in zip(X, INDICES)])
 
 
-LOOPS = {
-    "condition that guards": 0,
-    "gradient of a filter": 0,
-    "slice at an index": 0,
-    "loop of each length": 1,
-}
+LOOPS = {"condition that guards": 0, "gradient of a filter": 0, "slice at an index": 0, "loop of each length": 1}
 
 
 @pytest.mark.parametrize("name", LOOPS)

@@ -167,7 +167,15 @@ def reshape(p, values, shape):
 def slicing(p, values, shape):
     def key(size):
         start = int(p.rng.integers(size + 1))
-        return p.pick([slice(None), slice(None), slice(start // 2, None, p.pick([1, 2, -1])), slice(start), *[start - 1] * (size > 0)])
+        return p.pick(
+            [
+                slice(None),
+                slice(None),
+                slice(start // 2, None, p.pick([1, 2, -1])),
+                slice(start),
+                *[start - 1] * (size > 0),
+            ]
+        )
 
     keys = tuple(map(key, shape))
     return lambda x, values: x[keys]

@@ -49,11 +49,7 @@ def test_unsigned_indices_are_checked_as_the_positions_that_they_become():
 
 
 @pytest.mark.parametrize(
-    ("op", "sizes"),
-    [
-        (lambda x, s: tf.reshape(x, s)[2**20, 1], [2**62 + 1, 4]),
-        (tf.pad, [[2**63 - 1, 2**63 - 1]]),
-    ],
+    ("op", "sizes"), [(lambda x, s: tf.reshape(x, s)[2**20, 1], [2**62 + 1, 4]), (tf.pad, [[2**63 - 1, 2**63 - 1]])]
 )
 def test_sizes_do_not_wrap_around(op, sizes):
     with pytest.raises(tf.errors.InvalidArgumentError, match="too large"):

@@ -61,12 +61,7 @@ c("nn.moments:second_order", lambda tf, x: tf.nn.moments(x, [0])[0] ** 2, F(3, 2
 c("nn.weighted_moments", lambda tf, x, w: tf.nn.weighted_moments(x, [0], w), F(4, 2), P(4, 1))
 op("nn.lrn", F(1, 2, 2, 5), depth_radius=1, bias=2.0, alpha=0.5, beta=0.75)
 op("nn.embedding_lookup:max_norm", F(5, 3), A([[4, 0], [4, 2]]), max_norm=1.5)
-c(
-    "nn.embedding_lookup:shards",
-    lambda tf, a, b: tf.nn.embedding_lookup([a, b], [0, 4, 2, 3]),
-    F(3, 2),
-    F(2, 2),
-)
+c("nn.embedding_lookup:shards", lambda tf, a, b: tf.nn.embedding_lookup([a, b], [0, 4, 2, 3]), F(3, 2), F(2, 2))
 
 # Windows
 IMAGE = U(-1, 1, 2, 6, 5, 2)
@@ -74,23 +69,10 @@ op("nn.conv1d:list_stride", F(2, 8, 2), F(3, 2, 3), stride=[1, 2, 1], padding="V
 op("nn.conv2d:two_batch_axes", F(2, 2, 4, 4, 1), F(2, 2, 1, 3), strides=1, padding="VALID")
 op("nn.conv2d:empty_batch", F(0, 4, 4, 1), F(2, 2, 1, 3), strides=1, padding="VALID")
 op("nn.convolution:1d", F(2, 7, 2), F(2, 2, 2), dilations=[3])
-op(
-    "nn.depthwise_conv2d:explicit",
-    IMAGE,
-    F(2, 2, 2, 3),
-    strides=[1] * 4,
-    padding=[[0, 0], [1, 0], [0, 2], [0, 0]],
-)
+op("nn.depthwise_conv2d:explicit", IMAGE, F(2, 2, 2, 3), strides=[1] * 4, padding=[[0, 0], [1, 0], [0, 2], [0, 0]])
 op("nn.conv3d_transpose", F(1, 2, 2, 2, 2), F(2, 2, 2, 1, 2), output_shape=[1, 4, 4, 4, 1], strides=2)
 op("nn.conv_transpose", F(1, 3, 2), F(3, 2, 2), output_shape=[1, 7, 2], strides=2, padding="VALID")
-op(
-    "nn.atrous_conv2d_transpose",
-    F(1, 4, 4, 2),
-    F(2, 2, 1, 2),
-    output_shape=[1, 6, 6, 1],
-    rate=2,
-    padding="VALID",
-)
+op("nn.atrous_conv2d_transpose", F(1, 4, 4, 2), F(2, 2, 1, 2), output_shape=[1, 6, 6, 1], rate=2, padding="VALID")
 c(
     "nn.conv2d_transpose:run_time_batch",
     lambda tf, x, w: tf.nn.conv2d_transpose(x, w, tf.stack([tf.shape(x)[0], 4, 4, 1]), 2),
@@ -149,12 +131,7 @@ op("linalg.lstsq:deficient", A([[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]], "float64"),
 op("linalg.pinv:deficient", A([[1.0, 2.0], [2.0, 4.0], [3.0, 6.0]]), g=0)
 op("linalg.pinv:wide", D(2, 2, 4), rcond=1e-3, tol=1e-7)
 op("linalg.matrix_rank", A([[[1.0, 2.0], [2.0, 4.0]], [[1.0, 0.0], [0.0, 1e-3]]]))
-c(
-    "linalg.expm:scales",
-    lambda tf, a: tf.linalg.expm(a * np.array([0.01, 4])[:, None, None]),
-    D(2, 3, 3),
-    tol=1e-7,
-)
+c("linalg.expm:scales", lambda tf, a: tf.linalg.expm(a * np.array([0.01, 4])[:, None, None]), D(2, 3, 3), tol=1e-7)
 op("linalg.sqrtm", SPD(2, 3, 3, dtype="float64"), tol=1e-7)
 op("linalg.lu", SQ(2, 4, 4), g=0)
 c("linalg.lu_solve", lambda tf, a, b: tf.linalg.lu_solve(*tf.linalg.lu(a), b), SQ(3, 3), F(3, 2), g=0)
@@ -168,12 +145,7 @@ c("linalg.qr:wide", lambda tf, a: [x * x for x in tf.linalg.qr(a)], D(2, 2, 4), 
 c("linalg.qr:full", lambda tf, a: tf.linalg.qr(a, full_matrices=True).r ** 2, D(4, 2), g=0)
 c("linalg.svd:wide", lambda tf, a: [x * x for x in tf.linalg.svd(a)], D(2, 2, 4), g=2, tol=1e-7)
 c("linalg.svd:full", lambda tf, a: [x * x for x in tf.linalg.svd(a, full_matrices=True)], D(3, 3), tol=1e-7)
-c(
-    "linalg.eigh:second_order",
-    lambda tf, a: [x * x for x in tf.linalg.eigh(a)],
-    SPD(3, 3, dtype="float64"),
-    g=2,
-)
+c("linalg.eigh:second_order", lambda tf, a: [x * x for x in tf.linalg.eigh(a)], SPD(3, 3, dtype="float64"), g=2)
 c("linalg.eig", lambda tf, a: [tf.reduce_sum(abs(x) ** 3) for x in tf.linalg.eig(a)], D(4, 4), tol=1e-7)
 on_complex("linalg.solve", lambda tf, a, b: tf.linalg.solve(a, b, adjoint=True), (3, 3), (3, 2))
 on_complex("linalg.det", lambda tf, a: tf.linalg.det(a), (3, 3), g=0)
@@ -186,18 +158,10 @@ on_complex("linalg.expm", lambda tf, a: tf.linalg.expm(a), (3, 3))
 # TensorFlow's own random streams
 SEED = A([3, -4])
 for dtype in ("float16", "float32", "float64"):
-    c(
-        "stateless_uniform:" + dtype,
-        lambda tf, s, t=dtype: tf.random.stateless_uniform([3, 3], s, -1, 2, t),
-        SEED,
-    )
+    c("stateless_uniform:" + dtype, lambda tf, s, t=dtype: tf.random.stateless_uniform([3, 3], s, -1, 2, t), SEED)
     c("stateless_normal:" + dtype, lambda tf, s, t=dtype: tf.random.stateless_normal([7], s, 1, 2, t), SEED)
 for dtype in ("int32", "int64"):
-    c(
-        "stateless_uniform:" + dtype,
-        lambda tf, s, t=dtype: tf.random.stateless_uniform([5], s, -7, 900, t),
-        SEED,
-    )
+    c("stateless_uniform:" + dtype, lambda tf, s, t=dtype: tf.random.stateless_uniform([5], s, -7, 900, t), SEED)
     c("split:" + dtype, lambda tf, s: [tf.random.split(s, 3), tf.random.fold_in(s, s[0])], A([1, 2], dtype))
 c("stateless_categorical", lambda tf, s, x: tf.random.stateless_categorical(x, 8, s), SEED, F(1, 5))
 c("stateless_categorical:one", lambda tf, s, x: tf.random.stateless_categorical(x, 1, s), SEED, F(6, 5))
@@ -208,29 +172,14 @@ c(
     F(6, 2),
 )
 c("stateless_random_crop", lambda tf, s, x: tf.image.stateless_random_crop(x, [2, 3, 2, 2], s), SEED, IMAGE)
-c(
-    "stateless_random_flip",
-    lambda tf, s, x: tf.image.stateless_random_flip_left_right(x, s),
-    SEED,
-    F(6, 1, 2, 1),
-)
-c(
-    "stateless_random_brightness",
-    lambda tf, s, x: tf.image.stateless_random_brightness(x, 0.3, s),
-    SEED,
-    IMAGE,
-)
+c("stateless_random_flip", lambda tf, s, x: tf.image.stateless_random_flip_left_right(x, s), SEED, F(6, 1, 2, 1))
+c("stateless_random_brightness", lambda tf, s, x: tf.image.stateless_random_brightness(x, 0.3, s), SEED, IMAGE)
 
 # Signals
 for name in ("fft", "ifft", "fft2d", "ifft3d"):
     on_complex("signal." + name, lambda tf, x, name=name: getattr(tf.signal, name)(x), (2, 3, 4))
 for length in (4, 5):
-    c(
-        f"signal.rfft2d:{length}",
-        lambda tf, x: abs(tf.signal.rfft2d(x)) ** 2,
-        U(-1, 1, 2, 3, length),
-        tol=2e-4,
-    )
+    c(f"signal.rfft2d:{length}", lambda tf, x: abs(tf.signal.rfft2d(x)) ** 2, U(-1, 1, 2, 3, length), tol=2e-4)
     on_complex(f"signal.irfft:{length}", lambda tf, x, n=length: tf.signal.irfft(x, [n]), (2, 3))
 c("signal.rfft:cropped", lambda tf, x: abs(tf.signal.rfft(x, [4])), F(2, 7), g=0)
 c("signal.irfft2d", lambda tf, x: tf.signal.irfft2d(tf.signal.rfft2d(x), [3, 5]), F(3, 5))
@@ -254,9 +203,7 @@ c(
 c("signal.stft:odd", lambda tf, x: tf.signal.stft(x, 6, 4, pad_end=True), F(2, 13))
 c(
     "signal.inverse_stft",
-    lambda tf, x: tf.signal.inverse_stft(
-        tf.signal.stft(x, 6, 2), 6, 2, window_fn=tf.signal.inverse_stft_window_fn(2)
-    ),
+    lambda tf, x: tf.signal.inverse_stft(tf.signal.stft(x, 6, 2), 6, 2, window_fn=tf.signal.inverse_stft_window_fn(2)),
     F(16),
 )
 c("signal.mel", lambda tf: tf.signal.linear_to_mel_weight_matrix(5, 17, 16000, 80.0, 7600.0))
@@ -266,13 +213,7 @@ op("signal.mfccs_from_log_mel_spectrograms", F(2, 6))
 RGB, BYTES = U(0, 1, 2, 4, 5, 3), I(0, 256, 4, 5, 3, dtype="uint8")
 for method in ("bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic"):
     # TensorFlow's plain bicubic filter is a table of 1024 steps.
-    op(
-        "image.resize:" + method,
-        F(7, 4, 1),
-        size=[3, 9],
-        method=method,
-        tol=2e-3 if method == "bicubic" else None,
-    )
+    op("image.resize:" + method, F(7, 4, 1), size=[3, 9], method=method, tol=2e-3 if method == "bicubic" else None)
     op("image.resize:antialias_" + method, F(1, 9, 4, 1), size=[4, 5], method=method, antialias=True)
 op("image.resize:aspect", F(4, 6, 1), size=[5, 5], preserve_aspect_ratio=True)
 op("image.resize:tensor_size", D(1, 3, 3, 1), A([2, 5]), g=0)
@@ -282,14 +223,7 @@ op("image.central_crop", F(7, 8, 1), central_fraction=0.5)
 op("image.pad_to_bounding_box", BYTES, offset_height=1, offset_width=0, target_height=6, target_width=7)
 op("image.crop_to_bounding_box", RGB, A(1), A(2), target_height=2, target_width=3)
 c("image.rot90", lambda tf, x, k: [tf.image.rot90(x, n) for n in (0, 1, 2, -1, k, k + 1)], F(2, 3, 1), A(2))
-op(
-    "image.extract_patches",
-    IMAGE,
-    sizes=[1, 2, 3, 1],
-    strides=[1, 2, 2, 1],
-    rates=[1, 2, 1, 1],
-    padding="SAME",
-)
+op("image.extract_patches", IMAGE, sizes=[1, 2, 3, 1], strides=[1, 2, 2, 1], rates=[1, 2, 1, 1], padding="SAME")
 for name in [
     "flip_up_down",
     "transpose",
@@ -313,13 +247,7 @@ c(
     BYTES,
 )
 op("image.convert_image_dtype:saturate", U(-1, 2, 9), dtype="uint8", saturate=True)
-for name, amount in {
-    "brightness": 0.2,
-    "contrast": 1.5,
-    "gamma": 0.6,
-    "hue": -0.3,
-    "saturation": 1.8,
-}.items():
+for name, amount in {"brightness": 0.2, "contrast": 1.5, "gamma": 0.6, "hue": -0.3, "saturation": 1.8}.items():
     c("image.adjust_" + name, lambda tf, x, f="adjust_" + name, a=amount: getattr(tf.image, f)(x, a), RGB)
 op("image.adjust_brightness:bytes", BYTES, delta=0.2)
 op("image.psnr", BYTES, BYTES, max_val=255)
@@ -327,9 +255,7 @@ op("image.ssim", RGB, RGB, max_val=1.0, filter_size=3)
 op("image.ssim:map", U(0, 1, 5, 5, 2), U(0, 1, 5, 5, 2), max_val=1.0, filter_size=4, return_index_map=True)
 c(
     "image.non_max_suppression",
-    lambda tf, b, s: [
-        tf.image.non_max_suppression(b, s, n, *t) for n, *t in [(9,), (2, 0.1), (9, 0.2, 0.0), (0,)]
-    ],
+    lambda tf, b, s: [tf.image.non_max_suppression(b, s, n, *t) for n, *t in [(9,), (2, 0.1), (9, 0.2, 0.0), (0,)]],
     U(0, 1, 12, 4),
     F(12),
 )

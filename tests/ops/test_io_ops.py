@@ -20,10 +20,7 @@ def example(**lists):
 STEPS = tf.train.SequenceExample(
     feature_lists={"feature_list": {"x": {"feature": [{"float_list": {"value": [1, 2]}}] * 2}}}
 ).SerializeToString()
-FEATURES = {
-    "a": io.FixedLenSequenceFeature([2], tf.int64, True, -1),
-    "s": io.FixedLenFeature([], tf.string, "d"),
-}
+FEATURES = {"a": io.FixedLenSequenceFeature([2], tf.int64, True, -1), "s": io.FixedLenFeature([], tf.string, "d")}
 CASES = {
     "big-endian": (lambda x: io.decode_raw(x, tf.int16, False), ["abcd"], [[24930, 25444]]),
     "padded-raw": (lambda x: io.decode_raw(x, tf.uint8, fixed_length=2), ["a", "abc"], [[97, 0], [97, 98]]),
@@ -40,9 +37,7 @@ CASES = {
         {"a": [[[1, 2], [3, 4]], [[5, 6], [-1, -1]]], "s": [b"d", b"d"]},
     ),
     "sequence": (
-        lambda x: io.parse_single_sequence_example(
-            x, None, {"x": io.FixedLenSequenceFeature([2], tf.float32)}
-        ),
+        lambda x: io.parse_single_sequence_example(x, None, {"x": io.FixedLenSequenceFeature([2], tf.float32)}),
         STEPS,
         ({}, {"x": [[1, 2], [1, 2]]}),
     ),
@@ -95,9 +90,7 @@ def test_gfile(tmp_path):
 def test_a_vocabulary_from_a_file(tmp_path):
     (tmp_path / "words").write_bytes(b"\xef\xbb\xbfa\r\nb\r\n")
     index = lookup.TextFileIndex
-    source = lookup.TextFileInitializer(
-        tmp_path / "words", tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER
-    )
+    source = lookup.TextFileInitializer(tmp_path / "words", tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER)
     table = lookup.StaticVocabularyTable(source, 5)
     assert plain(tf.function(table.lookup)(tf.constant(["a", "b", "zz", "q"]))) == [0, 1, 4, 5]
     assert table.size() == 7

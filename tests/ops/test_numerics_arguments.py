@@ -111,10 +111,7 @@ BAD = [
     (lambda: tf.nn.dropout(IMAGES, 1.0), "rate"),
     (lambda: tf.nn.dropout(IMAGES, tf.constant(1.5)), "rate"),
     (lambda: tf.nn.sparse_softmax_cross_entropy_with_logits([[0], [1]], SQUARE[0, :2]), "one axis less"),
-    (
-        lambda: tf.nn.sparse_softmax_cross_entropy_with_logits([0, 3], SQUARE[0, :2]),
-        "Label 3 is out of range",
-    ),
+    (lambda: tf.nn.sparse_softmax_cross_entropy_with_logits([0, 3], SQUARE[0, :2]), "Label 3 is out of range"),
     (lambda: tf.nn.sigmoid_cross_entropy_with_logits([[0.0], [1.0]], [1.0, 2.0]), "one shape"),
     (lambda: tf.einsum("ij,jk->ik", SQUARE[0], SQUARE[0, :1]), "sizes 3 and 1 differ"),
     (lambda: tf.einsum("ij->ik", SQUARE[0]), "label k"),

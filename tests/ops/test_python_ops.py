@@ -53,8 +53,7 @@ def test_decorator_form():
 
 
 @pytest.mark.parametrize(
-    "error, kind",
-    [(ValueError, Invalid), (OSError, tf.errors.UnknownError), (Exception, tf.errors.UnknownError)],
+    "error, kind", [(ValueError, Invalid), (OSError, tf.errors.UnknownError), (Exception, tf.errors.UnknownError)]
 )
 def test_an_error_keeps_its_class_and_gains_tensorflows(error, kind):
     def fail():

@@ -79,9 +79,7 @@ def test_normal_numbers_have_the_same_bits_eagerly_and_compiled(dtype):
 def test_normal_numbers_are_box_and_mullers(dtype, tolerance):
     u, v = tf.random.stateless_uniform([N, 2], SEED, dtype=dtype).numpy().astype(float).T
     expected = np.sqrt(-2 * np.log(u)) * [np.sin(2 * np.pi * v), np.cos(2 * np.pi * v)]
-    np.testing.assert_allclose(
-        tf.random.stateless_normal([N, 2], SEED, dtype=dtype), expected.T, 0, tolerance
-    )
+    np.testing.assert_allclose(tf.random.stateless_normal([N, 2], SEED, dtype=dtype), expected.T, 0, tolerance)
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "function"])
@@ -121,9 +119,7 @@ def test_binomial(n, p):
     assert_counts_follow(samples, lambda k: math.comb(n, k) * p**k * (1 - p) ** (n - k))
 
 
-@pytest.mark.parametrize(
-    "alpha,cdf", [(0.5, lambda x: math.erf(x**0.5)), (2.0, lambda x: 1 - (1 + x) * math.exp(-x))]
-)
+@pytest.mark.parametrize("alpha,cdf", [(0.5, lambda x: math.erf(x**0.5)), (2.0, lambda x: 1 - (1 + x) * math.exp(-x))])
 def test_gamma(alpha, cdf):
     samples = np.sort(tf.random.stateless_gamma([N], SEED, alpha, 3.0))
     assert np.abs([cdf(3 * x) for x in samples] - np.arange(N) / N).max() < 2.5 / N**0.5

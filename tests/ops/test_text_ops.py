@@ -31,11 +31,7 @@ CASES = {
     "bytes": (S.bytes_split, "aé", [b"a", b"\xc3", b"\xa9"]),
     "decode": (lambda x: S.unicode_decode(x, "UTF-8"), b"a\xc3\xa9\xff", [97, 233, 65533]),
     "encode": (lambda x: S.unicode_encode(x, "UTF-8"), [[97, 233]], ["aé".encode()]),
-    "ngrams": (
-        lambda x: S.ngrams(x, [1, 2], "_", ("<", ">")),
-        ["a", "b"],
-        [b"a", b"b", b"<_a", b"a_b", b"b_>"],
-    ),
+    "ngrams": (lambda x: S.ngrams(x, [1, 2], "_", ("<", ">")), ["a", "b"], [b"a", b"b", b"<_a", b"a_b", b"b_>"]),
     "hash": (
         lambda x: S.to_hash_bucket_fast(x, 2**16),
         [bytes(range(n)) for n in (0, 3, 7, 16, 32, 64, 65, 250)],
@@ -73,10 +69,7 @@ def test_bad_strings(call, words):
 @pytest.mark.parametrize(
     "inputs, expected",
     [
-        (
-            [c([0.1, 1 / 3, 1e10, -0.0]), c(1 / 3, tf.float64)],
-            "[0.1 0.333333343 1e+10 -0] 0.33333333333333331",
-        ),
+        ([c([0.1, 1 / 3, 1e10, -0.0]), c(1 / 3, tf.float64)], "[0.1 0.333333343 1e+10 -0] 0.33333333333333331"),
         ([c("a\nb")], "a\nb"),
         (["{} %s", c("a\nb"), c([True])], '{} %s "a\\nb" [1]'),
         ([{"b": c(1), "a": [c([1, 2]), "s", None]}], "{'a': [[1 2], 's', None], 'b': 1}"),

@@ -40,9 +40,7 @@ def not_taken(x):
 
 def nested_branches(x):
     y = sin(x)
-    return x * choose(
-        total(x) > 0, lambda: sin(choose(total(y) > 9, lambda: x, lambda: tanh(y * x))), lambda: y
-    )
+    return x * choose(total(x) > 0, lambda: sin(choose(total(y) > 9, lambda: x, lambda: tanh(y * x))), lambda: y)
 
 
 def branch_changes_shape(x):
@@ -225,8 +223,6 @@ def test_gradient_of_a_variable_matches_eager(program, inside):
         return tape.gradient(y, W)
 
     found = (
-        traced(functools.partial(gradient, program))(convert(X))
-        if inside
-        else gradient(traced(program), convert(X))
+        traced(functools.partial(gradient, program))(convert(X)) if inside else gradient(traced(program), convert(X))
     )
     assert float(found) == pytest.approx(float(gradient(program, convert(X))))

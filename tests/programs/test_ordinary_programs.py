@@ -50,9 +50,7 @@ def test_a_beam_that_drops_nothing_finds_the_best_sequence():
     @tf.function
     def search(steps):
         def extend(i, paths, scores):
-            best, where = tf.math.top_k(
-                tf.reshape(scores[:, None] + tf.gather(moves, paths[:, -1]), [-1]), k=9
-            )
+            best, where = tf.math.top_k(tf.reshape(scores[:, None] + tf.gather(moves, paths[:, -1]), [-1]), k=9)
             return i + 1, tf.concat([tf.gather(paths, where // 3), (where % 3)[:, None]], axis=1), best
 
         start = [0, tf.zeros([9, 1], tf.int32), tf.constant([0.0] + [-np.inf] * 8)]
@@ -236,9 +234,7 @@ def test_a_rollout_of_unknown_length_and_its_returns():
             state = 3 * state + 1 if state % 2 else state // 2
             steps.append((state, float(state % 2 == 0)))
         states, rewards = zip(*steps)
-        return tf.stack(states), tf.scan(
-            lambda later, now: now + 0.5 * later, tf.stack(rewards), reverse=True
-        )
+        return tf.stack(states), tf.scan(lambda later, now: now + 0.5 * later, tf.stack(rewards), reverse=True)
 
     states, values = returns(tf.constant(5))
     close(states, [16, 8, 4, 2, 1])

@@ -8,9 +8,7 @@ import tensorgraph as tf
 
 
 def test_log_uniform_samples_have_the_counts_that_they_claim():
-    sampled, expected, _ = tf.random.log_uniform_candidate_sampler(
-        [[0, 1, 2, 3]], 4, 20_000, False, 4, seed=1
-    )
+    sampled, expected, _ = tf.random.log_uniform_candidate_sampler([[0, 1, 2, 3]], 4, 20_000, False, 4, seed=1)
     assert_allclose(expected[0], 20_000 * np.diff(np.log([1, 2, 3, 4, 5])) / np.log(5), rtol=1e-5)
     assert_allclose(np.bincount(sampled), expected[0], rtol=0.06)
 
@@ -34,9 +32,7 @@ def test_sampled_losses_over_every_class_are_the_full_ones():
 
 def test_crops_of_a_ramp_are_ramps():
     images = np.arange(18).reshape(2, 3, 3, 1)
-    crops = tf.image.crop_and_resize(
-        images, [[0, 0.25, 1, 0.75], [0.5, 1, 0, 2]], [1, 0], [2, 2], "bilinear", -1
-    )
+    crops = tf.image.crop_and_resize(images, [[0, 0.25, 1, 0.75], [0.5, 1, 0, 2]], [1, 0], [2, 2], "bilinear", -1)
     assert_allclose(crops[..., 0], [[[9.5, 10.5], [15.5, 16.5]], [[5, -1], [2, -1]]])
     assert_allclose(tf.image.crop_and_resize(images, [[0, 0, 0.6, 1]], [0], [1, 1], "nearest"), [[[[4]]]])
 

@@ -17,9 +17,7 @@ def tensorflow(tmp_path_factory):
     def run(jobs):
         exchange = tmp_path_factory.mktemp("tensorflow") / "jobs"
         exchange.write_bytes(pickle.dumps(jobs))
-        subprocess.run(
-            [os.environ["TF_PYTHON"], Path(__file__).with_name("in_tensorflow.py"), exchange], check=True
-        )
+        subprocess.run([os.environ["TF_PYTHON"], Path(__file__).with_name("in_tensorflow.py"), exchange], check=True)
         return pickle.loads(exchange.read_bytes())
 
     return run

@@ -42,18 +42,11 @@ def convolution(name, x, w, **options):
 
 
 convolution("conv1d", (2, 9, 3), (3, 3, 2), stride=2, padding="SAME")
-convolution(
-    "conv2d_padded", (2, 5, 6, 2), (3, 2, 2, 3), strides=[2, 1], padding=[[0, 0], [1, 2], [0, 1], [0, 0]]
-)
+convolution("conv2d_padded", (2, 5, 6, 2), (3, 2, 2, 3), strides=[2, 1], padding=[[0, 0], [1, 2], [0, 1], [0, 0]])
 convolution("conv2d_dilated", (1, 7, 7, 2), (2, 3, 2, 3), strides=1, padding="SAME", dilations=2)
 convolution("conv2d_groups", (2, 5, 5, 4), (2, 2, 2, 6), strides=1, padding="VALID")
 convolution(
-    "conv3d_dilated",
-    (1, 5, 4, 4, 2),
-    (2, 2, 2, 2, 2),
-    strides=[1] * 5,
-    padding="SAME",
-    dilations=[1, 2, 1, 1, 1],
+    "conv3d_dilated", (1, 5, 4, 4, 2), (2, 2, 2, 2, 2), strides=[1] * 5, padding="SAME", dilations=[1, 2, 1, 1, 1]
 )
 
 
@@ -75,16 +68,7 @@ def broadcasts_and_products(tf, a, b, c):
 
 @program(floats(6, 4), np.int32(-2), np.int32(9), order=1)
 def slices(tf, x, k, far):
-    return (
-        x[k:],
-        x[::k, 1],
-        x[4:0:-3],
-        x[far:],
-        x[far:, ::2],
-        x[k:far:-1],
-        x[k],
-        tf.pad(x, [[far, 0], [1, 2]]),
-    )
+    return (x[k:], x[::k, 1], x[4:0:-3], x[far:], x[far:, ::2], x[k:far:-1], x[k], tf.pad(x, [[far, 0], [1, 2]]))
 
 
 @program(floats(3, 4), np.array([[3, 0], [3, 1]], "int16"), floats(2, 4), order=1)
@@ -94,9 +78,7 @@ def gathers_and_scatters(tf, x, indices, rows):
     return tf.gather(x, indices, axis=1), product, [scatter(x, [[2], [0]], rows) for scatter in scatters]
 
 
-@program(
-    np.array([2, np.nan, -0.0, np.inf, 0, -np.inf, -3, 2], "float32"), np.array([3, -128, 3, 127], "int8")
-)
+@program(np.array([2, np.nan, -0.0, np.inf, 0, -np.inf, -3, 2], "float32"), np.array([3, -128, 3, 127], "int8"))
 def sorts(tf, x, n):
     return [tf.argsort(y, direction=way, stable=True) for y in (x, n) for way in ("ASCENDING", "DESCENDING")]
 
@@ -107,15 +89,7 @@ for dtype in ("int8", "int16", "int64", "uint8", "uint16", "uint32", "uint64", "
     def arithmetic(tf, x):
         y = tf.transpose(x)
         parts = [x + y, x * y, x // y, x % y, abs(x), tf.maximum(x, y), tf.nn.relu(x), x == y, x < y, x @ y]
-        return (
-            parts,
-            tf.reduce_sum(x),
-            tf.reduce_max(x),
-            tf.argmin(x),
-            tf.cumsum(x),
-            tf.where(x > y, x, y),
-            x**2,
-        )
+        return (parts, tf.reduce_sum(x), tf.reduce_max(x), tf.argmin(x), tf.cumsum(x), tf.where(x > y, x, y), x**2)
 
 
 @program(floats(2, 3, 3) + 1j * floats(2, 3, 3))
@@ -170,11 +144,7 @@ def text(tf, words, x):
         [s.length(words, "UTF8_CHAR"), s.lower(words), s.upper(words), s.strip(words), s.substr(words, 0, 2)],
         [s.regex_replace(words, "[a-c]", "_"), s.regex_full_match(words, ".1"), s.join([words, words], "-")],
         [s.as_string(x, 2), s.to_number(s.as_string(x)), s.to_hash_bucket_fast(words, 99), words + "!"],
-        [
-            s.reduce_join(words, separator="+"),
-            s.split(words[0], ","),
-            s.format("{} {{}}", x, placeholder="{{}}"),
-        ],
+        [s.reduce_join(words, separator="+"), s.split(words[0], ","), s.format("{} {{}}", x, placeholder="{{}}")],
         [s.unicode_decode(words[1], "UTF-8"), s.unicode_split(words[1], "UTF-8"), tf.gather(words, [1, 1])],
         s.bytes_split(words[1]),
     ]
@@ -185,10 +155,7 @@ EXAMPLE = b"\n\x0c\n\n\n\x01a\x12\x05\x1a\x03\n\x01\x03"  # {"a": [3]}
 
 @program(np.array([EXAMPLE] * 2, object), np.array([b"1,x", b",yz"], object))
 def parsing(tf, examples, lines):
-    features = {
-        "a": tf.io.FixedLenFeature([], tf.int64),
-        "b": tf.io.FixedLenFeature([2], tf.float32, [1.0, 2.0]),
-    }
+    features = {"a": tf.io.FixedLenFeature([], tf.int64), "b": tf.io.FixedLenFeature([2], tf.float32, [1.0, 2.0])}
     return [
         tf.io.parse_example(examples, features),
         tf.io.decode_csv(lines, [[5], [""]]),

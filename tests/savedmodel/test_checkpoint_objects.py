@@ -196,8 +196,4 @@ def test_a_moved_folder_resumes(tmp_path):
     resumed = manager("é [2]")
     resumed.restore_or_initialize()
     resumed.save()
-    assert sorted(os.listdir(tmp_path / "é [2]")) == [
-        "checkpoint",
-        "ckpt-2.data-00000-of-00001",
-        "ckpt-2.index",
-    ]
+    assert sorted(os.listdir(tmp_path / "é [2]")) == ["checkpoint", "ckpt-2.data-00000-of-00001", "ckpt-2.index"]

@@ -93,9 +93,7 @@ def vocabulary():
     table = tf.lookup.StaticHashTable(entries, -1)
 
     def ids(words):
-        return tf.cond(
-            tf.size(words) > 0, lambda: table.lookup(words) * table.size(), lambda: tf.zeros([0], tf.int64)
-        )
+        return tf.cond(tf.size(words) > 0, lambda: table.lookup(words) * table.size(), lambda: tf.zeros([0], tf.int64))
 
     return module(ids=tf.function(ids, [tf.TensorSpec([None], tf.string)]))
 
@@ -118,9 +116,7 @@ def test_tensorflow_differentiates_serves_tables_and_draws_our_numbers(tensorflo
         (("as_object", "vocabulary", "ids", [words]), [[14, -2]]),
         (("as_object", "dice", "roll", []), dice().roll()),
     ]
-    results = tensorflow(
-        {k: (job, str(tmp_path / name), *rest) for k, ((job, name, *rest), _) in enumerate(cases)}
-    )
+    results = tensorflow({k: (job, str(tmp_path / name), *rest) for k, ((job, name, *rest), _) in enumerate(cases)})
     for k, (job, expected) in enumerate(cases):
         assert not isinstance(results[k], str), (job[:2], results[k])
         for got, want in zip(results[k], expected, strict=True):
@@ -243,9 +239,7 @@ def test_all_that_cannot_be_saved_is_named_and_the_old_model_stays(reload, tmp_p
         b=tf.function(lambda: next(rows), []),
         c=tf.function(lambda: tf.io.write_file(str(tmp_path / "never"), ""), []),
     )
-    with pytest.raises(
-        ValueError, match=r"a: numpy_function .*test_saved_models.*\n.*get_next.*\n.*WriteFile"
-    ):
+    with pytest.raises(ValueError, match=r"a: numpy_function .*test_saved_models.*\n.*get_next.*\n.*WriteFile"):
         reload(bad)
     assert sorted(os.listdir(tmp_path / "model")) == ["saved_model.pb", "variables"]
     assert int(tf.saved_model.load(tmp_path / "model").v) == 1

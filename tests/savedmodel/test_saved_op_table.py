@@ -17,10 +17,7 @@ sys.path.append(str(CONFORMANCE))
 from op_cases import CASES  # noqa: E402
 from sweep import Recording, compare  # noqa: E402
 
-pytestmark = [
-    pytest.mark.usefixtures("interpreted"),
-    pytest.mark.filterwarnings("ignore:Every gradient is None"),
-]
+pytestmark = [pytest.mark.usefixtures("interpreted"), pytest.mark.filterwarnings("ignore:Every gradient is None")]
 RECORDING = Recording(CONFORMANCE / "expected.npz")
 # The rank of their result depends on a value or on a size.
 REFUSED = ["reduce_sum:tensor_axis", "squeeze", "gather_nd", "gather_nd:slices", "gather_nd:batch"]

@@ -56,10 +56,7 @@ def test_checkpoint(release):
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_saved_model(release):
-    loaded, arrays = (
-        tf.saved_model.load(STORED / release / "model"),
-        dict(np.load(STORED / release / "expected.npz")),
-    )
+    loaded, arrays = (tf.saved_model.load(STORED / release / "model"), dict(np.load(STORED / release / "expected.npz")))
     assert float(loaded.signatures["serving_default"](x=2.0)["total"]) == float(loaded.total) == 3
     for name in {key.partition("/")[0] for key in arrays if "/" in key}:
         inputs, outputs = (

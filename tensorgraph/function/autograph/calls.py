@@ -20,27 +20,9 @@ from tensorgraph.function.tracebacks import BLOCK
 from tensorgraph.graph.context import PACKAGE, state, user_source
 
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
-_LIBRARIES = {
-    "numpy",
-    "pandas",
-    "scipy",
-    "matplotlib",
-    "numba",
-    "tqdm",
-    "pytest",
-    "_pytest",
-    "IPython",
-    "google",
-}
+_LIBRARIES = {"numpy", "pandas", "scipy", "matplotlib", "numba", "tqdm", "pytest", "_pytest", "IPython", "google"}
 # Our functions that are given Python to run as it is, or that convert it themselves.
-_TAKE_PYTHON = {
-    "function",
-    "py_function",
-    "numpy_function",
-    "from_generator",
-    "do_not_convert",
-    "unconverted",
-}
+_TAKE_PYTHON = {"function", "py_function", "numpy_function", "from_generator", "do_not_convert", "unconverted"}
 _SEEDING = {"default_rng", "RandomState", "Random", "Generator", "seed"}
 _MAX_CODES = 4096
 _converting = threading.RLock()  # Parsing changes the warning filters for a while.
@@ -61,9 +43,7 @@ def callee(function: Any) -> Any:
         return functools.partial(_draw, trace, function)
     if _is_ours(function):
         function = convert_callable(function, trace)
-        return (
-            function if function.__name__ in _TAKE_PYTHON else functools.partial(_call_ours, function, trace)
-        )
+        return function if function.__name__ in _TAKE_PYTHON else functools.partial(_call_ours, function, trace)
     return convert_callable(function, trace)
 
 
@@ -84,15 +64,11 @@ def _is_ours(function: Any) -> bool:
 
 def _call_ours(function: Any, trace: Trace | None, /, *args: Any, **kwargs: Any) -> Any:
     """Converts the functions that one of ours is given, since it will call them."""
-    if function.__name__ in overloads.ON_LISTS and any(
-        type(x) is TensorList for x in (*args, *kwargs.values())
-    ):
+    if function.__name__ in overloads.ON_LISTS and any(type(x) is TensorList for x in (*args, *kwargs.values())):
         function = overloads.ON_LISTS[function.__name__]
 
     def given(value: Any) -> Any:
-        return (
-            convert_callable(value, trace) if type(value) in (types.FunctionType, types.MethodType) else value
-        )
+        return convert_callable(value, trace) if type(value) in (types.FunctionType, types.MethodType) else value
 
     return function(*map(given, args), **{name: given(value) for name, value in kwargs.items()})
 

@@ -38,17 +38,13 @@ def set_loop_options(
     """
 
 
-def to_graph(
-    entity: Callable[..., Any], recursive: bool = True, experimental_optional_features: None = None
-) -> Any:
+def to_graph(entity: Callable[..., Any], recursive: bool = True, experimental_optional_features: None = None) -> Any:
     """The function with control flow that works on symbolic tensors."""
     _check_options(recursive, experimental_optional_features)
     return calls.convert_callable(entity, None)
 
 
-def to_code(
-    entity: Callable[..., Any], recursive: bool = True, experimental_optional_features: None = None
-) -> str:
+def to_code(entity: Callable[..., Any], recursive: bool = True, experimental_optional_features: None = None) -> str:
     """The source of the converted function."""
     _check_options(recursive, experimental_optional_features)
     return calls.to_code(entity)

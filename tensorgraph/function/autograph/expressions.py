@@ -108,11 +108,7 @@ def attribute(owner: Any, name: str, text: str) -> Any:
     if trace is None:
         return getattr(owner, name)
     declared = getattr(type(owner), name, None)
-    if (
-        type(declared) is property
-        and declared.fget
-        and (getter := converted(declared.fget)) is not declared.fget
-    ):
+    if type(declared) is property and declared.fget and (getter := converted(declared.fget)) is not declared.fget:
         try:
             return getter(owner)
         except AttributeError:

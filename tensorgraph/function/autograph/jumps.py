@@ -8,17 +8,7 @@ import ast
 import itertools
 from typing import Any
 
-from tensorgraph.function.autograph.syntax import (
-    assign,
-    bound,
-    call,
-    contains,
-    in_scope,
-    load,
-    located,
-    runtime,
-    thunk,
-)
+from tensorgraph.function.autograph.syntax import assign, bound, call, contains, in_scope, load, located, runtime, thunk
 
 RETURNED, RESULT = "ag__returned", "ag__result"
 _LOOPS = (ast.For, ast.While)
@@ -157,7 +147,5 @@ class _Lowering:
         after = [_guard(stops, orelse)] if orelse and stops else orelse
         # What the `else` sets, a path that breaks may have set first. Neither sees the other's value.
         shared = sorted(bound([s for s in node_else if isinstance(s, ast.Assign)]) & bound(node.body))
-        before = _cleared(stops - {RETURNED}) + [
-            assign(x, call("or_unread", thunk(load(x)))) for x in shared if stops
-        ]
+        before = _cleared(stops - {RETURNED}) + [assign(x, call("or_unread", thunk(load(x)))) for x in shared if stops]
         return [*located(before, node), node, *after], later | (stops & {RETURNED})

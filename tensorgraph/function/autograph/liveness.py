@@ -17,9 +17,7 @@ class Liveness:
     def __init__(self, body: list[Any], always: set[str]) -> None:
         self.of: dict[ast.AST, Live] = {}
         self._always = always
-        self._closures = [
-            (getattr(node, "lineno", 0), read([node])) for node in in_scope(body) if _is_closure(node)
-        ]
+        self._closures = [(getattr(node, "lineno", 0), read([node])) for node in in_scope(body) if _is_closure(node)]
         self._everything = read(body)
         self._block(body, set())
 

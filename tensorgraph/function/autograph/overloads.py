@@ -109,9 +109,7 @@ def _sequence(original: type) -> Callable[..., Any]:
 
 
 def _for_datasets(overload: Callable[..., Any], original: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: (overload if any(map(iterables.is_dataset, args)) else original)(
-        *args, **kwargs
-    )
+    return lambda *args, **kwargs: (overload if any(map(iterables.is_dataset, args)) else original)(*args, **kwargs)
 
 
 def _enumerate(data: Any, start: Any = 0) -> Any:

@@ -218,9 +218,7 @@ class State:
             place.rebound, place.mutated = name in rebound, name in mutated
             place.carried, place.outlives = name in carried or not place.rebound, name in read_after
         self._parts = parts
-        self._lent, self._spent = (
-            [Name(x, cells.get(x), mention.__globals__) for x in xs] for xs in (lent, spent)
-        )
+        self._lent, self._spent = ([Name(x, cells.get(x), mention.__globals__) for x in xs] for xs in (lent, spent))
         for place in self._lent:
             place.rebound, place.mutated = False, True
 

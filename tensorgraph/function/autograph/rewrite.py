@@ -73,17 +73,13 @@ class _Prepare(ast.NodeTransformer):
     visit_Global = visit_Nonlocal = _drop  # Every block gets its own declarations.
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        return (
-            ast.copy_location(ast.Assign([node.target], node.value), node) if node.value else self._drop(node)
-        )
+        return ast.copy_location(ast.Assign([node.target], node.value), node) if node.value else self._drop(node)
 
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         """A TensorArray that is written to changes, as it does eagerly."""
         array = _method_call(node.value, _ARRAY_METHODS)
         if isinstance(array, ast.Name) and array.id in self._own:
-            return ast.copy_location(
-                syntax.assign(array.id, call("written", load(array.id), node.value)), node
-            )
+            return ast.copy_location(syntax.assign(array.id, call("written", load(array.id), node.value)), node)
         if array is not None:
             node.value = ast.copy_location(call("discarded", node.value), node)
         return node
@@ -119,9 +115,7 @@ class _Function(ast.NodeTransformer):
             self._fresh_containers(body) - self._globals - self._nonlocals
         )
         # A nested function may change these whenever it is called.
-        nested = [
-            n for inner in in_scope(body) if isinstance(inner, syntax.FUNCTIONS) for n in ast.walk(inner)
-        ]
+        nested = [n for inner in in_scope(body) if isinstance(inner, syntax.FUNCTIONS) for n in ast.walk(inner)]
         self._shared = {name for n in nested if isinstance(n, ast.Nonlocal) for name in n.names} & self._own
         changed = {path(_method_call(n, _LIST_METHODS)) for n in nested}
         self._shared_containers = {name for name in self._containers & self._own if name in changed}
@@ -134,9 +128,7 @@ class _Function(ast.NodeTransformer):
             if isinstance(node, ast.Assign | ast.AnnAssign):
                 target: Any = node.targets[0] if isinstance(node, ast.Assign) else node.target
                 several = isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple)
-                pairs = (
-                    zip(target.elts, getattr(node.value, "elts", ())) if several else [(target, node.value)]
-                )
+                pairs = zip(target.elts, getattr(node.value, "elts", ())) if several else [(target, node.value)]
                 for name, value in pairs:
                     made = isinstance(value, ast.Call) and path(value.func) in ("list", "dict")
                     if (made or isinstance(value, _FRESH)) and (text := path(name)):
@@ -156,9 +148,7 @@ class _Function(ast.NodeTransformer):
         # An annotation makes a name local, and gives it no value.
         local = sorted((bound(body) | self._own) - self._globals - self._nonlocals - self._parameters)
         names = [ast.AnnAssign(ast.Name(name, ast.Store()), ast.Constant(0), None, 1) for name in local]
-        node.body = (
-            docstring + self._declarations(self._globals | self._nonlocals) + names + self._block(body)
-        )
+        node.body = docstring + self._declarations(self._globals | self._nonlocals) + names + self._block(body)
         return node
 
     def _declarations(self, names: set[str]) -> list[Any]:
@@ -184,9 +174,7 @@ class _Function(ast.NodeTransformer):
                 copied |= self._shared_containers
             stored = isinstance(inner, ast.Attribute | ast.Subscript) and not isinstance(inner.ctx, ast.Load)
             target = inner if stored else _method_call(inner, _LIST_METHODS)
-            if isinstance(inner, ast.AugAssign) and not isinstance(
-                inner.target, ast.Attribute | ast.Subscript
-            ):
+            if isinstance(inner, ast.AugAssign) and not isinstance(inner.target, ast.Attribute | ast.Subscript):
                 copied |= bound([inner.target])
             base = syntax.root(target)
             if base is None or not (stored or base in self._containers or path(target) in self._containers):
@@ -217,9 +205,7 @@ class _Function(ast.NodeTransformer):
 
     def _statement(self, node: ast.stmt, definitions: list[Any], name: str, *args: Any) -> list[Any]:
         header = getattr(node, "test", None) or getattr(node, "iter", node)
-        statement = ast.Expr(
-            ast.copy_location(call(name, *args), header if hasattr(header, "lineno") else node)
-        )
+        statement = ast.Expr(ast.copy_location(call(name, *args), header if hasattr(header, "lineno") else node))
         return located([*definitions, statement], node)
 
     def visit_If(self, node: ast.If) -> Any:
@@ -243,9 +229,7 @@ class _Function(ast.NodeTransformer):
         state, options = self._state(node, [node.test, *node.body]), self._loop_options(node)
         test, body = self._define([]), self._define(node.body)
         test.body = [*self._declarations(bound([node.test])), ast.Return(self._test(node.test))]
-        return self._statement(
-            node, [test, body], "while_", load(test.name), load(body.name), state, *options
-        )
+        return self._statement(node, [test, body], "while_", load(test.name), load(body.name), state, *options)
 
     def visit_For(self, node: ast.For) -> Any:
         if not hasattr(node, "flags"):
@@ -253,9 +237,7 @@ class _Function(ast.NodeTransformer):
         block = [ast.copy_location(ast.Assign([node.target], load("ag__item")), node.target), *node.body]
         state, options = self._state(node, block), self._loop_options(node)
         body = self._define(block, "ag__item")
-        return self._statement(
-            node, [body], "for_", self._iterable(node.iter), load(body.name), state, *options
-        )
+        return self._statement(node, [body], "for_", self._iterable(node.iter), load(body.name), state, *options)
 
     def visit_Raise(self, node: ast.Raise) -> Any:
         self.generic_visit(node)
@@ -329,9 +311,7 @@ class _Function(ast.NodeTransformer):
             return node
         if name == "super" and not node.args and self._instance:  # A block has no first argument to go by.
             node.args = [load("__class__"), load(self._instance)]
-        if name in ("sum", "list", "tuple", "min", "max") and isinstance(
-            next(iter(node.args), 0), ast.GeneratorExp
-        ):
+        if name in ("sum", "list", "tuple", "min", "max") and isinstance(next(iter(node.args), 0), ast.GeneratorExp):
             first: Any = node.args[0]
             node.args[0] = ast.copy_location(ast.ListComp(first.elt, first.generators), first)
         self.generic_visit(node)
@@ -343,9 +323,7 @@ class _Function(ast.NodeTransformer):
 
     def _iterable(self, node: Any) -> Any:
         """What a loop goes through. A range, a zip and the like then need not make their items."""
-        if not isinstance(node, ast.Call) or not _is_named(
-            node.func, "range", "enumerate", "zip", "reversed"
-        ):
+        if not isinstance(node, ast.Call) or not _is_named(node.func, "range", "enumerate", "zip", "reversed"):
             return self.visit(node)
         node.args = [(self.visit if _is_named(node.func, "range") else self._iterable)(x) for x in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]

@@ -108,9 +108,7 @@ def _compiles_to(node: FunctionNode, code: types.CodeType) -> bool:
     if any("@pytest_ar" in token for _, token in theirs):  # pytest rewrites assert statements.
         asserts = [n for n in ast.walk(node) if isinstance(n, ast.Assert)]
         lines = {line for n in asserts for line in range(n.lineno, (n.end_lineno or 0) + 1)}
-        theirs, ours = (
-            [t for t in side if t[0] not in lines and t[1][0] != "jump"] for side in (theirs, ours)
-        )
+        theirs, ours = ([t for t in side if t[0] not in lines and t[1][0] != "jump"] for side in (theirs, ours))
     return {token for _, token in theirs} == {token for _, token in ours}
 
 

@@ -46,9 +46,7 @@ def _with_assigned(places: Sequence[Place]) -> list[Place]:
     return [*places, *(known[p.identity] for p in places if isinstance(p, Name) and p.identity in known)]
 
 
-def branch_on(
-    places: Sequence[Place], condition: Tensor, then: Block, otherwise: Block, guard: bool = False
-) -> None:
+def branch_on(places: Sequence[Place], condition: Tensor, then: Block, otherwise: Block, guard: bool = False) -> None:
     """Adds an If. A `guard`'s second branch is the path of a jump."""
     places = _with_assigned(places)
     before = {place: place.get() for place in places}
@@ -66,19 +64,14 @@ def branch_on(
         built.update({place: place.get() for place in carried if _was_built(place, before[place])})
         added.update({place: place.get() for place in new if place.get() is not UNDEFINED})
         jumped = jumped or any(flag.get() is True for flag in flags)
-        unset = [
-            jumped and isinstance(p, Name) and p.get() is UNDEFINED and p.name not in unmerged
-            for p in carried
-        ]
+        unset = [jumped and isinstance(p, Name) and p.get() is UNDEFINED and p.name not in unmerged for p in carried]
         return [UNREAD if skip else place.get() for place, skip in zip(carried, unset)]
 
     labels = [place.label for place in carried]
     results = stage_branches(condition, lambda: trace(then, False), lambda: trace(otherwise, guard), labels)
     for place, value in (before | dict(zip(carried, results))).items():
         if not isinstance(value, Mismatch):
-            place.settle(
-                before[place], UNDEFINED if value is UNREAD and before[place] is UNDEFINED else value
-            )
+            place.settle(before[place], UNDEFINED if value is UNREAD and before[place] is UNDEFINED else value)
         elif place in added:
             place.put(added[place])
         elif place not in built:
@@ -110,9 +103,7 @@ def loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], 
 
 def _loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any], limit: Block | None) -> None:
     before = {place: place.get() for place in places}
-    carried = [
-        place for place in places if place.carried and (place.outlives or before[place] is not UNDEFINED)
-    ]
+    carried = [place for place in places if place.carried and (place.outlives or before[place] is not UNDEFINED)]
     unmerged = getattr(current_trace(), "unmerged", {})
     most = limit and limit()
     most = None if most is None else cast(convert(most), int64)
@@ -128,9 +119,7 @@ def _loop_on(places: Sequence[Place], start: Any, step: Callable[[Tensor], Any],
 
     start = start if most is None else (most > 0) & start
     lazy = [place.label for place in carried if isinstance(place, Name) and not place.rebound]
-    results = stage_loop(
-        start, [before[place] for place in carried], body, [place.label for place in carried], lazy
-    )
+    results = stage_loop(start, [before[place] for place in carried], body, [place.label for place in carried], lazy)
     for place, value in (before | dict(zip(carried, results))).items():
         place.settle(before[place], value)
 
@@ -160,9 +149,7 @@ def _if_going(places: Sequence[Place], condition: Any, test: Block) -> Any:
     return result.value
 
 
-def while_(
-    test: Block, body: Block, get_state: Callable[[], State], stops: Sequence[str], limit: Any
-) -> None:
+def while_(test: Block, body: Block, get_state: Callable[[], State], stops: Sequence[str], limit: Any) -> None:
     state, trace = get_state(), current_trace()
 
     def step(index: Tensor) -> Any:
@@ -188,11 +175,7 @@ def is_symbolic(value: Any) -> bool:
 
 
 def for_(
-    iterable: Any,
-    body: Callable[[Any], Any],
-    get_state: Callable[[], State],
-    stops: Sequence[str],
-    limit: Any,
+    iterable: Any, body: Callable[[Any], Any], get_state: Callable[[], State], stops: Sequence[str], limit: Any
 ) -> None:
     items = counted(iterable)
     streamed = is_dataset(iterable) or type(iterable) is Enumerated
@@ -210,11 +193,7 @@ def for_(
 
 
 def count_through(
-    places: Sequence[Place],
-    items: Counted,
-    body: Callable[[Any], Any],
-    more: Block = lambda: True,
-    limit: Any = None,
+    places: Sequence[Place], items: Counted, body: Callable[[Any], Any], more: Block = lambda: True, limit: Any = None
 ) -> None:
     def step(index: Tensor) -> Tensor:
         body(items.item(index))

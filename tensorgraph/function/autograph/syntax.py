@@ -58,13 +58,7 @@ def declared(nodes: Iterable[ast.AST], kind: Any) -> set[str]:
 
 def parameters(function: Any) -> list[str]:
     arguments = function.args
-    listed = [
-        *arguments.posonlyargs,
-        *arguments.args,
-        arguments.vararg,
-        *arguments.kwonlyargs,
-        arguments.kwarg,
-    ]
+    listed = [*arguments.posonlyargs, *arguments.args, arguments.vararg, *arguments.kwonlyargs, arguments.kwarg]
     return [argument.arg for argument in listed if argument]
 
 
@@ -95,11 +89,7 @@ def path(node: ast.AST) -> str | None:
         return node.id
     if isinstance(node, ast.Attribute) and (base := path(node.value)):
         return f"{base}.{node.attr}"
-    if (
-        isinstance(node, ast.Subscript)
-        and isinstance(node.slice, ast.Constant)
-        and (base := path(node.value))
-    ):
+    if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant) and (base := path(node.value)):
         return f"{base}[{node.slice.value!r}]"
     return None
 

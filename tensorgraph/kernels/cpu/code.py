@@ -139,9 +139,7 @@ class Code:
         return result
 
     def integer(self, value: Any) -> Reg:
-        return (
-            value if isinstance(value, Reg) else Reg(self, "i64", str(max(-(2**63), min(value, 2**63 - 1))))
-        )
+        return value if isinstance(value, Reg) else Reg(self, "i64", str(max(-(2**63), min(value, 2**63 - 1))))
 
     def allocate(self, type: str, align: int = 0) -> Reg:
         """Memory on the stack, for the length of the call."""
@@ -184,9 +182,7 @@ class Code:
         if len(lanes) == 1:
             return self.emit(a.element, f"extractelement {a}, i32 {lanes[0]}")
         picks = ", ".join(f"i32 {lane}" for lane in lanes)
-        return self.emit(
-            vector(a.element, len(lanes)), f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{picks}>"
-        )
+        return self.emit(vector(a.element, len(lanes)), f"shufflevector {a}, {b}, <{len(lanes)} x i32> <{picks}>")
 
     def transpose(self, square: Sequence[Reg]) -> Sequence[Reg]:
         """Each round swaps the blocks off the diagonal, for blocks twice as large as the round before."""
@@ -202,9 +198,7 @@ class Code:
         self.intrinsic("memmove", "void", ["ptr", "ptr", "i64"], target, source, size, self.constant("i1", 0))
 
     def clear(self, target: Reg, size: Any) -> None:
-        self.intrinsic(
-            "memset", "void", ["ptr", "i64"], target, self.constant("i8", 0), size, self.constant("i1", 0)
-        )
+        self.intrinsic("memset", "void", ["ptr", "i64"], target, self.constant("i8", 0), size, self.constant("i1", 0))
 
     def prefetch(self, address: Reg) -> None:
         """Asks for a line of data to be read into the nearest cache. Any address is allowed."""

@@ -22,9 +22,7 @@ INLINE_WORK = 4_000  # Up to here a kernel in a loop is written in line, so that
 STACK_SCRATCH = 2**16  # Bytes.
 _COSTS = dict.fromkeys(FUNCTIONS, 20) | {"div": 4, "sqrt": 4}
 _COSTS |= dict.fromkeys(["const", "var", "size", "index"], 0)
-_COSTS |= dict.fromkeys(
-    "pow tan asin acos atan atan2 sinh cosh asinh acosh atanh lgamma".split(), 200
-)
+_COSTS |= dict.fromkeys("pow tan asin acos atan atan2 sinh cosh asinh acosh atanh lgamma".split(), 200)
 
 
 def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg]) -> None:
@@ -101,9 +99,7 @@ def _share(frame: Frame, function: Reg, pointers: list[Reg], scratch_bytes: Any,
     task = Code(code.module, "void", ["ptr", "i64", "i64", "i64"])
     packed, begin, end, thread = task.parameters
     *others, scratch = [packed.at(k).load("ptr") for k in range(len(pointers))]
-    task.call(
-        "void", function, *others, scratch.at(thread * packed.at(len(pointers)).load(), "i8"), begin, end
-    )
+    task.call("void", function, *others, scratch.at(thread * packed.at(len(pointers)).load(), "i8"), begin, end)
     words = frame.words([*pointers, scratch_bytes])
     frame.call("parallel", code.module.define(task), words, count)
 

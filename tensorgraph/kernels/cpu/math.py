@@ -30,10 +30,7 @@ from tensorgraph.loops.scalar import (
 )  # fmt: skip
 
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
-_LN2 = {
-    4: (0.693359375, -2.12194440054690583e-4),
-    8: (6.93147180369123816490e-01, 1.90821492927058770002e-10),
-}
+_LN2 = {4: (0.693359375, -2.12194440054690583e-4), 8: (6.93147180369123816490e-01, 1.90821492927058770002e-10)}
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)  # Likewise, in three.
 # A least-squares fit of erfc(x) exp(x * x) / t by powers of t - 1/2, where t = 2 / (2 + x).
 _ERFC = (
@@ -69,9 +66,7 @@ def _reduced(x: Expr) -> tuple[Expr, Expr]:
     n, (high, low) = sub(shifted, rounder), _LN2[x.dtype.size]
     r = fma(n, -low, fma(n, -high, x))
     series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype is float32 else 14)]
-    return sub(bitcast(shifted, integers), bitcast(rounder, integers)), fma(
-        mul(r, r), _polynomial(r, series), r
-    )
+    return sub(bitcast(shifted, integers), bitcast(rounder, integers)), fma(mul(r, r), _polynomial(r, series), r)
 
 
 def _two_to(n: Expr, dtype: DType) -> Expr:

@@ -84,9 +84,7 @@ def compile_program(text: str, routines: Iterable[str], symbol: str, target: Tar
         if not item.is_declaration and item.name != "program":
             item.linkage = "internal"
     module.get_function("program").name = symbol
-    options = llvm.PipelineTuningOptions(
-        speed_level=1
-    )  # The vectors are explicit, so little is left to find.
+    options = llvm.PipelineTuningOptions(speed_level=1)  # The vectors are explicit, so little is left to find.
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)

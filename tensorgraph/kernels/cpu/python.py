@@ -25,9 +25,7 @@ def enter(code: Code, program: Reg, objects: Reg, count: Reg) -> None:
         arguments.at(k - 1).store(array.at(ARRAY_DATA, "i8").load("ptr"))
     thread, status = code.call("ptr", "PyEval_SaveThread"), code.allocate("i64")
     context = [addresses.at(1).load("ptr"), arguments, objects.load("ptr")]
-    code.call(
-        "i32", addresses.load("ptr"), status, code.allocate("ptr"), *context
-    )  # As Numba's functions are called.
+    code.call("i32", addresses.load("ptr"), status, code.allocate("ptr"), *context)  # As Numba's functions are called.
     code.call("void", "PyEval_RestoreThread", thread)
     with code.when(status.load().equals(RAISED)):
         code.leave(code.constant("ptr", 0))

@@ -53,8 +53,7 @@ def _argsort(out: Any, spare: Any, x: Any, rows: int, length: int, descending: i
                 left, right, end = start, start + run, min(start + 2 * run, length)
                 for i in range(start, end):
                     if right < end and (
-                        left == start + run
-                        or _precedes(x[base + spare[right]], x[base + spare[left]], descending)
+                        left == start + run or _precedes(x[base + spare[right]], x[base + spare[left]], descending)
                     ):
                         out[base + i] = spare[right]
                         right += 1

@@ -10,9 +10,7 @@ from typing import Any
 
 from tensorgraph.kernels.cpu.code import Cell, Code, Module, Reg
 
-REFERENCES, CLASS, KIND, BYTES, EXTRA, DIMS = range(
-    6
-)  # The words of a header. The sizes follow from DIMS on.
+REFERENCES, CLASS, KIND, BYTES, EXTRA, DIMS = range(6)  # The words of a header. The sizes follow from DIMS on.
 ARRAY, LIST, OBJECT = range(3)  # The kinds.
 OBJECT_WORD = LENGTH = EXTRA
 ITEMS = 8  # The word at which a list's data starts.
@@ -96,9 +94,7 @@ def allocate(code: Code, table: Reg, size: Reg) -> None:
         _unlock(table)
         huge = room >= 2 * HUGE_PAGE
         with code.when(
-            code.call("i32", "posix_memalign", found.address, code.select(huge, HUGE_PAGE, 64), room).differs(
-                0
-            )
+            code.call("i32", "posix_memalign", found.address, code.select(huge, HUGE_PAGE, 64), room).differs(0)
         ):
             code.leave(null)
         if sys.platform == "linux":

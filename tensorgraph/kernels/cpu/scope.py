@@ -49,9 +49,7 @@ def memory_type(dtype: DType) -> str:
 class Scope:
     """Remembers what it has computed. A scope inside it sees all that, and adds nothing to it."""
 
-    def __init__(
-        self, code: Code, address: Callable[[Buffer, Idx], tuple[Reg, Idx]], vector_bytes: int
-    ) -> None:
+    def __init__(self, code: Code, address: Callable[[Buffer, Idx], tuple[Reg, Idx]], vector_bytes: int) -> None:
         self.code, self.address, self.vector_bytes = code, address, vector_bytes
         self.values: dict[Any, Reg] = {}
         self.firsts: dict[Expr, Reg] = {}  # Of each loop variable, in the first lane.
@@ -76,9 +74,7 @@ class Scope:
                 scope = scope.inside(var, stack.enter_context(self.code.count(0, scope.number(var.extent))))
             yield scope
 
-    def vectors(
-        self, var: Expr, lanes: int, body: Callable[["Scope"], Any], start: Any = 0, count: Any = None
-    ) -> None:
+    def vectors(self, var: Expr, lanes: int, body: Callable[["Scope"], Any], start: Any = 0, count: Any = None) -> None:
         """Runs the body for `count` values of a variable, or for all, a vector at a time."""
         count = self.number(var.extent) if count is None else count
         done = 0
@@ -150,9 +146,7 @@ class Scope:
             case "cast" if args[0].dtype.is_floating and expr.dtype.is_integer:
                 return self.value(math.to_integer(args[0], expr.dtype))
             case "cast" | "truncate" | "bitcast":
-                return self.value(args[0]).to(
-                    _conversion(op, args[0].dtype, expr.dtype), register_type(expr.dtype)
-                )
+                return self.value(args[0]).to(_conversion(op, args[0].dtype, expr.dtype), register_type(expr.dtype))
             case _ if op in math.FUNCTIONS:
                 return self.value(math.FUNCTIONS[op](*args))
         return self.operate(op, args[-1].dtype, *[code.splat(self.value(arg), lanes) for arg in args])
@@ -214,15 +208,11 @@ class Scope:
             if step is None:
                 addresses = base.at(self.index(offset), element)
             else:
-                steps = Reg(
-                    code, vector("i64", lanes), "<" + ", ".join(f"i64 {k}" for k in range(lanes)) + ">"
-                )
+                steps = Reg(code, vector("i64", lanes), "<" + ", ".join(f"i64 {k}" for k in range(lanes)) + ">")
                 steps = steps * code.splat(code.integer(self.number(step)), lanes)
                 addresses = base.at(self.number(offset), element).at(steps, element)
             if stored is not None:
-                return code.intrinsic(
-                    "masked.scatter", "void", [type, addresses.type], stored, addresses, mask
-                )
+                return code.intrinsic("masked.scatter", "void", [type, addresses.type], stored, addresses, mask)
             return code.intrinsic("masked.gather", type, [type, addresses.type], addresses, mask, nothing)
 
         if step == 1 or step is None or isinstance(step, int) or stored is not None:

@@ -43,9 +43,7 @@ def store_all(scope: Scope, stage: Stage, unstored: set[Buffer]) -> None:
         value = scope.value(store.value)
         if store.buffer not in unstored:
             scope.store(store)
-        scope.values[store.target] = scope.code.splat(
-            value, scope.lanes if scope.var in store.target.vars else 1
-        )
+        scope.values[store.target] = scope.code.splat(value, scope.lanes if scope.var in store.target.vars else 1)
 
 
 def lanes_of(stage: Stage, vector_bytes: int) -> int:
@@ -106,16 +104,12 @@ def stage_tasks(stage: Stage, unstored: set[Buffer], vector_bytes: int) -> Tasks
         with scope.code.count(begin, end) as task:
             each = scope.number(pieces)
             here = positioned(scope, outer, task // each)
-            in_pieces(
-                here, last, task % each * piece, piece, lanes, lambda body: store_all(body, stage, unstored)
-            )
+            in_pieces(here, last, task % each * piece, piece, lanes, lambda body: store_all(body, stage, unstored))
 
     return Tasks((*extents(outer), pieces), emit_pieces)
 
 
-def in_pieces(
-    scope: Scope, var: Expr, start: Reg, piece: int, lanes: int, body: Callable[[Scope], Any]
-) -> None:
+def in_pieces(scope: Scope, var: Expr, start: Reg, piece: int, lanes: int, body: Callable[[Scope], Any]) -> None:
     """Runs the body for `piece` values of a variable from `start`, a multiple of it, or for those that are left."""
     size = var.extent
     if not isinstance(size, int):

@@ -77,13 +77,7 @@ def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg) 
         code.call("i32", "pthread_create", code.allocate("i64"), null, code.module.define(worker), table)
         pool.at(STARTED).store(threads - 1)
     count = code.minimum(tasks, threads * SHARES_PER_THREAD)
-    for word, value in [
-        (FUNCTION, function),
-        (ARGUMENTS, arguments),
-        (TASKS, tasks),
-        (SHARE_COUNT, count),
-        (DONE, 0),
-    ]:
+    for word, value in [(FUNCTION, function), (ARGUMENTS, arguments), (TASKS, tasks), (SHARE_COUNT, count), (DONE, 0)]:
         pool.at(word).store(value)
     atomic("xchg", pool.at(SHARES), count << 16)
     with code.when(peek(pool.at(SLEEPING)) > 0):
@@ -104,7 +98,5 @@ def reset(code: Code, table: Reg) -> None:
     code.clear(pool, 8 * POOL_WORDS)
     code.call("i32", "pthread_mutex_init", pool.at(MUTEX), null)
     code.call("i32", "pthread_cond_init", pool.at(WAKE), null)
-    with code.when(
-        atomic("xchg", table.at(WORDS["lock"]), 0).differs(0)
-    ):  # A thread was changing the free lists.
+    with code.when(atomic("xchg", table.at(WORDS["lock"]), 0).differs(0)):  # A thread was changing the free lists.
         code.clear(table.at(WORDS["cached"]), 8 * (WORDS["pool"] - WORDS["cached"]))

@@ -50,9 +50,7 @@ def crop_and_resize(
     (tall, rows), (wide, columns) = map(along, (0, 1), as_sizes(crop_size, 2, "crop_size"))
     pixels, (_, height, width, _) = merged(images, 0, 3), dims(images)
     total = sum(
-        gather(pixels, (which[:, None, None] * height + ew.cast(y, int64)) * width + ew.cast(x, int64))
-        * a
-        * b
+        gather(pixels, (which[:, None, None] * height + ew.cast(y, int64)) * width + ew.cast(x, int64)) * a * b
         for y, a in rows
         for x, b in columns
     )

@@ -70,10 +70,7 @@ def grayscale_to_rgb(images: Any, name: str | None = None) -> Tensor:
 def rgb_to_yuv(images: Any) -> Tensor:
     """Luminance in [0, 1], and two colour differences around 0."""
     return _mixed(
-        images,
-        (0.299, 0.587, 0.114),
-        (-0.14714119, -0.28886916, 0.43601035),
-        (0.61497538, -0.51496512, -0.10001026),
+        images, (0.299, 0.587, 0.114), (-0.14714119, -0.28886916, 0.43601035), (0.61497538, -0.51496512, -0.10001026)
     )
 
 
@@ -124,9 +121,7 @@ def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Tensor:
 @deferrable
 def _adjust_hsv(x: Tensor, turn: Any, factor: Any) -> Tensor:
     hue, saturation, value = _channels(rgb_to_hsv(x), 3)
-    return hsv_to_rgb(
-        _joined((hue + _like(turn, x)) % 1, minimum(ew.relu(saturation * _like(factor, x)), 1), value)
-    )
+    return hsv_to_rgb(_joined((hue + _like(turn, x)) % 1, minimum(ew.relu(saturation * _like(factor, x)), 1), value))
 
 
 def adjust_hue(image: Any, delta: Any, name: str | None = None) -> Tensor:

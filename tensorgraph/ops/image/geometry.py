@@ -17,9 +17,7 @@ from tensorgraph.primitives.deferred import deferrable
 
 def as_images(value: Any) -> Tensor:
     x = convert(value)
-    require(
-        rank(x) in (3, 4), "Expected [height, width, channels] or a batch of that, but got shape {}.", x.dims
-    )
+    require(rank(x) in (3, 4), "Expected [height, width, channels] or a batch of that, but got shape {}.", x.dims)
     return x
 
 
@@ -78,10 +76,7 @@ def pad_to_bounding_box(
         as_sizes([offset_height, offset_width, target_height, target_width]),
     )
     *batch, _, _, channels = dims(x)
-    canvas, corner = (
-        views.zeros([*batch, height, width, channels], x.dtype),
-        [*[0] * len(batch), top, left, 0],
-    )
+    canvas, corner = (views.zeros([*batch, height, width, channels], x.dtype), [*[0] * len(batch), top, left, 0])
     return views.Update()(canvas, x, *corner, *dims(x), *[1] * rank(x))
 
 
@@ -90,9 +85,7 @@ def resize_with_crop_or_pad(image: Any, target_height: Any, target_width: Any) -
     """Centres the image in the target size, cropping it or padding it with zeros."""
     x, target = as_images(image), as_sizes([target_height, target_width])
     pairs = list(zip(dims(x)[-3:-1], target))
-    x = crop_to_bounding_box(
-        x, *[larger(old - new, 0) // 2 for old, new in pairs], *[smaller(*pair) for pair in pairs]
-    )
+    x = crop_to_bounding_box(x, *[larger(old - new, 0) // 2 for old, new in pairs], *[smaller(*pair) for pair in pairs])
     return pad_to_bounding_box(x, *[larger(new - old, 0) // 2 for old, new in pairs], *target)
 
 
@@ -106,9 +99,7 @@ def central_crop(image: Any, central_fraction: Any) -> Tensor:
     return crop_to_bounding_box(x, top, left, dims(x)[-3] - 2 * top, dims(x)[-2] - 2 * left)
 
 
-def extract_patches(
-    images: Any, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None
-) -> Tensor:
+def extract_patches(images: Any, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None) -> Tensor:
     """Each window of a batch of images, flattened into the channels of one pixel."""
     layout = Layout(2)
     kernel, geometry = layout.spatial(sizes, "sizes"), layout.geometry(strides, padding, rates)

@@ -67,9 +67,7 @@ def _resample(x: Tensor, axis: int, size: Any, method: str, antialias: bool) -> 
         radius, weight = _FILTERS[method]
         stretch = maximum(scale, 1) if antialias else as_scalar(1, float32)
     centres, reach = with_axis(centres - 0.5, 1), radius * stretch
-    pixels = (
-        ew.floor(centres - reach) + 1 + positions(as_size(ew.cast(ceil(2 * reach), int64)), dtype=float32)
-    )
+    pixels = ew.floor(centres - reach) + 1 + positions(as_size(ew.cast(ceil(2 * reach), int64)), dtype=float32)
     distances, pixels = abs(pixels - centres) / stretch, ew.cast(pixels, int64)
     weights = ew.where((distances < radius) & (pixels >= 0) & (pixels < old), weight(distances), 0)
     weights = views.reshape(

@@ -77,9 +77,7 @@ class Band:
     def unpack(self, packed: Tensor, batch: Any, rows: Any, columns: Any, elsewhere: Tensor) -> Tensor:
         length = self.length(rows, columns)
         wanted = (*batch, *self.rows, length)
-        require_sizes(
-            dims(packed), wanted, "These diagonals need shape {}, but got shape {}.", wanted, dims(packed)
-        )
+        require_sizes(dims(packed), wanted, "These diagonals need shape {}, but got shape {}.", wanted, dims(packed))
         i, j = as_column(views.Iota(int64)(rows)), views.Iota(int64)(columns)
         position = (self.high - (j - i)) * length + smaller(i, j) + self.indent(j - i, rows, columns)
         flat = views.reshape(packed, [*batch, self.count * length])
@@ -112,9 +110,7 @@ def diag(
 
 
 @deferrable
-def set_diag(
-    input: Any, diagonal: Any, name: str | None = None, k: Any = 0, align: str = "RIGHT_LEFT"
-) -> Tensor:
+def set_diag(input: Any, diagonal: Any, name: str | None = None, k: Any = 0, align: str = "RIGHT_LEFT") -> Tensor:
     """The matrices with the diagonals `k` replaced."""
     x, diagonal = convert_alike(input, diagonal)
     *batch, rows, columns = dims(as_matrices(x))
@@ -166,9 +162,7 @@ def cross(a: Any, b: Any, name: str | None = None) -> Tensor:
     """The cross product of the 3-vectors in the last axis."""
     a, b = convert_alike(a, b)
     for x in (a, b):
-        require(
-            rank(x) > 0 and dims(x)[-1] == 3, "cross needs vectors of length 3, but got shape {}.", dims(x)
-        )
+        require(rank(x) > 0 and dims(x)[-1] == 3, "cross needs vectors of length 3, but got shape {}.", dims(x))
     u, v = ([views.slice_axis(x, rank(x) - 1, k, 1) for k in range(3)] for x in (a, b))
     parts = [u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)]
     return views.Concat(rank(parts[0]) - 1)(*parts)

@@ -43,11 +43,7 @@ def _matrix_norm(x: Tensor, order: Any, axes: tuple[int, ...]) -> Tensor:
 
 @deferrable
 def norm(
-    tensor: Any,
-    ord: Any = "euclidean",
-    axis: Any = None,
-    keepdims: bool | None = None,
-    name: str | None = None,
+    tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool | None = None, name: str | None = None
 ) -> Tensor:
     """The norm of the vectors along one axis, of the matrices in two, or of everything as one vector."""
     x, axis = convert(tensor), static(axis)
@@ -56,9 +52,7 @@ def norm(
     return keep_axes(result, sorted(axes)) if keepdims else result
 
 
-def normalize(
-    tensor: Any, ord: Any = "euclidean", axis: Any = None, name: str | None = None
-) -> tuple[Tensor, Tensor]:
+def normalize(tensor: Any, ord: Any = "euclidean", axis: Any = None, name: str | None = None) -> tuple[Tensor, Tensor]:
     """The tensor divided by its norm, and that norm."""
     x = convert(tensor)
     size = norm(x, ord, axis, keepdims=True)

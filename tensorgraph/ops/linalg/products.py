@@ -84,17 +84,13 @@ class Term(NamedTuple):
                 rest = [axis for axis in range(len(self.labels)) if axis not in (i, j)]
                 x = views.permute(self.tensor, [i, j, *rest])
                 size = dims(x)[0]
-                x = Gather(0)(
-                    views.reshape(x, [size * size, *dims(x)[2:]]), views.Iota(int64)(size) * (size + 1)
-                )
+                x = Gather(0)(views.reshape(x, [size * size, *dims(x)[2:]]), views.Iota(int64)(size) * (size + 1))
                 return Term(x, [self.labels[axis] for axis in (i, *rest)]).without_repeats()
         return self
 
     def summed(self, needed: set[Any]) -> "Term":
         axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
-        return (
-            Term(reduce("add", self.tensor, axes), [k for k in self.labels if k in needed]) if axes else self
-        )
+        return Term(reduce("add", self.tensor, axes), [k for k in self.labels if k in needed]) if axes else self
 
     def times(self, other: "Term", needed: set[Any]) -> "Term":
         """The product, summed over the shared labels that are not needed afterwards."""
@@ -114,14 +110,7 @@ def _contract(terms: list[Term], output: list[Any], what: str) -> Tensor:
         for label, size in zip(term.labels, dims(term.tensor)):
             first = sizes.setdefault(label, size)
             if isinstance(label, str) and first is not size:
-                require(
-                    first == size,
-                    "{} got shapes {}, where sizes {} and {} differ.",
-                    what,
-                    shapes,
-                    first,
-                    size,
-                )
+                require(first == size, "{} got shapes {}, where sizes {} and {} differ.", what, shapes, first, size)
 
     def needed(*done: int) -> set[Any]:
         return set(output).union(*(term.labels for k, term in enumerate(terms) if k not in done))
@@ -130,9 +119,7 @@ def _contract(terms: list[Term], output: list[Any], what: str) -> Tensor:
         """How much memory a product adds. A size that is not known counts as a fairly large one."""
         a, b = (set(terms[k].labels) for k in pair)
         groups = (a | b) & needed(*pair), a, b
-        result, *operands = (
-            math.prod(sizes[k] if isinstance(sizes[k], int) else 64 for k in g) for g in groups
-        )
+        result, *operands = (math.prod(sizes[k] if isinstance(sizes[k], int) else 64 for k in g) for g in groups)
         return result - sum(operands)
 
     terms = [term.without_repeats().summed(needed(k)) for k, term in enumerate(terms)]
@@ -154,9 +141,7 @@ def einsum(equation: str, *inputs: Any, optimize: Any = "greedy", name: str | No
     require(bool(valid), "{} is not an einsum equation.", repr(equation))
     left, arrow, right = equation.replace("...", ".").partition("->")
     operands = left.split(",")
-    require(
-        len(operands) == len(inputs), "{} takes {} operands, not {}.", equation, len(operands), len(inputs)
-    )
+    require(len(operands) == len(inputs), "{} takes {} operands, not {}.", equation, len(operands), len(inputs))
 
     def labels(text: str, extra: int) -> list[Any]:
         before, _, after = text.partition(".")
@@ -189,9 +174,7 @@ def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
         require(0 <= axes <= min(rank(a), rank(b)), problem, axes, a.dims, b.dims)
         axes = [list(range(-axes, 0)), list(range(axes))]
     sides = [side if isinstance(side, list) else [side] for side in axes]
-    require(
-        len(sides) == 2 and len(sides[0]) == len(sides[1]), "axes must be two lists of one length: {}.", axes
-    )
+    require(len(sides) == 2 and len(sides[0]) == len(sides[1]), "axes must be two lists of one length: {}.", axes)
     terms = []
     for letter, x, side in zip("ab", (a, b), sides):
         paired = {as_axis(axis, rank(x)): str(k) for k, axis in enumerate(side)}

@@ -150,26 +150,20 @@ def _lu_parts(lower_upper: Any, perm: Any) -> tuple[Tensor, Tensor, Tensor]:
 
 
 @deferrable
-def lu_solve(
-    lower_upper: Any, perm: Any, rhs: Any, validate_args: bool = False, name: str | None = None
-) -> Tensor:
+def lu_solve(lower_upper: Any, perm: Any, rhs: Any, validate_args: bool = False, name: str | None = None) -> Tensor:
     """Like solve, given the results of lu."""
     rows, lower, upper = _lu_parts(lower_upper, perm)
     return triangular_solve(upper, triangular_solve(lower, rows @ rhs), lower=False)
 
 
 @deferrable
-def lu_matrix_inverse(
-    lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None
-) -> Tensor:
+def lu_matrix_inverse(lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None) -> Tensor:
     """Like inv, given the results of lu."""
     return lu_solve(lower_upper, perm, fz.eye_like(as_matrices(lower_upper)))
 
 
 @deferrable
-def lu_reconstruct(
-    lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None
-) -> Tensor:
+def lu_reconstruct(lower_upper: Any, perm: Any, validate_args: bool = False, name: str | None = None) -> Tensor:
     """The matrix that lu gave these results for."""
     rows, lower, upper = _lu_parts(lower_upper, perm)
     return matmul(rows, lower @ upper, transpose_a=True)
@@ -206,9 +200,7 @@ def matrix_rank(a: Any, tol: Any = None, validate_args: bool = False, name: str 
 
 
 @deferrable
-def lstsq(
-    matrix: Any, rhs: Any, l2_regularizer: Any = 0.0, fast: bool = True, name: str | None = None
-) -> Tensor:
+def lstsq(matrix: Any, rhs: Any, l2_regularizer: Any = 0.0, fast: bool = True, name: str | None = None) -> Tensor:
     """The shortest x that minimises |matrix @ x - rhs|^2 + l2_regularizer * |x|^2.
 
     `fast` solves the normal equations, which need full rank. Otherwise there is no regularizer.

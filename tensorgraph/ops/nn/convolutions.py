@@ -116,9 +116,7 @@ def separable_conv2d(
     return _convolve(Layout.of(2, data_format), x, pointwise_filter, 1, "VALID", None)
 
 
-def _transposed(
-    layout: Layout, y: Any, filters: Any, shape: Any, strides: Any, padding: Any, dilations: Any
-) -> Tensor:
+def _transposed(layout: Layout, y: Any, filters: Any, shape: Any, strides: Any, padding: Any, dilations: Any) -> Tensor:
     y, filters = convert_alike(y, filters)
     op, sizes = ConvInputGrad(layout.geometry(strides, padding, dilations)), as_sizes(shape)
     require(len(sizes) == layout.axes + 2, "output_shape needs {} sizes: {}.", layout.axes + 2, sizes)

@@ -74,12 +74,7 @@ def batch_normalization(
 
 
 def local_response_normalization(
-    input: Any,
-    depth_radius: int = 5,
-    bias: float = 1,
-    alpha: float = 1,
-    beta: float = 0.5,
-    name: str | None = None,
+    input: Any, depth_radius: int = 5, bias: float = 1, alpha: float = 1, beta: float = 0.5, name: str | None = None
 ) -> Tensor:
     """Divides by (bias + alpha * the sum of squares of the nearby channels) ** beta."""
     x = views.EnsureShape()(convert(input), *[-1] * 4)

@@ -30,9 +30,7 @@ def _weighted(labels: Tensor, logs: Tensor) -> Any:
 
 
 @deferrable
-def softmax_cross_entropy_with_logits(
-    labels: Any, logits: Any, axis: Any = -1, name: str | None = None
-) -> Tensor:
+def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: Any = -1, name: str | None = None) -> Tensor:
     """The cross-entropy between the distributions in `labels` and softmax(logits)."""
     logs = log_softmax(logits, axis)
     terms = _weighted(ew.cast(convert(labels, hint=logs.dtype), logs.dtype), logs)
@@ -66,27 +64,21 @@ def _softplus_parts(x: Tensor) -> tuple[Tensor, Tensor]:
     return ew.where(x >= 0, x, 0), special.log1p(ew.exp(ew.where(x >= 0, -x, x)))
 
 
-def sigmoid_cross_entropy_with_logits(
-    labels: Any = None, logits: Any = None, name: str | None = None
-) -> Tensor:
+def sigmoid_cross_entropy_with_logits(labels: Any = None, logits: Any = None, name: str | None = None) -> Tensor:
     """The cross-entropy between each label and sigmoid(logit)."""
     labels, logits = _alike(labels, logits)
     linear, rest = _softplus_parts(logits)
     return linear - logits * labels + rest
 
 
-def weighted_cross_entropy_with_logits(
-    labels: Any, logits: Any, pos_weight: Any, name: str | None = None
-) -> Tensor:
+def weighted_cross_entropy_with_logits(labels: Any, logits: Any, pos_weight: Any, name: str | None = None) -> Tensor:
     """The sigmoid cross-entropy, with the term of the positive class scaled by `pos_weight`."""
     labels, logits = _alike(labels, logits)
     linear, rest = _softplus_parts(-logits)
     return (1 - labels) * logits + (1 + (convert(pos_weight, logits.dtype) - 1) * labels) * (linear + rest)
 
 
-def log_poisson_loss(
-    targets: Any, log_input: Any, compute_full_loss: bool = False, name: str | None = None
-) -> Tensor:
+def log_poisson_loss(targets: Any, log_input: Any, compute_full_loss: bool = False, name: str | None = None) -> Tensor:
     """Minus the Poisson log-likelihood. The full loss has Stirling's estimate of log(targets!)."""
     k, log_rate = _alike(targets, log_input)
     loss = ew.exp(log_rate) - log_rate * k
@@ -103,9 +95,7 @@ def l2_loss(t: Any, name: str | None = None) -> Tensor:
 
 
 @deferrable
-def compute_average_loss(
-    per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None
-) -> Tensor:
+def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None) -> Tensor:
     """The sum of the weighted losses, divided by the batch size: by default that of the first axis."""
     losses = convert(per_example_loss)
     size = dims(losses)[0] if global_batch_size is None else global_batch_size

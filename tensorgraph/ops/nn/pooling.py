@@ -20,12 +20,7 @@ def _pool(kind: Any, x: Any, ksize: Any, strides: Any, padding: Any, layout: Lay
 
 @deferrable
 def max_pool(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = None,
-    name: str | None = None,
+    input: Any, ksize: Any, strides: Any, padding: Any, data_format: str | None = None, name: str | None = None
 ) -> Tensor:
     """The maximum of each window, over as many axes of space as the input has."""
     x = convert(input)
@@ -34,12 +29,7 @@ def max_pool(
 
 @deferrable
 def avg_pool(
-    input: Any,
-    ksize: Any,
-    strides: Any,
-    padding: Any,
-    data_format: str | None = None,
-    name: str | None = None,
+    input: Any, ksize: Any, strides: Any, padding: Any, data_format: str | None = None, name: str | None = None
 ) -> Tensor:
     """The mean of each window, over as many axes of space as the input has. Padding does not count."""
     x = convert(input)
@@ -101,10 +91,7 @@ def pool(
     """Pooling by "MAX" or "AVG", with windows that may be dilated."""
     require(pooling_type in ("MAX", "AVG"), "pooling_type must be MAX or AVG, not {}.", pooling_type)
     layout = Layout.of(len(window_shape), data_format)
-    kernel, geometry = (
-        layout.spatial(window_shape, "window_shape"),
-        layout.geometry(strides, padding, dilations),
-    )
+    kernel, geometry = (layout.spatial(window_shape, "window_shape"), layout.geometry(strides, padding, dilations))
     if max(geometry.dilations) == 1:
         return _pool(MaxPool if pooling_type == "MAX" else AvgPool, input, kernel, strides, padding, layout)
 
@@ -141,9 +128,7 @@ def depth_to_space(input: Any, block_size: int, data_format: str = "NHWC", name:
         batch, height, width, channels = dims(x)
         require(channels % block_size**2 == 0, "block_size squared must divide {} channels.", channels)
         channels = channels // block_size**2
-        blocks = views.move_axis(
-            views.reshape(x, [batch, height, width, block_size, block_size, channels]), 2, 3
-        )
+        blocks = views.move_axis(views.reshape(x, [batch, height, width, block_size, block_size, channels]), 2, 3)
         return views.reshape(blocks, [batch, height * block_size, width * block_size, channels])
 
     return Layout.of(2, data_format).apply(move, convert(input))

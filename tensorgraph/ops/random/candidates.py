@@ -25,14 +25,7 @@ class Candidates(NamedTuple):
 
 
 def _sample(
-    quantile: Formula,
-    chance: Formula,
-    true: Any,
-    num_true: int,
-    count: int,
-    unique: bool,
-    end: int,
-    seed: Any,
+    quantile: Formula, chance: Formula, true: Any, num_true: int, count: int, unique: bool, end: int, seed: Any
 ) -> Candidates:
     true = views.EnsureShape()(convert(true, int64), -1, num_true)
     if min(count, end) < 1 or (unique and count > end):
@@ -54,9 +47,7 @@ def _sample(
         return ew.cast(ew.where(tries == count, p * count, at_least_once), float32)
 
     if unique:
-        tries, chosen, _ = loop(
-            convert(True), [views.zeros([count], int64) - 1, convert(0, int64)], add_if_new
-        )
+        tries, chosen, _ = loop(convert(True), [views.zeros([count], int64) - 1, convert(0, int64)], add_if_new)
     else:
         tries, chosen = convert(count, int64), draw(count)
     return Candidates(chosen, expected(true), expected(chosen))

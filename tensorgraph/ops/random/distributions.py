@@ -65,11 +65,7 @@ def uniform(state: Tensor, shape: Any, minval: Any, maxval: Any, dtype: Any) -> 
         return full_int(state, shape, dtype)
     if minval is None or maxval is None:
         raise ValueError(f"Uniform numbers of dtype {dtype.name} need both minval and maxval.")
-    low, high, unsigned = (
-        convert(minval, dtype),
-        convert(maxval, dtype),
-        uint32 if dtype.size == 4 else uint64,
-    )
+    low, high, unsigned = (convert(minval, dtype), convert(maxval, dtype), uint32 if dtype.size == 4 else uint64)
     valid = reduce("min", low < high)
     require(valid | (math.prod(as_sizes(shape)) == 0), "Uniform integers need minval < maxval.")
     span = ew.where(valid, ew.cast(high - low, unsigned), 1)
@@ -88,9 +84,7 @@ def _log(x: Tensor) -> Tensor:
     scaled_exponent = (bits - least) & -unit
     m = ew.Bitcast(x.dtype)(bits - scaled_exponent)
     s = (m - 1) / (m + 1)
-    return ew.cast(scaled_exponent, x.dtype) * (math.log(2) / unit) + s * _series(
-        s * s, lambda k: 2 / (2 * k + 1)
-    )
+    return ew.cast(scaled_exponent, x.dtype) * (math.log(2) / unit) + s * _series(s * s, lambda k: 2 / (2 * k + 1))
 
 
 def _box_muller(u: Tensor, v: Tensor) -> list[Tensor]:
@@ -122,9 +116,7 @@ def _rejection(state: Tensor, sizes: Sequence[Any], needs: int, propose: Callabl
         still = pending & rejected
         return [reduce("max", still), ew.where(pending, proposal, values), still]
 
-    return loop(convert(True), [views.zeros(sizes, float64), views.broadcast(convert(True), sizes)], attempt)[
-        1
-    ]
+    return loop(convert(True), [views.zeros(sizes, float64), views.broadcast(convert(True), sizes)], attempt)[1]
 
 
 @deferrable

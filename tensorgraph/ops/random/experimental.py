@@ -22,4 +22,4 @@ __all__ = [
     "stateless_shuffle",
     "stateless_split",
 ]
-__getattr__ = absent('tensorgraph.random.experimental')
+__getattr__ = absent("tensorgraph.random.experimental")

@@ -117,9 +117,7 @@ class Generator(AutoTrackable):
     ) -> Tensor:
         return distributions.truncated_normal(self.skip(count_of(shape)), shape, mean, stddev, dtype)
 
-    def binomial(
-        self, shape: Any, counts: Any, probs: Any, dtype: Any = int32, name: str | None = None
-    ) -> Tensor:
+    def binomial(self, shape: Any, counts: Any, probs: Any, dtype: Any = int32, name: str | None = None) -> Tensor:
         return distributions.binomial(self.skip(count_of(shape)), shape, counts, probs, dtype)
 
     def make_seeds(self, count: Any = 1) -> Tensor:

@@ -13,12 +13,7 @@ from tensorgraph.primitives.deferred import deferrable
 
 
 def uniform(
-    shape: Any,
-    minval: Any = 0,
-    maxval: Any = None,
-    dtype: Any = float32,
-    seed: Any = None,
-    name: str | None = None,
+    shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = float32, seed: Any = None, name: str | None = None
 ) -> Tensor:
     """Numbers spread evenly over [minval, maxval). For floats, maxval is 1 by default."""
     state = reserve(f"uniform {as_dtype(dtype).name}", seed, shape)
@@ -26,31 +21,17 @@ def uniform(
 
 
 def normal(
-    shape: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = float32,
-    seed: Any = None,
-    name: str | None = None,
+    shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = float32, seed: Any = None, name: str | None = None
 ) -> Tensor:
     """Normally distributed numbers."""
-    return distributions.normal(
-        reserve(f"normal {as_dtype(dtype).name}", seed, shape), shape, mean, stddev, dtype
-    )
+    return distributions.normal(reserve(f"normal {as_dtype(dtype).name}", seed, shape), shape, mean, stddev, dtype)
 
 
 def truncated_normal(
-    shape: Any,
-    mean: Any = 0.0,
-    stddev: Any = 1.0,
-    dtype: Any = float32,
-    seed: Any = None,
-    name: str | None = None,
+    shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = float32, seed: Any = None, name: str | None = None
 ) -> Tensor:
     """Normally distributed numbers, none further than two standard deviations from the mean."""
-    return distributions.truncated_normal(
-        reserve("truncated_normal", seed, shape), shape, mean, stddev, dtype
-    )
+    return distributions.truncated_normal(reserve("truncated_normal", seed, shape), shape, mean, stddev, dtype)
 
 
 @deferrable
@@ -74,14 +55,10 @@ def poisson(shape: Any, lam: Any, dtype: Any = float32, seed: Any = None, name: 
     return distributions.poisson(reserve("poisson", seed, shape), shape, lam, dtype)
 
 
-def categorical(
-    logits: Any, num_samples: Any, dtype: Any = None, seed: Any = None, name: str | None = None
-) -> Tensor:
+def categorical(logits: Any, num_samples: Any, dtype: Any = None, seed: Any = None, name: str | None = None) -> Tensor:
     """Class numbers [batch, num_samples], with the probabilities softmax(logits)."""
     logits = convert(logits)
-    return distributions.categorical(
-        reserve("categorical", seed, [num_samples], logits), logits, num_samples, dtype
-    )
+    return distributions.categorical(reserve("categorical", seed, [num_samples], logits), logits, num_samples, dtype)
 
 
 @deferrable

@@ -64,16 +64,12 @@ def _raised_cosine(window_length: Any, periodic: Any, dtype: Any, level: float) 
     return ew.cast(ew.where(period == 0, 1, level - (1 - level) * wave), dtype)
 
 
-def hann_window(
-    window_length: Any, periodic: Any = True, dtype: Any = float32, name: str | None = None
-) -> Tensor:
+def hann_window(window_length: Any, periodic: Any = True, dtype: Any = float32, name: str | None = None) -> Tensor:
     """A raised cosine that starts at 0."""
     return _raised_cosine(window_length, periodic, dtype, 0.5)
 
 
-def hamming_window(
-    window_length: Any, periodic: Any = True, dtype: Any = float32, name: str | None = None
-) -> Tensor:
+def hamming_window(window_length: Any, periodic: Any = True, dtype: Any = float32, name: str | None = None) -> Tensor:
     """A raised cosine that starts at 0.08."""
     return _raised_cosine(window_length, periodic, dtype, 0.54)
 
@@ -124,10 +120,7 @@ def inverse_stft_window_fn(
     """The window function with which inverse_stft undoes a stft that used `forward_window_fn`."""
 
     def window_fn(frame_length: Any, dtype: Any) -> Tensor:
-        window, (length, step) = (
-            forward_window_fn(frame_length, dtype=dtype),
-            as_sizes([frame_length, frame_step]),
-        )
+        window, (length, step) = (forward_window_fn(frame_length, dtype=dtype), as_sizes([frame_length, frame_step]))
         energy = reduce("add", frame(window * window, step, step, pad_end=True), [0])
         return window / Gather(0)(energy, views.Iota(int64)(length) % step)
 

@@ -151,12 +151,9 @@ def dct(
     before: Any = (
         1.0
         if a
-        else 1
-        - (1 - 0.5 ** (0.5 if norm else 1)) * ew.cast((k == 0) | (k == as_scalar(period, float64)), float64)
+        else 1 - (1 - 0.5 ** (0.5 if norm else 1)) * ew.cast((k == 0) | (k == as_scalar(period, float64)), float64)
     )
-    after: Any = (
-        ew.sqrt((2 if b else 2 - ew.cast(k == 0, float64)) / as_scalar(size, float64)) if norm else 2.0
-    )
+    after: Any = ew.sqrt((2 if b else 2 - ew.cast(k == 0, float64)) / as_scalar(size, float64)) if norm else 2.0
 
     def turn(weight: Any, steps: Tensor) -> Tensor:
         angle = -math.pi * steps / as_scalar(period, float64)

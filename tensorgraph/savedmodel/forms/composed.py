@@ -96,9 +96,7 @@ def batch_norm(
         count = ew.cast(convert(math.prod(dims(x)[axis] for axis in axes), int64), scale.dtype)
         batch = [mean, variance * (count / maths.maximum(count - 1, 1))]
         share = exponential_avg_factor
-        running = (
-            batch if share == 1 else [(1 - share) * old + share * new for old, new in zip(running, batch)]
-        )
+        running = batch if share == 1 else [(1 - share) * old + share * new for old, new in zip(running, batch)]
     centre, factor, shift = (
         _per_channel(v, x, data_format) for v in (mean, scale * maths.rsqrt(variance + epsilon), offset)
     )

@@ -39,9 +39,7 @@ def save_if(primitive: If, *args: Tensor) -> list[Tensor]:
 def _truth(x: Tensor) -> Tensor:
     if x.dims:
         return number(0) < number(dims(views.reshape(x, [-1]))[0])
-    return views.ensure_shape(
-        x if x.dtype is bool_ else x != views.zeros_like(x), None if x.dims == () else ()
-    )
+    return views.ensure_shape(x if x.dtype is bool_ else x != views.zeros_like(x), None if x.dims == () else ())
 
 
 @loads("If", "StatelessIf", pure=False)
@@ -138,9 +136,7 @@ def check(condition: Tensor, *data: Tensor, summarize: int = 3, _is_sentence: bo
         return reports.Fail()(reports.StringFormat(("", *[" "] * (len(data) - 1), ""), summarize)(*data))
 
     if _is_sentence:
-        require(
-            condition, "{}" * len(data), *[x.known.item().decode() if x.dtype is string else x for x in data]
-        )
+        require(condition, "{}" * len(data), *[x.known.item().decode() if x.dtype is string else x for x in data])
         return []
     return fail() if constant_value(condition) == 0 else branch(condition, list, fail)
 

@@ -12,9 +12,7 @@ from tensorgraph.primitives import operators, special, views
 from tensorgraph.savedmodel.exporting import op, saves
 from tensorgraph.savedmodel.importing import loads, unsupported
 
-_SPECIAL = (
-    "Expm1 Log1p Tanh Sigmoid Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Atan2 Erf Erfc Lgamma"
-)
+_SPECIAL = "Expm1 Log1p Tanh Sigmoid Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Atan2 Erf Erfc Lgamma"
 OPS = {
     ew.add: "AddV2", ew.subtract: "Sub", ew.multiply: "Mul", ew.divide: "RealDiv", ew.negative: "Neg",
     ew.multiply_no_nan: "MulNoNan", ew.floor_divide: "FloorDiv", ew.floor_mod: "FloorMod", ew.power: "Pow",
@@ -47,9 +45,7 @@ def save_where(primitive: ew.Where, *args: Tensor) -> Tensor:
 @saves(ew.Cast)
 def save_cast(primitive: ew.Cast, x: Tensor) -> Tensor:
     if x.dtype.is_complex and primitive.dtype.kind not in "cb":
-        return (
-            op("Real", x) if primitive.dtype is x.dtype.real_dtype else ew.cast(ew.real(x), primitive.dtype)
-        )
+        return op("Real", x) if primitive.dtype is x.dtype.real_dtype else ew.cast(ew.real(x), primitive.dtype)
     return op("Cast", x)
 
 

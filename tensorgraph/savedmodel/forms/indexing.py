@@ -76,9 +76,7 @@ def strided_slice(
         elif shrink_axis_mask >> k & 1:
             key.append(start)
         else:
-            key.append(
-                slice(None if begin_mask >> k & 1 else start, None if end_mask >> k & 1 else stop, step)
-            )
+            key.append(slice(None if begin_mask >> k & 1 else start, None if end_mask >> k & 1 else stop, step))
     scalars = stacked(x)
     if scalars and len(key) == 1 and type(key[0]) is int and -len(scalars) <= key[0] < len(scalars):
         return scalars[key[0]]
@@ -97,14 +95,7 @@ def save_update(primitive: views.Update, x: Tensor, update: Tensor, *sizes: Any)
 
 @loads("TensorStridedSliceUpdate")
 def update(
-    x: Tensor,
-    begin: Tensor,
-    end: Tensor,
-    steps: Tensor,
-    value: Tensor,
-    *,
-    _fits: bool = False,
-    _adds: bool = False,
+    x: Tensor, begin: Tensor, end: Tensor, steps: Tensor, value: Tensor, *, _fits: bool = False, _adds: bool = False
 ) -> Tensor:
     """`_fits` says that the value fills a window inside `x`, and `_adds` that it is that window plus more."""
     if not _fits:

@@ -34,9 +34,7 @@ def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool
 
 
 @loads("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
-def batch_matmul(
-    a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False, Tout: Any = None
-) -> Tensor:
+def batch_matmul(a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False, Tout: Any = None) -> Tensor:
     a, b = (ew.cast(x, Tout or x.dtype) for x in (a, b))
     return MatMul(adj_x, adj_y)(_conjugated(a, adj_x), _conjugated(b, adj_y))
 

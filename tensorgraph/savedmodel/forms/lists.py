@@ -39,9 +39,7 @@ class ListResize(Primitive):
 
     def expand(self, items: Tensor, length: Any) -> Tensor:
         def copy(k: Tensor, new: Tensor) -> Sequence[Tensor]:
-            return branch(
-                ListHas()(items, k), lambda: [ListSet()(new, ListGet()(items, k), k)], lambda: [new]
-            )
+            return branch(ListHas()(items, k), lambda: [ListSet()(new, ListGet()(items, k), k)], lambda: [new])
 
         new = ListNew(items.spec.element.forgetting(lambda size: True))(length)
         return new if items.spec.empty else repeat(length, [new], copy)[0]
@@ -82,9 +80,7 @@ def save_new(primitive: ListNew, length: Any) -> Tensor:
 
 
 @loads("TensorListReserve")
-def reserve(
-    shape: Tensor, length: Tensor, *, element_dtype: DType, _shape: TensorShape | None = None
-) -> Tensor:
+def reserve(shape: Tensor, length: Tensor, *, element_dtype: DType, _shape: TensorShape | None = None) -> Tensor:
     element = _declared(shape, element_dtype)
     return ListNew(element._replace(dims=dims_of(_shape)) if _shape else element)(size_of(length))
 
@@ -180,9 +176,7 @@ def save_stack(primitive: ListStack, items: Tensor, count: Any, *sizes: Any) -> 
 @loads("TensorListStack")
 def stack(items: Tensor, shape: Tensor, *, num_elements: int = -1) -> Tensor:
     resize = made_by(items, ListResize)
-    items, count = (
-        resize.args if resize else (items, num_elements if num_elements >= 0 else ListLength()(items))
-    )
+    items, count = resize.args if resize else (items, num_elements if num_elements >= 0 else ListLength()(items))
     return ListStack()(items, count, *_given_sizes(shape) or ())
 
 

@@ -23,9 +23,7 @@ same_as_op(parsing.DecodeCSV, field_delim=",", use_quote_delim=True, na_value=""
 def save_raw(primitive: parsing.DecodeRaw, x: Tensor) -> Tensor:
     if primitive.fixed_length is None:
         return op("DecodeRaw", x, little_endian=primitive.little_endian)
-    return op(
-        "DecodePaddedRaw", x, number(primitive.fixed_length, int32), little_endian=primitive.little_endian
-    )
+    return op("DecodePaddedRaw", x, number(primitive.fixed_length, int32), little_endian=primitive.little_endian)
 
 
 @loads("DecodeRaw", "DecodePaddedRaw")

@@ -69,9 +69,7 @@ def save_identity(primitive: views.Identity, x: Tensor) -> Tensor:
 
 @saves(views.EnsureShape)
 def save_ensure_shape(primitive: views.EnsureShape, x: Tensor, *sizes: Any) -> Tensor:
-    checked = op(
-        "EnsureShape", x, shape=TensorShape([n if type(n) is int and n >= 0 else None for n in sizes])
-    )
+    checked = op("EnsureShape", x, shape=TensorShape([n if type(n) is int and n >= 0 else None for n in sizes]))
     for axis, wanted in enumerate(sizes):
         if isinstance(wanted, Tensor):
             fits = (number(wanted) == Size(axis)(checked)) | (wanted == -1)

@@ -22,20 +22,14 @@ def save_read(primitive: variables.ReadVariable, handle: Tensor) -> Tensor:
 def save_assign(primitive: variables.AssignVariable, handle: Tensor, value: Tensor) -> list[Tensor]:
     declared = handle.spec.element
     return ops(
-        "AssignVariableOp",
-        handle,
-        value if declared.covers(value.spec) else views.ensure_shape(value, declared.dims),
+        "AssignVariableOp", handle, value if declared.covers(value.spec) else views.ensure_shape(value, declared.dims)
     )
 
 
 loads("ReadVariableOp", pure=False)(lambda handle: variables.read(handle))
 loads("AssignVariableOp", pure=False)(lambda handle, value: variables.assign(handle, value))
-loads("AssignAddVariableOp", pure=False)(
-    lambda handle, x: variables.assign(handle, variables.read(handle) + x)
-)
-loads("AssignSubVariableOp", pure=False)(
-    lambda handle, x: variables.assign(handle, variables.read(handle) - x)
-)
+loads("AssignAddVariableOp", pure=False)(lambda handle, x: variables.assign(handle, variables.read(handle) + x))
+loads("AssignSubVariableOp", pure=False)(lambda handle, x: variables.assign(handle, variables.read(handle) - x))
 
 
 @saves(random.ReadAndSkip)
@@ -62,9 +56,7 @@ def skip(handle: Tensor, algorithm: Tensor, count: Tensor) -> Tensor:
 
 
 @loads("StatelessRandomUniformFullIntV2")
-def random_words(
-    shape: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor, *, dtype: DType = uint64
-) -> Tensor:
+def random_words(shape: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor, *, dtype: DType = uint64) -> Tensor:
     _check_philox(algorithm)
     sizes = sizes_of(shape)
     if dtype is not uint32 or len(sizes) != 2 or static(sizes[1]) != 4:

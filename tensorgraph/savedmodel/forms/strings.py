@@ -87,9 +87,7 @@ def decode(
     replace_control_characters: bool = False,
     Tsplits: DType = int64,
 ) -> list[Tensor]:
-    codes = public.unicode_decode(
-        _only(x), input_encoding, errors, replacement_char, replace_control_characters
-    )
+    codes = public.unicode_decode(_only(x), input_encoding, errors, replacement_char, replace_control_characters)
     return [views.stack([number(n, Tsplits) for n in (0, *dims(codes))]), codes]
 
 
@@ -108,17 +106,10 @@ def save_encode(primitive: strings.UnicodeEncode, x: Tensor) -> Tensor | None:
 
 @loads("UnicodeEncode")
 def encode(
-    codes: Tensor,
-    splits: Tensor,
-    *,
-    output_encoding: str,
-    errors: str = "replace",
-    replacement_char: int = 0xFFFD,
+    codes: Tensor, splits: Tensor, *, output_encoding: str, errors: str = "replace", replacement_char: int = 0xFFFD
 ) -> Tensor:
     count = dims(codes)[0]
-    require(
-        reduce("min", splits == views.Iota(splits.dtype)(count + 1)), "Each row must have one code point."
-    )
+    require(reduce("min", splits == views.Iota(splits.dtype)(count + 1)), "Each row must have one code point.")
     return strings.UnicodeEncode(output_encoding, errors, replacement_char)(codes)
 
 
@@ -148,9 +139,7 @@ def save_format(primitive: reports.StringFormat, *inputs: Tensor) -> Tensor:
     while any(placeholder in piece for piece in primitive.pieces):
         placeholder = "{" + placeholder + "}"
     template = placeholder.join(primitive.pieces)
-    return op(
-        "StringFormat", *inputs, template=template, placeholder=placeholder, summarize=primitive.summarize
-    )
+    return op("StringFormat", *inputs, template=template, placeholder=placeholder, summarize=primitive.summarize)
 
 
 @loads("StringFormat")

@@ -35,9 +35,7 @@ def table_uses(graph: Graph, handle: Value) -> list[tables.TableOp]:
     for node in graph.walk():
         for outer, inner in node.primitive.flows(node) if isinstance(node.primitive, Control) else ():
             aliases.update(b for a, b in zip(outer, inner) if a in aliases)
-    return [
-        n.primitive for n in graph.walk() if isinstance(n.primitive, tables.TableOp) and n.args[0] in aliases
-    ]
+    return [n.primitive for n in graph.walk() if isinstance(n.primitive, tables.TableOp) and n.args[0] in aliases]
 
 
 class SavedTable:
@@ -46,9 +44,7 @@ class SavedTable:
     def __init__(self, handle: Tensor, uses: list[tables.TableOp], name: str) -> None:
         use: Any = handle._array if isinstance(handle._array, Entries) else uses[0]
         self.attrs = {"key_dtype": use.key_dtype, "value_dtype": use.value_dtype, "shared_name": name}
-        self._arrays = tables.LookupTableExport(use.key_dtype, use.value_dtype, (), False).reference(
-            handle._array
-        )
+        self._arrays = tables.LookupTableExport(use.key_dtype, use.value_dtype, (), False).reference(handle._array)
 
     def create(self) -> list[Tensor]:
         return [op("HashTableV2", out=Spec(resource), effect=Effect.WORLD, **self.attrs)]

@@ -48,10 +48,7 @@ def _is_padded(geometry: Geometry) -> bool:
 
 
 def _attrs(geometry: Geometry) -> dict[str, Any]:
-    attrs: dict[str, Any] = {
-        "strides": [1, *geometry.strides, 1],
-        "padding": "VALID" if geometry.padding else "SAME",
-    }
+    attrs: dict[str, Any] = {"strides": [1, *geometry.strides, 1], "padding": "VALID" if geometry.padding else "SAME"}
     if _is_padded(geometry):
         amounts = [amount for pair in geometry.padding or () for amount in pair]
         attrs |= {"padding": "EXPLICIT", "explicit_paddings": [0, 0, *amounts, 0, 0]}
@@ -74,9 +71,7 @@ def _in_two_axes(primitive: Any, *args: Any) -> Tensor:
     roles, tensors, sizes = _roles(primitive, args)
     geometry = primitive.geometry
     padding = geometry.padding and ((0, 0), *geometry.padding)
-    primitive = _changed(
-        primitive, strides=(1, *geometry.strides), dilations=(1, *geometry.dilations), padding=padding
-    )
+    primitive = _changed(primitive, strides=(1, *geometry.strides), dilations=(1, *geometry.dilations), padding=padding)
     if isinstance(primitive, Pool):
         primitive = dataclasses.replace(primitive, kernel=(1, *primitive.kernel))
 
@@ -172,9 +167,7 @@ def _load(kind: Any, depthwise: bool) -> Any:
             return tuple(values[2:] if first else values[1:-1])
 
         pairs = space(list(zip(explicit_paddings[::2], explicit_paddings[1::2])) or [(0, 0)] * count)
-        geometry = Geometry(
-            space(strides), space(dilations or [1] * count), None if padding == "SAME" else pairs
-        )
+        geometry = Geometry(space(strides), space(dilations or [1] * count), None if padding == "SAME" else pairs)
         primitive = kind(space(ksize), geometry) if ksize else kind(geometry)
         if kind in (ConvInputGrad, AvgPoolGrad):
             args = (*args[:0:-1], *sizes_of(args[0]))
