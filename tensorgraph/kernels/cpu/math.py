@@ -32,6 +32,8 @@ from tensorgraph.loops.scalar import (
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2 = {4: (0.693359375, -2.12194440054690583e-4), 8: (6.93147180369123816490e-01, 1.90821492927058770002e-10)}
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)  # Likewise, in three.
+# (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2: a minimax fit for float32, and the Taylor series for float64.
+_EXP = {4: [0.499999982, 0.166665435, 0.0416672005, 0.00836653857, 0.00138825111], 8: [1 / math.factorial(k) for k in range(2, 14)]}
 # A least-squares fit of erfc(x) exp(x * x) / t by powers of t - 1/2, where t = 2 / (2 + x).
 _ERFC = (
     0.510791354, 0.687160695, 0.558943522, 0.145767385, -0.172045047, -0.10362125,
@@ -58,42 +60,45 @@ def _clamp(x: Expr, low: float, high: float) -> Expr:
     return select(lt(high, x), high, x)
 
 
-def _reduced(x: Expr) -> tuple[Expr, Expr]:
-    """The integer n and exp(r) - 1, where x = n ln 2 + r."""
+def _nearest(x: Expr, scale: float, bias: int) -> tuple[Expr, Expr]:
+    """The integer n nearest to x * scale: as a float, and as bits of which the lowest hold n + bias."""
     integers, fraction, _ = _format(x.dtype)
-    rounder = const(1.5 * 2**fraction, x.dtype)  # Adding this leaves an integer, in the low bits.
-    shifted = fma(x, 1 / math.log(2), rounder)
-    n, (high, low) = sub(shifted, rounder), _LN2[x.dtype.size]
-    r = fma(n, -low, fma(n, -high, x))
-    series = [1 / math.factorial(k) for k in range(2, 8 if x.dtype is float32 else 14)]
-    return sub(bitcast(shifted, integers), bitcast(rounder, integers)), fma(mul(r, r), _polynomial(r, series), r)
+    rounder = const(1.5 * 2**fraction + bias, x.dtype)  # So large that the sum has no room for a fraction.
+    shifted = fma(x, scale, rounder)
+    return sub(shifted, rounder), bitcast(shifted, integers)
 
 
-def _two_to(n: Expr, dtype: DType) -> Expr:
-    _, fraction, bias = _format(dtype)
-    return bitcast(apply("shl", add(n, bias), fraction), dtype)
+def _two_to(biased: Expr, dtype: DType) -> Expr:
+    return bitcast(apply("shl", biased, _format(dtype)[1]), dtype)
+
+
+def _reduced(x: Expr, bias: int) -> tuple[Expr, Expr]:
+    """The bits of n, as for `_nearest`, and r, where x = n ln 2 + r."""
+    (n, bits), (high, low) = _nearest(x, 1 / math.log(2), bias), _LN2[x.dtype.size]
+    return bits, fma(n, -low, fma(n, -high, x))
 
 
 def exp(x: Expr) -> Expr:
-    n, rest = _reduced(_clamp(x, *((-104, 89) if x.dtype is float32 else (-746, 710))))
-    half = apply("shr", n, 1)  # In two steps, each of which is a normal number.
-    return mul(mul(add(rest, 1), _two_to(half, x.dtype)), _two_to(sub(n, half), x.dtype))
-
-
-def _moderate_expm1(x: Expr) -> Expr:
-    n, rest = _reduced(x)
-    scale = _two_to(n, x.dtype)
-    return fma(scale, rest, sub(scale, 1))
+    bits, r = _reduced(_clamp(x, *((-104, 89) if x.dtype is float32 else (-746, 710))), 2 * _format(x.dtype)[2])
+    half = apply("shr", bits, 1)  # 2^n in two factors, each of which is a normal number.
+    scaled = mul(_polynomial(r, [1, 1, *_EXP[x.dtype.size]]), _two_to(half, x.dtype))
+    return mul(scaled, _two_to(sub(bits, half), x.dtype))
 
 
 def expm1(x: Expr) -> Expr:
-    return select(eq(x, 0), x, select(lt(40, x), exp(x), _moderate_expm1(_clamp(x, -40, 40))))
+    bits, r = _reduced(_clamp(x, -40, 40), _format(x.dtype)[2])
+    scale, rest = _two_to(bits, x.dtype), fma(mul(r, r), _polynomial(r, _EXP[x.dtype.size]), r)
+    return select(eq(x, 0), x, select(lt(40, x), exp(x), fma(scale, rest, sub(scale, 1))))
 
 
 def tanh(x: Expr) -> Expr:
-    size = apply("abs", x)
-    grown = _moderate_expm1(mul(select(lt(20, size), 20, size), 2))
-    return apply("copysign", div(grown, add(grown, 2)), x)
+    """g / (g + 1), where g = expm1(2 |x|) / 2. One part of ln 2 will do, as the error fades while n grows."""
+    size = select(lt(20, size := apply("abs", x)), 20, size)
+    n, bits = _nearest(size, 2 / math.log(2), _format(x.dtype)[2])
+    r, scale = fma(n, -math.log(2) / 2, size), _two_to(bits, x.dtype)
+    rest = fma(mul(r, r), _polynomial(r, [2 ** (k + 1) * c for k, c in enumerate(_EXP[x.dtype.size])]), r)
+    grown = fma(scale, rest, fma(scale, 0.5, -0.5))
+    return apply("copysign", div(grown, add(grown, 1)), x)
 
 
 def sigmoid(x: Expr) -> Expr:
@@ -129,11 +134,10 @@ def _from_library(name: str, x: Expr) -> Expr:
 
 def _sine(x: Expr, quarter_turns: int) -> Expr:
     """sin(x + quarter_turns * pi / 2), for moderate x. The multiple of pi / 2 is taken off in float64."""
-    rounder = const(1.5 * 2**52, dtypes.float64)
-    shifted = fma(rest := cast(x, dtypes.float64), 2 / math.pi, rounder)
+    n, bits = _nearest(rest := cast(x, dtypes.float64), 2 / math.pi, quarter_turns)
     for part in _HALF_PI:
-        rest = fma(sub(shifted, rounder), -part, rest)
-    quadrant, r = add(cast(bitcast(shifted, dtypes.int64), int32), quarter_turns), cast(rest, x.dtype)
+        rest = fma(n, -part, rest)
+    quadrant, r = cast(bits, int32), cast(rest, x.dtype)
     square, terms = mul(r, r), range(1, 6 if x.dtype is float32 else 9)
     odd = fma(mul(r, square), _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
     even = fma(square, _polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
