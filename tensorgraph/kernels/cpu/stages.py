@@ -1,15 +1,18 @@
 """A stage as loops, cut into tasks that threads can share."""
 
+import functools
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 from tensorgraph.kernels.cpu import math
 from tensorgraph.kernels.cpu.code import Reg
 from tensorgraph.kernels.cpu.scope import UNROLL, Scope
 from tensorgraph.loops.arrays import Buffer, Shape
-from tensorgraph.loops.expr import Expr, stride, vars_of
-from tensorgraph.loops.nest import Nest, Stage, extents, likely, regrouped, runs_along_rows
+from tensorgraph.loops.expr import Expr, Idx, stride, vars_of
+from tensorgraph.loops.nest import Nest, Stage, extents, flat, likely, regrouped, runs_along_rows
 
+STREAMED = 2**17  # Elements from which a buffer is not in the nearer caches.
 ENOUGH_TASKS = 32
 TASK_ELEMENTS = 512  # Of a lone loop that is cut into tasks.
 
@@ -61,24 +64,50 @@ def lanes_of(stage: Stage, vector_bytes: int) -> int:
     return vector_bytes // widest * (UNROLL if slow or stage.reductions() else 1)
 
 
-def run_loops(scope: Scope, stage: Stage, variables: Sequence[Expr], unstored: set[Buffer]) -> None:
+def run_loops(scope: Scope, stage: Stage, variables: Sequence[Expr], body: Callable[[Scope], Any]) -> None:
     """Loops over the stage's last variables. The scope has the others."""
     lanes = lanes_of(stage, scope.vector_bytes) if variables else 1
     with scope.loops(variables[:-1] if lanes > 1 else variables) as inner:
         if lanes > 1:
-            inner.vectors(variables[-1], lanes, lambda body: store_all(body, stage, unstored))
+            inner.vectors(variables[-1], lanes, body)
         else:
-            store_all(inner, stage, unstored)
+            body(inner)
+
+
+def streaming(nest: Nest, stage: Stage, distance: Idx) -> Callable[[Scope], None]:
+    """The stage's body, which first asks for the elements that lie some way ahead in the nest's large buffers."""
+    accesses = [access for other in nest.stages for access in (*other.loads(), *(s.target for s in other.stores))]
+    count, here = prod(extents(stage.vars)), flat(stage.vars)
+    buffers = [
+        buffer
+        for buffer, offset in dict.fromkeys(access.args for access in accesses)
+        if prod(buffer.shape) == count and likely(buffer.shape) >= STREAMED and (nest.outer or offset == here)
+    ]
+    ahead = [buffer for buffer in dict.fromkeys(buffers) if buffer not in nest.rows and buffer not in nest.unstored]
+
+    def body(scope: Scope) -> None:
+        for buffer in ahead if scope.lanes > 1 else ():
+            first = scope.number((here + distance) * buffer.dtype.size)
+            for line in range(0, scope.lanes * buffer.dtype.size, 64):
+                scope.code.prefetch(scope.address(buffer, 0)[0].at(first + line, "i8"))
+        store_all(scope, stage, nest.unstored)
+
+    return body
 
 
 def row_tasks(nest: Nest) -> Tasks:
-    stages = [tidied(stage, len(nest.outer)) for stage in nest.stages]
+    """A row's first stage would wait for memory and its later ones for arithmetic, so one fetches the next row."""
+    depth = len(nest.outer)
+    stages = [tidied(stage, depth) for stage in nest.stages]
+    bodies: list[Any] = [functools.partial(store_all, stage=stage, unstored=nest.unstored) for stage in stages]
+    for k in [k for k, stage in enumerate(stages) if k and len(stage.vars) > depth and not stage.reductions()][:1]:
+        bodies[k] = streaming(nest, stages[k], prod(extents(stages[k].vars[depth:])))
 
     def emit(scope: Scope, begin: Any, end: Any) -> None:
         with scope.code.count(begin, end) as task:
             row = positioned(scope, nest.outer, task)
-            for stage in stages:
-                run_loops(row, stage, stage.vars[len(nest.outer) :], nest.unstored)
+            for stage, body in zip(stages, bodies):
+                run_loops(row, stage, stage.vars[depth:], body)
 
     return Tasks(extents(nest.outer), emit, nest.rows)
 
@@ -89,12 +118,13 @@ def stage_tasks(stage: Stage, unstored: set[Buffer], vector_bytes: int) -> Tasks
     shareable = 0 if stage.in_order else len(variables) - (lanes > 1)
     count = next((n for n in range(shareable) if _certain(variables[:n]) >= ENOUGH_TASKS), shareable)
     outer, inner = variables[:count], variables[count:]
+    body = streaming(Nest([stage], unstored=unstored), stage, TASK_ELEMENTS)
     piece = lanes if stage.reductions() else TASK_ELEMENTS
     if stage.in_order or len(inner) != 1 or _certain(outer) >= ENOUGH_TASKS or _fits(inner[0], piece):
 
         def emit(scope: Scope, begin: Any, end: Any) -> None:
             with scope.code.count(begin, end) as task:
-                run_loops(positioned(scope, outer, task), stage, inner, unstored)
+                run_loops(positioned(scope, outer, task), stage, inner, body)
 
         return Tasks(extents(outer), emit)
     [last] = inner
@@ -104,7 +134,7 @@ def stage_tasks(stage: Stage, unstored: set[Buffer], vector_bytes: int) -> Tasks
         with scope.code.count(begin, end) as task:
             each = scope.number(pieces)
             here = positioned(scope, outer, task // each)
-            in_pieces(here, last, task % each * piece, piece, lanes, lambda body: store_all(body, stage, unstored))
+            in_pieces(here, last, task % each * piece, piece, lanes, body)
 
     return Tasks((*extents(outer), pieces), emit_pieces)
 
