@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 
-IMPORT = "import time, numpy; start = time.perf_counter(); import tensorgraph; print(time.perf_counter() - start)"
+TIMED = "import time, numpy; start = time.perf_counter(); {}; print(time.perf_counter() - start)"
 
 # The run time counts its own blocks, and tracemalloc sees NumPy's.
 WHERE_SUM = """
@@ -36,8 +36,9 @@ def run(*args, **env):
 
 
 def main():
-    seconds = statistics.median(float(run("-c", IMPORT)[0]) for _ in range(9))
-    print(f"import tensorgraph, after NumPy: {seconds:.3f} s")
+    for code in ("import tensorgraph", "import tensorgraph as tf; tf.reduce_sum(tf.ones([3]))"):
+        seconds = statistics.median(float(run("-c", TIMED.format(code))[0]) for _ in range(9))
+        print(f"after NumPy, {code}: {seconds:.3f} s")
     with tempfile.TemporaryDirectory() as cache:
         for state in ("cold", "warm"):
             last, seconds = run("-m", "tensorgraph", "demo", TENSORGRAPH_CACHE_DIR=cache)

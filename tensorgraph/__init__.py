@@ -8,12 +8,13 @@ import importlib as _importlib
 import pkgutil as _pkgutil
 import typing as _typing
 
-# Importing these installs the operators of tensors and variables, and the hooks of `graph.context`.
-from tensorgraph import kernels, primitives  # noqa: F401
+from tensorgraph import kernels  # noqa: F401  (It installs its hooks, and imports the rest when they are called.)
 from tensorgraph.graph.absent import absent as _absent
 from tensorgraph.graph.context import eagerly as _eagerly
-from tensorgraph.ops import assignment as _assignment  # noqa: F401
+from tensorgraph.graph.context import hooks as _hooks
 from tensorgraph.version import VERSION as __version__  # noqa: F401
+
+_hooks.import_ops = lambda: _importlib.import_module(f"{__name__}.ops")
 
 if _typing.TYPE_CHECKING:
     from tensorgraph.api import *  # noqa: F403
@@ -36,6 +37,7 @@ def __getattr__(name: str) -> _typing.Any:
         _absent(__name__)(name)
     module, original = _ORIGINS[name]
     with _eagerly():  # The first use may be inside a trace.
+        _hooks.import_ops()
         if module == __name__:
             return _importlib.import_module(f"{module}.{name}")
         return globals().setdefault(name, getattr(_importlib.import_module(module), original))

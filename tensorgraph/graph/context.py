@@ -79,6 +79,7 @@ def note_variable(variable: Any) -> None:
 class Hooks:
     """Filled in by higher layers as they are imported. So are the operators of `TensorLike`."""
 
+    import_ops: Callable[[], Any]  # Brings in the others, and the operators.
     stack: Callable[..., Any]  # (tensors) -> tensor, for a Python list that holds tensors
     cast: Callable[..., Any]  # (tensor, dtype) -> tensor
     ensure_shape: Callable[..., Any]  # (tensor, dims) -> tensor

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tensorgraph.graph.context import hooks
 from tensorgraph.graph.dtypes import DType
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Spec
@@ -164,7 +165,7 @@ class EagerTensor(Tensor):
         return format(self._array[()], format_spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EagerTensor, (self._array, self.dtype)
+        return _unpickled, (EagerTensor, self._array, self.dtype)
 
     def __str__(self) -> str:
         value = repr(self._array[()]) if self.dtype.kind == "s" and not self.dims else str(self._array)
@@ -187,12 +188,18 @@ class Handle(EagerTensor):
         self.spec = spec
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, (self._array, self.spec)
+        return _unpickled, (Handle, self._array, self.spec)
 
     def __repr__(self) -> str:
         return f"<tf.Tensor: {self.spec}>"
 
     __str__ = __repr__
+
+
+def _unpickled(kind: type, *args: Any) -> Any:
+    """This may be the first that a new process does with the package."""
+    hooks.import_ops()
+    return kind(*args)
 
 
 def concrete(value: Any, spec: Spec) -> EagerTensor:

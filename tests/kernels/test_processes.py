@@ -1,10 +1,13 @@
 """What only a fresh process can show: the disk cache, the thread count and what is imported."""
 
 import os
+import pickle
 import subprocess
 import sys
 
 import pytest
+
+import tensorgraph as tf
 
 STEP = """
 import hashlib, sys
@@ -65,3 +68,18 @@ def test_an_unwritable_cache_only_costs_a_compile(warm, tmp_path):
 def test_importing_and_eager_ops_load_nothing_heavy(tmp_path):
     loaded = run("import sys, tensorgraph as tf; tf.ones([2, 2]) @ tf.eye(2); print(*sys.modules)", cache=tmp_path)
     assert {"numba", "llvmlite", "google.protobuf", "tqdm", "ml_dtypes"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        f"import pickle; x = pickle.loads({pickle.dumps(tf.constant([1, 2]))})",
+        f"import pickle; x = pickle.loads({pickle.dumps(tf.Variable([1, 2]))})",
+        "from tensorgraph import Variable; x = Variable([1, 2])",
+        "from tensorgraph.data import Dataset; [x] = Dataset.from_tensors([1, 2])",
+        "from tensorgraph.nn import relu; x = relu([1, 2])",
+    ],
+    ids=["pickled tensor", "pickled variable", "one name", "data", "nn"],
+)
+def test_tensors_have_their_operators_however_the_package_is_entered(first, tmp_path):
+    assert run(first + "; print(int(x[1] * 3))", cache=tmp_path) == ["6"]

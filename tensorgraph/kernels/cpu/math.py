@@ -33,7 +33,10 @@ from tensorgraph.loops.scalar import (
 _LN2 = {4: (0.693359375, -2.12194440054690583e-4), 8: (6.93147180369123816490e-01, 1.90821492927058770002e-10)}
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)  # Likewise, in three.
 # (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2: a minimax fit for float32, and the Taylor series for float64.
-_EXP = {4: [0.499999982, 0.166665435, 0.0416672005, 0.00836653857, 0.00138825111], 8: [1 / math.factorial(k) for k in range(2, 14)]}
+_EXP = {
+    4: [0.499999982, 0.166665435, 0.0416672005, 0.00836653857, 0.00138825111],
+    8: [1 / math.factorial(k) for k in range(2, 14)],
+}
 # A least-squares fit of erfc(x) exp(x * x) / t by powers of t - 1/2, where t = 2 / (2 + x).
 _ERFC = (
     0.510791354, 0.687160695, 0.558943522, 0.145767385, -0.172045047, -0.10362125,
