@@ -47,8 +47,9 @@ def locate(shape: Sequence[Any], key: Any) -> tuple[tuple[Any, ...], tuple[Any, 
 
 
 def _position(index: Any, size: Any, axis: int) -> Any:
-    if type(index) is type(size) is int and not -size <= index < size:
-        raise OperandError(f"Index {index} is out of range for axis {axis}, which has size {size}.")
+    if type(size) is int or type(index) is not int:  # A fixed index is left to the slice, which checks it anyway.
+        problem = "Index {} is out of range for axis {}, which has size {}."
+        require((-size <= index) & (index < size), problem, index, axis, size)
     return _from_front(index, size)
 
 

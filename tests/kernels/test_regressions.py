@@ -124,3 +124,10 @@ def test_nested_branches_of_which_one_side_always_fails():
     assert function(tf.fill([2], 30.0)).numpy().tolist() == [50, 50]
     with pytest.raises(tf.errors.InvalidArgumentError, match="incompatible shapes"):
         function(tf.zeros([2]))
+
+
+@pytest.mark.parametrize("index", [-9, 4])
+def test_a_bad_index_is_reported_as_it_was_given(index):
+    for function in (lambda i: tf.ones(4)[i], tf.function(lambda i: tf.ones(4)[i])):
+        with pytest.raises(tf.errors.InvalidArgumentError, match=f"Index {index} is out of range for axis 0"):
+            function(tf.constant(index))
