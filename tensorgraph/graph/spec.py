@@ -68,6 +68,11 @@ def equal(a: Dim, b: Dim) -> Any:
     return b.equals(a) if isinstance(b, Sym) else a == b
 
 
+def as_operand(size: Dim) -> Any:
+    """A size as a primitive takes it: the int, or the scalar that a Sym names."""
+    return size.value if isinstance(size, Sym) else size
+
+
 def is_static(dims: Dims | None) -> bool:
     return dims is not None and not any(isinstance(size, Sym) for size in dims)
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from tensorgraph.graph.errors import ResourceExhaustedError
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import EagerTensor, Handle
 from tensorgraph.kernels.cpu.runtime import DIMS, ITEMS, KIND, LENGTH, LIST, OBJECT, OBJECT_WORD, header_bytes
 from tensorgraph.kernels.loader import the_runtime
 from tensorgraph.passes.boundary import is_array
@@ -30,10 +29,6 @@ class Owner:
 
 def out_of_memory() -> ResourceExhaustedError:
     return ResourceExhaustedError(None, None, "Out of memory: a tensor of the compiled function is too large.")
-
-
-def as_tensor(value: Any, spec: Spec) -> EagerTensor:
-    return Handle(value, spec) if spec.dtype.kind == "h" else EagerTensor(value, spec.dtype)
 
 
 def take(block: int, spec: Spec) -> Any:

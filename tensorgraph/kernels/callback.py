@@ -12,7 +12,7 @@ from tensorgraph.graph.errors import OperandError, OpError
 from tensorgraph.graph.ir import Node, Value
 from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import Tensor
+from tensorgraph.graph.tensor import Tensor, concrete
 from tensorgraph.kernels import blocks
 
 
@@ -60,7 +60,7 @@ class RunningCall:
                 if isinstance(arg, Value) and arg.spec.is_variable:
                     arg = self.args[self.program.positions[arg]]
                 elif isinstance(arg, Value):
-                    arg, count = blocks.as_tensor(blocks.borrow(words[count], arg.spec), arg.spec), count + 1
+                    arg, count = concrete(blocks.borrow(words[count], arg.spec), arg.spec), count + 1
                 operands.append(arg)
             tensors = operands[: primitive.operands]
             reaches_variables = primitive.effect & (Effect.WORLD | Effect.WRITE)

@@ -57,9 +57,8 @@ class Compiled:
                 varied = [any(known[k].dims[axis] != n for known in relatives) for axis, n in enumerate(spec.dims)]
                 dims = [symbols.setdefault(n, -1 - len(symbols)) if v else n for n, v in zip(spec.dims, varied)]
                 wanted[k] = spec._replace(dims=tuple(dims))
-        return _remember(self._programs, tuple(wanted), Executable(self.graph, wanted, len(symbols)), PROGRAMS), list(
-            symbols
-        )
+        program = Executable(self.graph, wanted, len(symbols))
+        return _remember(self._programs, tuple(wanted), program, PROGRAMS), list(symbols)
 
 
 def _types(args: Sequence[Tensor]) -> Types:

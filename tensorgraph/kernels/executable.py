@@ -9,7 +9,7 @@ import numpy as np
 from tensorgraph.graph.basics import Constant
 from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import EagerTensor, Tensor
+from tensorgraph.graph.tensor import EagerTensor, Tensor, concrete
 from tensorgraph.kernels import blocks, loader
 from tensorgraph.kernels.callback import RunningCall
 from tensorgraph.kernels.cpu import runtime, target
@@ -93,7 +93,7 @@ class Executable:
             raise blocks.out_of_memory()
         arrays[-1:] = map(blocks.take, words.tolist(), self._returned)
         arrays[: len(args)] = [x._array for x in args]
-        return [blocks.as_tensor(arrays[k], spec) for k, spec in self._results]
+        return [concrete(arrays[k], spec) for k, spec in self._results]
 
     def _make_contiguous(self, args: Sequence[Any], arrays: list[Any]) -> None:
         """The tensors and variables keep the copies, so that the next call needs none."""

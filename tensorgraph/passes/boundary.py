@@ -1,6 +1,5 @@
 """What native code can hold, and the node for whatever it cannot do."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +28,6 @@ class Host(Primitive):
     """A primitive that runs in Python, called back from the program."""
 
     primitive: Primitive
-    results: Sequence[Spec]
     multiple = True
 
     @property

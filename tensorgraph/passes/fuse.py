@@ -113,7 +113,7 @@ class Fuser:
         sizes = [n if type(n) is int else as_index(self.buffer(n)[()]) for n in node.args[len(operands) :]]
         array = primitive.lower(self.shape(result.spec), *[x.array for x in operands], *sizes)
         if array is None:
-            node.primitive = Host(primitive, [result.spec])
+            node.primitive = Host(primitive)
             return self.keep(node)
         origins = [*dict.fromkeys(origin for x in operands for origin in x.origins), node]
         read = frozenset[Buffer]().union(*[x.variables for x in operands])

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from tensorgraph.graph.basics import Constant
 from tensorgraph.graph.ir import Graph, Node, Value
-from tensorgraph.graph.spec import Spec, is_static
+from tensorgraph.graph.spec import is_static
 from tensorgraph.passes.boundary import is_array
 from tensorgraph.passes.kernel import Kernel
 from tensorgraph.primitives.branch import If
@@ -33,16 +33,21 @@ class Plan:
     dying: dict[Node | Graph, list[Value]] = field(default_factory=dict)  # Blocks, after a node or on entry.
 
 
-def fixed_bytes(spec: Spec) -> float:
+def byte_count(value: Value) -> int:
+    """Of an array whose shape is fixed."""
+    return math.prod(value.dims) * value.dtype.size
+
+
+def _fixed_bytes(value: Value) -> float:
     """The size of a value, or infinity if it is not an array of fixed shape."""
-    return math.prod(spec.dims) * spec.dtype.size if is_array(spec) and is_static(spec.dims) else math.inf
+    return byte_count(value) if is_array(value.spec) and is_static(value.dims) else math.inf
 
 
 def plan_memory(graph: Graph) -> Plan:
     plan = Plan()
     constants = [node.outputs[0] for node in graph.walk() if isinstance(node.primitive, Constant)]
     given = dict.fromkeys(graph.inputs + constants)
-    small = [value for value in graph.outputs if fixed_bytes(value.spec) <= RESULT_BYTES]
+    small = [value for value in graph.outputs if _fixed_bytes(value) <= RESULT_BYTES]
     plan.arguments = {value: k for k, value in enumerate(given | dict.fromkeys(small))}
     for value in graph.inputs:
         if not is_array(value.spec) and not value.spec.is_variable:
@@ -86,7 +91,7 @@ class _Planner:
                     self.free(plan.arena[value], _footprint(value))
 
     def house(self, value: Value, private: bool) -> None:
-        plan, size = self.plan, fixed_bytes(value.spec)
+        plan, size = self.plan, _fixed_bytes(value)
         if value not in plan.direct and size > STACK_BYTES:
             if private and size < math.inf:
                 plan.arena[value] = self.allocate(_footprint(value))
@@ -119,4 +124,4 @@ def _handed_on(node: Node) -> list[Value]:
 
 def _footprint(value: Value) -> int:
     # One line more, so that arrays whose sizes are powers of two do not compete for the same cache sets.
-    return (int(fixed_bytes(value.spec)) // ALIGNMENT + 1) * ALIGNMENT
+    return (byte_count(value) // ALIGNMENT + 1) * ALIGNMENT

@@ -13,7 +13,7 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.primitive import Primitive
-from tensorgraph.graph.spec import Spec, is_static
+from tensorgraph.graph.spec import Spec, as_operand, is_static
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
@@ -52,7 +52,7 @@ def is_all(x: Value, number: float) -> bool:
 
 
 def sizes(spec: Spec) -> list[Any]:
-    return [getattr(size, "value", size) for size in spec.dims]
+    return list(map(as_operand, spec.dims))
 
 
 @rule(views.Reshape, views.Broadcast, views.Unbroadcast, views.EnsureShape, views.Pad, Reduce)

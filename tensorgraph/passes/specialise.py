@@ -21,7 +21,7 @@ from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.errors import OpError, UnimplementedError
 from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.primitive import Effect, Primitive
-from tensorgraph.graph.spec import UNKNOWN, Dim, Spec
+from tensorgraph.graph.spec import UNKNOWN, Dim, Spec, as_operand
 from tensorgraph.passes.boundary import Host, is_array, is_native_variable, same_layout
 from tensorgraph.passes.simplify import simplify
 from tensorgraph.primitives import lists, variables, views
@@ -121,7 +121,7 @@ class Specialiser(Builder):
         size = super().lift_size(size)
         if type(size) is not int:
             size = self.lift(cast(size, int64)).as_dim()
-        return getattr(size, "value", size)
+        return as_operand(size)
 
     def dim(self, size: Value) -> Dim:
         return size.as_dim()
@@ -133,7 +133,7 @@ class Specialiser(Builder):
         if isinstance(primitive, While):
             return self._while(primitive, args)
         if isinstance(primitive, Size):
-            return [self.lift(convert(getattr(size := args[0].dims[primitive.axis], "value", size), int64))]
+            return [self.lift(convert(as_operand(args[0].dims[primitive.axis]), int64))]
         if isinstance(primitive, Check):
             if known.constant_value(args[0]):
                 return []
@@ -190,7 +190,7 @@ class Specialiser(Builder):
 
     def _host(self, primitive: Primitive, args: Sequence[Any], specs: Sequence[Spec]) -> Sequence[Value]:
         self._forget(primitive.effect, args)
-        return self._emit(Host(primitive, specs), args, specs, guarded=True)
+        return self._emit(Host(primitive), args, specs, guarded=True)
 
     def _forget(self, effect: Effect, args: Sequence[Any]) -> None:
         """Forgets the contents of the variables that an effect may change."""

@@ -32,10 +32,8 @@ def split_reduction(array: Array) -> Array:
         return array
 
     def partial(position: Shape) -> Expr:
-        start, place = (
-            position[0] * step,
-            dict(zip(variables, [i for i, n in zip(position[1:], array.shape) if n != 1])),
-        )
+        start = position[0] * step
+        place = dict(zip(variables, [i for i, n in zip(position[1:], array.shape) if n != 1]))
         size = scalar.extreme("min", step, lead.extent - start)
         inside = [] if size == 1 else [new_var("chunk", size)]
         change = substitution(place | {lead: start + sum(map(as_index, inside))})

@@ -13,7 +13,7 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int64, variant
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
-from tensorgraph.graph.spec import UNKNOWN, Dim, Spec, is_static
+from tensorgraph.graph.spec import UNKNOWN, Dim, Spec, as_operand, is_static
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.primitives import variables, views
 from tensorgraph.primitives.branch import branch
@@ -65,7 +65,7 @@ class ListStack(Linear):
             return None
         if not sizes:
             sizes = _first_shape(items, count) if UNKNOWN in element.dims else element.dims
-            sizes = tuple(getattr(size, "value", size) for size in sizes)
+            sizes = tuple(map(as_operand, sizes))
 
         def place(index: Tensor, whole: Tensor) -> list[Tensor]:
             item = views.reshape(ListGetOr()(items, views.zeros(sizes, element.dtype), index), [1, *sizes])

@@ -14,13 +14,9 @@ from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.code import Cell, Code, Module, Reg
 from tensorgraph.kernels.cpu.runtime import DIMS, header_bytes
 from tensorgraph.kernels.cpu.target import Target
-from tensorgraph.passes.memory import Plan
+from tensorgraph.passes.memory import Plan, byte_count
 
 POLL_WORK = 2**22  # Scalar operations between two looks at the clock.
-
-
-def byte_count(value: Value) -> int:
-    return math.prod(value.dims) * value.dtype.size
 
 
 class Frame:

@@ -6,14 +6,14 @@ from tensorgraph.graph.basics import Check, Constant, Size
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.code import Cell, Reg
-from tensorgraph.kernels.cpu.frame import POLL_WORK, Frame, byte_count
+from tensorgraph.kernels.cpu.frame import POLL_WORK, Frame
 from tensorgraph.kernels.cpu.launch import launch, scope_over
 from tensorgraph.kernels.cpu.runtime import DIMS, ITEMS, KIND, LENGTH
 from tensorgraph.kernels.cpu.target import Target
 from tensorgraph.loops.arrays import Routine
 from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.kernel import Kernel
-from tensorgraph.passes.memory import Plan
+from tensorgraph.passes.memory import Plan, byte_count
 from tensorgraph.primitives import lists
 from tensorgraph.primitives.branch import If
 from tensorgraph.primitives.loop import While
