@@ -30,6 +30,7 @@ class State(threading.local):
     def __init__(self) -> None:
         self.builder: Any = None
         self.recorders: tuple[Any, ...] = ()  # Those of the current builder alone.
+        self.device: Any = None  # Where eager ops run. None is the CPU.
         self.source: Source | None = None  # Set while nodes are made on behalf of an earlier line.
         self.trace_context: tuple[Any, ...] = ()  # Part of every trace's key. Extend it with `using`.
         self.interpreting = False  # Run nothing compiled: the oracle of the tests.
