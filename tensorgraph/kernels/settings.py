@@ -1,4 +1,4 @@
-"""How many threads compiled code uses."""
+"""How many threads compiled code uses, and whether it checks itself."""
 
 import os
 
@@ -27,3 +27,8 @@ def start_threads() -> int:
     _started = True
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return _threads or min(cores or 1, MOST_THREADS)
+
+
+def guards() -> bool:
+    """Whether programs are compiled with guard bytes around their buffers."""
+    return bool(os.environ.get("TENSORGRAPH_GUARDS"))

@@ -6,6 +6,7 @@ from typing import Any
 from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.code import Code, Reg
 from tensorgraph.kernels.cpu.frame import Frame
+from tensorgraph.kernels.cpu.guards import guarded
 from tensorgraph.kernels.cpu.math import FUNCTIONS
 from tensorgraph.kernels.cpu.products import product_tasks
 from tensorgraph.kernels.cpu.scope import Scope
@@ -39,10 +40,11 @@ def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg]) -> None:
             _launch(frame, nest, tasks, _work(stage), own)
             continue
         [buffer] = [store.buffer for store in tasks.before.stores]
-        size = scope_over(frame.code, addresses, frame.target).number(math.prod(buffer.shape) * buffer.dtype.size)
-        with frame.temporary(size) as memory:
-            launch(frame, Nest([tasks.before]), own | {buffer: memory})
-            _launch(frame, nest, tasks, _work(stage), own | {buffer: memory})
+        scope, elements = scope_over(frame.code, addresses, frame.target), math.prod(buffer.shape)
+        with frame.temporary(scope.number(elements * buffer.dtype.size)) as own[buffer]:
+            with guarded(scope, own, {buffer: elements}):
+                launch(frame, Nest([tasks.before]), own)
+            _launch(frame, nest, tasks, _work(stage), own)
 
 
 def scope_over(code: Code, addresses: dict[Buffer, Reg], target: Target, nest: Nest | None = None) -> Scope:
@@ -75,7 +77,8 @@ def _launch(frame: Frame, nest: Nest, tasks: Tasks, work: Idx, addresses: dict[B
         scratch = code.allocate(f"[{scratch_bytes} x i8]", 64) if on_stack else scratch
         for k, buffer in enumerate(tasks.scratch):
             pointers[buffer] = scratch.at(scope.number(sum(sizes[:k])), "i8")
-        tasks.emit(scope, begin, end)
+        with guarded(scope, pointers, {buffer: _scratch_elements(buffer, nest) for buffer in tasks.scratch}):
+            tasks.emit(scope, begin, end)
 
     if frame.in_loop and on_stack and isinstance(cost, int) and cost <= INLINE_WORK:
         return emit(code, dict(addresses), None, 0, count)
@@ -104,6 +107,9 @@ def _share(frame: Frame, function: Reg, pointers: list[Reg], scratch_bytes: Any,
     frame.call("parallel", code.module.define(task), words, count)
 
 
+def _scratch_elements(buffer: Buffer, nest: Nest) -> Idx:
+    return row_size(buffer, nest.outer if buffer in nest.rows else ())
+
+
 def _scratch_bytes(buffer: Buffer, nest: Nest) -> Idx:
-    size = row_size(buffer, nest.outer if buffer in nest.rows else ()) * buffer.dtype.size
-    return (size + 63) // 64 * 64
+    return (_scratch_elements(buffer, nest) * buffer.dtype.size + 63) // 64 * 64

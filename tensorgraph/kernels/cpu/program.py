@@ -7,10 +7,12 @@ from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.code import Cell, Reg
 from tensorgraph.kernels.cpu.frame import POLL_WORK, Frame
+from tensorgraph.kernels.cpu.guards import guarded_kernel
 from tensorgraph.kernels.cpu.launch import launch, scope_over
 from tensorgraph.kernels.cpu.runtime import DIMS, ITEMS, KIND, LENGTH
+from tensorgraph.kernels.cpu.scope import Scope
 from tensorgraph.kernels.cpu.target import Target
-from tensorgraph.loops.arrays import Routine
+from tensorgraph.loops.arrays import Buffer, Routine
 from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.kernel import Kernel
 from tensorgraph.passes.memory import Plan, byte_count
@@ -130,9 +132,14 @@ class Emitter(Frame):
             elif value in self.plan.blocks:
                 self.new_array(self.slot(value), value, list(map(scope.number, buffer.shape)))
             addresses[buffer] = self.address(value)
-        if not isinstance(routine := kernel.work, Routine):
-            return launch(self, kernel.work, addresses)
-        buffers = [kernel.buffers[count], *routine.scratch, *routine.inputs]
+        with guarded_kernel(scope, addresses, node):
+            if isinstance(kernel.work, Routine):
+                self.routine(kernel.work, kernel.buffers[count], scope, addresses)
+            else:
+                launch(self, kernel.work, addresses)
+
+    def routine(self, routine: Routine, result: Buffer, scope: Scope, addresses: dict[Buffer, Reg]) -> None:
+        buffers = [result, *routine.scratch, *routine.inputs]
         name = ".".join(["routine", routine.name, *(b.dtype.name for b in buffers), *"n" * len(routine.numbers)])
         self.routines[name] = None
         unused = self.code.allocate("[2 x ptr]")  # Numba's functions first take pointers for a result and an error.
