@@ -1,4 +1,4 @@
-"""Object code on disk, under a hash of all that it was made from.
+"""Compiled code on disk, under a hash of all that it was made from.
 
 A damaged or unwritable cache only costs a compile.
 """
@@ -7,9 +7,11 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 LIMIT_BYTES = 2**29  # Past this, the files that were used longest ago are removed.
+BLOCK_BYTES = 4096  # The least that a file takes.
 
 
 def directory() -> Path:
@@ -18,11 +20,15 @@ def directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tensorgraph")
 
 
-def _checksum(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+def key(*ingredients: str) -> str:
+    return hashlib.sha256("\0".join(ingredients).encode(errors="surrogatepass")).hexdigest()[:40]
 
 
-def read(key: str) -> bytes | None:
+def _checksum(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
+
+
+def read(key: str) -> list[bytes] | None:
     path = directory() / f"{key}.o"
     try:
         with open(path, "rb") as file:
@@ -34,24 +40,29 @@ def read(key: str) -> bytes | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)
-    return data[:-32]
+    parts, end = [], 0
+    while end < len(data) - 32:
+        start, end = end + 8, end + 8 + int.from_bytes(data[end : end + 8])
+        parts.append(data[start:end])
+    return parts
 
 
-def write(key: str, code: bytes) -> None:
-    folder = directory()
+def write(key: str, parts: Sequence[bytes]) -> None:
+    folder, data = directory(), b"".join(len(part).to_bytes(8) + part for part in parts)
     with contextlib.suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         descriptor, name = tempfile.mkstemp(".o", dir=folder)
         with open(descriptor, "wb") as file:
-            file.write(code + _checksum(key, code))
+            file.write(data + _checksum(key, data))
         os.replace(name, folder / f"{key}.o")
-        if key.endswith("00"):  # Now and then is often enough.
+        # Keys are random, so this looks once for each hundredth of the limit that any processes have written.
+        if int(key, 16) % (LIMIT_BYTES // 100) < len(data) + BLOCK_BYTES:
             _trim(folder)
 
 
 def _trim(folder: Path) -> None:
-    room = LIMIT_BYTES
-    for path in sorted(folder.glob("?" * 40 + ".o"), key=lambda path: -path.stat().st_mtime):
-        room -= path.stat().st_size
+    room, files = LIMIT_BYTES, {path: path.stat() for path in folder.glob("[0-9a-f]" * 40 + ".o")}
+    for path in sorted(files, key=lambda path: -files[path].st_mtime):
+        room -= max(files[path].st_size, BLOCK_BYTES)
         if room < 0:
-            path.unlink()
+            path.unlink(missing_ok=True)

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import itertools
 import os
 import threading
@@ -15,7 +14,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from tensorgraph.kernels import cache, settings
-from tensorgraph.kernels.cpu import python, runtime, target, threads
+from tensorgraph.kernels.cpu import objects, python, runtime, target, threads
 from tensorgraph.kernels.cpu.code import Module
 
 lock = threading.RLock()  # Held while compiling, which shares interned expressions and LLVM's context.
@@ -24,11 +23,11 @@ _numbers = itertools.count()
 
 
 @functools.cache
-def _compiler_version() -> bytes:
+def _back_end() -> str:
     """What decides the object code besides the text. Each release of llvmlite goes with one of Numba."""
     folder = Path(runtime.__file__).parent
-    sources = [(folder / name).read_bytes() for name in ("numba_bridge.py", "routines.py", "target.py")]
-    return b"".join([llvmlite.__version__.encode(), *sources])
+    sources = [(folder / f"{name}.py").read_bytes() for name in ("numba_bridge", "objects", "routines", "target")]
+    return cache.key(llvmlite.__version__, repr(sources))
 
 
 @functools.cache
@@ -36,16 +35,29 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(target.host().machine())
 
 
+@functools.cache
+def _unit(name: str) -> bytes:
+    if (found := cache.read(key := cache.key(_back_end(), llvm.get_process_triple(), name))) is None:
+        from tensorgraph.kernels.cpu.numba_bridge import compile_unit
+
+        cache.write(key, found := [compile_unit(name)])
+    return found[0]
+
+
+def compile_program(text: str, routines: Sequence[str], symbol: str, processor: target.Target) -> list[bytes]:
+    """Object files, of which the first exports the program around the `main` of the text."""
+    return objects.compile_text(text, map(_unit, ["program", *routines]), symbol, processor)
+
+
 def load(text: str, routines: Sequence[str] = ()) -> tuple[int, Any]:
     """The address of the program, and an object that keeps it loaded."""
-    host = target.host()
-    key = hashlib.sha256(_compiler_version() + repr(host).encode() + text.encode()).hexdigest()[:40]
+    key = cache.key(_back_end(), repr(target.host()), text)
     symbol = f"tensorgraph_{key}"
-    if (code := cache.read(key)) is None:
-        from tensorgraph.kernels.cpu.numba_bridge import compile_program
-
-        cache.write(key, code := compile_program(text, routines, symbol, host))
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
+    if (files := cache.read(key)) is None:
+        cache.write(key, files := compile_program(text, routines, symbol, target.host()))
+    library = llvm.JITLibraryBuilder().add_current_process().export_symbol(symbol)
+    for file in files:
+        library.add_object_img(file)
     tracker = library.link(_linker(), f"program{next(_numbers)}")
     return tracker[symbol], tracker
 

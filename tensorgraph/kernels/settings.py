@@ -25,6 +25,10 @@ def start_threads() -> int:
     """The number to use from now on."""
     global _started
     _started = True
+    return threads_wanted()
+
+
+def threads_wanted() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return _threads or min(cores or 1, MOST_THREADS)
 

@@ -53,9 +53,9 @@ def test_a_warm_cache_needs_no_numba_and_any_number_of_threads_gives_the_same_bi
 
 def test_a_damaged_cache_only_costs_a_compile(warm):
     cache, bits = warm
-    first, second = cache.iterdir()
-    first.write_bytes(first.read_bytes()[:100])
-    second.write_bytes(second.read_bytes().replace(b"ELF", b"ELG"))
+    for file in cache.iterdir():
+        data = file.read_bytes()
+        file.write_bytes(data.replace(b"ELF", b"ELG") if b"ELF" in data else data[:50])
     assert run(STEP, "2", cache=cache) == [bits, "True"]
     assert run(STEP, "2", cache=cache) == [bits, "False"]
 

@@ -8,8 +8,8 @@ import pytest
 import tensorgraph as tf
 from tensorgraph.graph.context import using
 from tensorgraph.kernels.cpu import target
-from tensorgraph.kernels.cpu.numba_bridge import compile_program
 from tensorgraph.kernels.cpu.program import emit_program
+from tensorgraph.kernels.loader import compile_program
 from tensorgraph.passes.pipeline import optimise
 
 HOST = target.host()
@@ -106,5 +106,5 @@ def test_other_targets_compile(other, machine):
     graph = tf.function(network).get_concrete_function(*NETWORK_INPUTS).graph
     _, fused, plan = optimise(graph, [x.spec for x in NETWORK_INPUTS])
     text, routines, _ = emit_program(fused, plan, other)
-    code = compile_program(text, routines, "program", other)
-    assert code[:4] == b"\x7fELF" and code[18] == machine
+    files = compile_program(text, routines, "program", other)
+    assert {(code[:4], code[18]) for code in files} == {(b"\x7fELF", machine)}

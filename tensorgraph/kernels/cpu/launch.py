@@ -83,9 +83,10 @@ def _launch(frame: Frame, nest: Nest, tasks: Tasks, work: Idx, addresses: dict[B
     if frame.in_loop and on_stack and isinstance(cost, int) and cost <= INLINE_WORK:
         return emit(code, dict(addresses), None, 0, count)
     inner = Code(code.module, "void", ["ptr noalias"] * (len(addresses) + 1) + ["i64", "i64"])
-    emit(inner, dict(zip(addresses, inner.parameters)), *inner.parameters[-3:])
-    function = code.module.define(inner, "noinline")
     alone = count == 1 or cost < PARALLEL_WORK
+    span = (0, count) if alone is True and isinstance(count, int) else inner.parameters[-2:]
+    emit(inner, dict(zip(addresses, inner.parameters)), inner.parameters[-3], *span)
+    function = code.module.define(inner, "noinline")
     threads = 1 if alone is True else frame.table.at(runtime.WORDS["threads"]).load()
     with frame.temporary(0 if on_stack else scratch_bytes * threads) as scratch:
         pointers = [*addresses.values(), scratch]

@@ -1,15 +1,13 @@
-"""Compiles a program with Numba. This is the only file that uses Numba's internals.
+"""Compiles the Python parts of a program with Numba. No other file uses Numba's internals.
 
 A program is one Numba function whose body is an intrinsic: the vector code that we emit, linked with the irregular
-kernels that Numba compiles from Python. As in Numba's own ahead-of-time compiler, the result is taken as object
-code instead of being loaded, so that it can be cached and later run without Numba.
+kernels that Numba compiles from Python. As in Numba's own ahead-of-time compiler, what it generates is taken
+instead of being loaded, so that it can be cached and later run without Numba.
 """
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, compiler
@@ -18,7 +16,6 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from tensorgraph.kernels.cpu.routines import ROUTINES
-from tensorgraph.kernels.cpu.target import Target
 
 
 class _Unloaded(codegen.CPUCodeLibrary):
@@ -47,7 +44,7 @@ def _program(table: Any, arguments: Any, callback: Any) -> int:
     return _emitted(table, arguments, callback)
 
 
-def _lowered(function: Callable[..., Any], result: Any, parameters: list[Any], name: str) -> Any:
+def _lowered(function: Callable[..., Any], result: Any, parameters: list[Any], name: str) -> bytes:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.error_model = "numpy"
@@ -58,34 +55,14 @@ def _lowered(function: Callable[..., Any], result: Any, parameters: list[Any], n
     )
     library.finalize()
     library.get_function(compiled.fndesc.llvm_func_name).name = name
-    return library._final_module
+    return bytes(library._final_module.as_bitcode())
 
 
-@functools.cache
-def _unit(name: str) -> Any:
-    """The Numba code of the program's entry, or of a routine, whose name ends in the types of its parameters."""
+@global_compiler_lock
+def compile_unit(name: str) -> bytes:
+    """The bitcode of the program's entry, or of a routine, whose name ends in the types of its parameters."""
     if name == "program":
         return _lowered(_program, types.int64, [types.voidptr] * 3, name)
     routine, *kinds = name.split(".")[1:]
     parameters = [types.int64 if kind == "n" else types.CPointer(getattr(types, kind)) for kind in kinds]
     return _lowered(ROUTINES[routine], types.void, parameters, name)
-
-
-@global_compiler_lock
-def compile_program(text: str, routines: Iterable[str], symbol: str, target: Target) -> bytes:
-    """Object code that exports one function: the program around the `main` of the text."""
-    machine, module = target.machine(), _unit("program").clone()
-    for part in (llvm.parse_assembly(text), *(_unit(name).clone() for name in routines)):
-        part.triple, part.data_layout = module.triple, module.data_layout
-        module.link_in(part)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    for item in (*module.functions, *module.global_variables):
-        if not item.is_declaration and item.name != "program":
-            item.linkage = "internal"
-    module.get_function("program").name = symbol
-    options = llvm.PipelineTuningOptions(speed_level=1)  # The vectors are explicit, so little is left to find.
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
-    return bytes(machine.emit_object(module))
