@@ -1,8 +1,11 @@
 """From an optimised graph to machine code, and the run time that calls it. It is imported on first use."""
 
+import time
 from typing import Any
 
 from tensorgraph.graph.context import hooks
+
+IMPORTED_AT = time.time()
 
 
 def _compile(graph: Any) -> Any:

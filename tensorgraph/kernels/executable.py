@@ -12,8 +12,8 @@ from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import EagerTensor, Tensor, concrete
 from tensorgraph.kernels import blocks, loader
 from tensorgraph.kernels.callback import RunningCall
-from tensorgraph.kernels.cpu import runtime, target
-from tensorgraph.kernels.cpu.program import emit_program
+from tensorgraph.kernels.cpu import runtime
+from tensorgraph.kernels.cpu.program import sites_of
 from tensorgraph.passes.boundary import is_native_variable
 from tensorgraph.passes.pipeline import optimise
 from tensorgraph.primitives import variables
@@ -28,8 +28,8 @@ class Executable:
     def __init__(self, traced: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> None:
         with loader.lock:
             self.optimised = specialised, graph, plan = optimise(traced, specs, symbols)
-            text, routines, self.sites = emit_program(graph, plan, target.host())
-            address, self._library = loader.load(text, routines)
+            self.sites = sites_of(graph)
+            address, self._library = loader.load(graph, plan)
             self._enter = loader.the_runtime().entry(address)
         self.positions, inputs = plan.arguments, graph.inputs[: len(specs)]
         others = list(plan.arguments)[len(graph.inputs) :]

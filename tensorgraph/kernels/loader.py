@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,9 +14,13 @@ import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
-from tensorgraph.kernels import cache, settings
+from tensorgraph.graph.context import PACKAGE
+from tensorgraph.graph.ir import Graph
+from tensorgraph.kernels import IMPORTED_AT, cache, fingerprint, settings
 from tensorgraph.kernels.cpu import objects, python, runtime, target, threads
 from tensorgraph.kernels.cpu.code import Module
+from tensorgraph.kernels.cpu.program import emit_program
+from tensorgraph.passes.memory import Plan
 
 lock = threading.RLock()  # Held while compiling, which shares interned expressions and LLVM's context.
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -28,6 +33,24 @@ def _back_end() -> str:
     folder = Path(runtime.__file__).parent
     sources = [(folder / f"{name}.py").read_bytes() for name in ("numba_bridge", "objects", "routines", "target")]
     return cache.key(llvmlite.__version__, repr(sources))
+
+
+def _stamp() -> str | None:
+    """What decides the code of a program besides its description. None if that is unsure, or is not to be trusted."""
+    if os.environ.get("TENSORGRAPH_VERIFY") or (sources := _sources()) is None:
+        return None
+    switches = sorted(f"{name}={os.environ[name]}" for name in os.environ if name.startswith("TENSORGRAPH_"))
+    return cache.key(sources, _back_end(), repr(target.host()), sys.version, *switches)
+
+
+@functools.cache
+def _sources() -> str | None:
+    """The state of the compiler's files, unless one has changed since the package was imported."""
+    folders = [Path(PACKAGE, name) for name in ("graph", "loops", "primitives", "passes", "kernels")]
+    files = {str(path): path.stat() for folder in folders for path in folder.rglob("*.py")}
+    if not files or any(status.st_ctime >= IMPORTED_AT - 1 for status in files.values()):
+        return None
+    return repr(sorted((path, status.st_size, status.st_ctime_ns) for path, status in files.items()))
 
 
 @functools.cache
@@ -49,12 +72,23 @@ def compile_program(text: str, routines: Sequence[str], symbol: str, processor: 
     return objects.compile_text(text, map(_unit, ["program", *routines]), symbol, processor)
 
 
-def load(text: str, routines: Sequence[str] = ()) -> tuple[int, Any]:
-    """The address of the program, and an object that keeps it loaded."""
-    key = cache.key(_back_end(), repr(target.host()), text)
+def load(graph: Graph, plan: Plan) -> tuple[int, Any]:
+    """The address of a fused graph's program, and an object that keeps it loaded."""
+    return _load(fingerprint.of_program(graph, plan), lambda: emit_program(graph, plan, target.host())[:2])
+
+
+def _load(description: str, emit: Callable[[], tuple[str, Sequence[str]]]) -> tuple[int, Any]:
+    """Object code is kept under a hash of its text. A second entry leads there from a description of the program."""
+    stamp = _stamp()
+    shortcut = stamp and cache.key(stamp, description)
+    key = found[0].decode() if shortcut and (found := cache.read(shortcut)) else None
+    if key is None or (files := cache.read(key)) is None:
+        text, routines = emit()
+        if (files := cache.read(key := cache.key(_back_end(), repr(target.host()), text))) is None:
+            cache.write(key, files := compile_program(text, routines, f"tensorgraph_{key}", target.host()))
+        if shortcut:
+            cache.write(shortcut, [key.encode()])
     symbol = f"tensorgraph_{key}"
-    if (files := cache.read(key)) is None:
-        cache.write(key, files := compile_program(text, routines, symbol, target.host()))
     library = llvm.JITLibraryBuilder().add_current_process().export_symbol(symbol)
     for file in files:
         library.add_object_img(file)
@@ -78,7 +112,7 @@ class Runtime:
         module = Module()
         memory: list[Any] = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
         runtime.define(module, [*memory, threads.parallel, threads.reset, python.enter, python.host, python.poll])
-        address, library = load(module.text())
+        address, library = _load(text := module.text(), lambda: (text, ()))
         library.detach()
         self.table = np.zeros(runtime.TABLE_WORDS, np.int64)
         self.address = self.table.ctypes.data

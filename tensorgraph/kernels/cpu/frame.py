@@ -20,11 +20,11 @@ POLL_WORK = 2**22  # Scalar operations between two looks at the clock.
 
 
 class Frame:
-    """The function main(table, arguments, callback), as it is being written."""
+    """A function like main(table, arguments, callback), as it is being written."""
 
-    def __init__(self, plan: Plan, target: Target) -> None:
+    def __init__(self, plan: Plan, target: Target, module: Module) -> None:
         self.plan, self.target = plan, target
-        self.code = code = Code(Module(), "i64", ["ptr"] * 3)
+        self.code = code = Code(module, "i64", ["ptr"] * 3)
         self.table, self.arguments, self.callback = code.parameters
         self.in_loop = False
         self._status, self._budget = Cell(code.integer(runtime.NO_MEMORY)), Cell(code.integer(POLL_WORK))
@@ -34,8 +34,8 @@ class Frame:
         self._stack: dict[Value, Reg] = {}
         self._arena = self.allocate(self.spare(), plan.arena_bytes + 64).at(8) if plan.arena_bytes else self.table
 
-    def close(self) -> str:
-        """Ends the function, and returns the text of the whole module."""
+    def close(self, attributes: str = "", name: str = "") -> Reg:
+        """Ends the function."""
         code = self.code
         self._status.set(runtime.OK)
         code.label("exit")
@@ -45,8 +45,7 @@ class Frame:
         with code.at_start():  # Only now is it known how many there are.
             code.line(f"%slots = alloca [{self._slot_count} x ptr]\n%words = alloca [{self._word_count} x i64]")
             code.clear(self._slots, 8 * self._slot_count)
-        code.module.define(code, name="main")
-        return code.module.text()
+        return code.module.define(code, attributes, name)
 
     def call(self, name: str, *args: Any) -> Any:
         return runtime.call(self.table, name, self.table, *args)

@@ -1,11 +1,13 @@
 """Emits the main function of a program: its kernels in order, with If and While around them."""
 
+import collections
 from typing import Any, NamedTuple
 
 from tensorgraph.graph.basics import Check, Constant, Size
 from tensorgraph.graph.ir import Graph, Node, Value
+from tensorgraph.kernels import fingerprint
 from tensorgraph.kernels.cpu import runtime
-from tensorgraph.kernels.cpu.code import Cell, Reg
+from tensorgraph.kernels.cpu.code import Cell, Module, Reg
 from tensorgraph.kernels.cpu.frame import POLL_WORK, Frame
 from tensorgraph.kernels.cpu.guards import guarded_kernel
 from tensorgraph.kernels.cpu.launch import launch, scope_over
@@ -20,16 +22,24 @@ from tensorgraph.primitives import lists
 from tensorgraph.primitives.branch import If
 from tensorgraph.primitives.loop import While
 
+FEW_IN_LOOP = 16  # Up to so many copies of a kernel in a loop are each written out, since they may go in line.
+LONG = 200  # Nodes from which a main function without loops is not worth optimising.
+
 
 class Emitted(NamedTuple):
     text: str
     routines: list[str]
-    sites: list[Node]  # The checks and host nodes, by the number that the callback gets.
+    sites: list[Node]
+
+
+def sites_of(graph: Graph) -> list[Node]:
+    """The checks and host nodes, by the number that the callback gets."""
+    return [node for node in graph.walk() if isinstance(node.primitive, Check | Host)]
 
 
 def emit_program(graph: Graph, plan: Plan, target: Target) -> Emitted:
     """After the plan's arguments, the program takes an array in which it leaves the blocks of the other results."""
-    emitter = Emitter(plan, target)
+    emitter = Emitter(graph, plan, target)
     for value in graph.inputs:
         if value in plan.blocks:
             emitter.share(emitter.slot(value), emitter.argument(plan.arguments[value]).load("ptr"))
@@ -40,13 +50,19 @@ def emit_program(graph: Graph, plan: Plan, target: Target) -> Emitted:
             emitter.code.copy(emitter.argument(plan.arguments[value]), emitter.address(value), byte_count(value))
     for k, slot in enumerate(emitter.held([value for value in results if value not in plan.arguments], results)):
         emitter.argument(len(plan.arguments)).at(k).store(emitter.emptied(slot))
-    return Emitted(emitter.close(), list(emitter.routines), emitter.sites)
+    nodes = list(graph.walk())
+    plain = len(nodes) >= LONG and not any(isinstance(node.primitive, While) for node in nodes)
+    emitter.close("noinline optnone" * plain, "main")
+    return Emitted(emitter.code.module.text(), list(emitter.routines), list(emitter.sites))
 
 
 class Emitter(Frame):
-    def __init__(self, plan: Plan, target: Target) -> None:
-        super().__init__(plan, target)
-        self.sites: list[Node] = []
+    def __init__(self, graph: Graph, plan: Plan, target: Target) -> None:
+        super().__init__(plan, target, Module())
+        self.sites = {node: k for k, node in enumerate(sites_of(graph))}
+        kernels = [node.primitive for node in graph.walk() if isinstance(node.primitive, Kernel)]
+        self.copies = collections.Counter(map(fingerprint.of_kernel, kernels))
+        self.launchers: dict[str, Reg] = {}
         self.routines: dict[str, None] = {}
 
     def region(self, graph: Graph) -> None:
@@ -115,8 +131,7 @@ class Emitter(Frame):
             self.release(slot)
 
     def call_back(self, node: Node, words: Reg) -> None:
-        self.stop_unless_ok(runtime.call(self.table, "host", self.callback, len(self.sites), words, self.arguments))
-        self.sites.append(node)
+        self.stop_unless_ok(runtime.call(self.table, "host", self.callback, self.sites[node], words, self.arguments))
 
     def kernel(self, node: Node, dying: list[Value]) -> None:
         kernel, count = node.primitive, len(node.args)
@@ -135,8 +150,20 @@ class Emitter(Frame):
         with guarded_kernel(scope, addresses, node):
             if isinstance(kernel.work, Routine):
                 self.routine(kernel.work, kernel.buffers[count], scope, addresses)
+            elif self.copies[fingerprint.of_kernel(kernel)] > (FEW_IN_LOOP if self.in_loop else 1):
+                self.repeated(kernel, addresses)
             else:
                 launch(self, kernel.work, addresses)
+
+    def repeated(self, kernel: Kernel, addresses: dict[Buffer, Reg]) -> None:
+        """All the copies of a kernel call one function, whose arguments are their buffers."""
+        if (key := fingerprint.of_kernel(kernel)) not in self.launchers:
+            frame = Frame(Plan(), self.target, self.code.module)
+            launch(frame, kernel.work, {buffer: frame.argument(k) for k, buffer in enumerate(kernel.buffers)})
+            self.launchers[key] = frame.close("noinline")
+        words = self.words([addresses[buffer] for buffer in kernel.buffers])
+        self.stop_unless_ok(self.code.call("i64", self.launchers[key], self.table, words, self.callback))
+        self.spend(POLL_WORK)
 
     def routine(self, routine: Routine, result: Buffer, scope: Scope, addresses: dict[Buffer, Reg]) -> None:
         buffers = [result, *routine.scratch, *routine.inputs]
