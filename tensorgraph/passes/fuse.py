@@ -8,7 +8,7 @@ Reading a variable copies nothing: the value is the variable's own memory. Befor
 memory, each value that still depends on it is computed.
 """
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -53,7 +53,7 @@ class Fuser:
         self.graph, self.is_top, self.reads = graph, outer is None, Reads(graph)
         self.lazy: ChainMap[Value, Lazy] = outer.lazy.new_child() if outer else ChainMap()
         self.steps: Steps = Steps(graph.name, outer.steps if outer else None)
-        self.aliases: list[Value] = []  # The values that read the memory of variables.
+        self.aliases: dict[Buffer, list[Value]] = defaultdict(list)  # For each variable, the values that read it.
         self.position = 0
 
     def run(self) -> Graph:
@@ -96,7 +96,7 @@ class Fuser:
         if primitive == variables.read:
             memory = self.lazy[node.args[0]].array
             self.lazy[node.outputs[0]] = Lazy(memory, variables=frozenset([memory]))
-            self.aliases += node.outputs
+            self.aliases[memory] += node.outputs
         elif primitive == variables.assign:
             self.assign(node)
         elif isinstance(primitive, Constant) and _is_uniform(array := primitive.array):
@@ -128,8 +128,9 @@ class Fuser:
         self.lazy[result] = Lazy(array, origins, read, depth)
         if not inline:
             self.buffer(result)
-        elif read:
-            self.aliases.append(result)
+        else:
+            for memory in read:
+                self.aliases[memory].append(result)
 
     def is_assigned_next(self, value: Value) -> bool:
         following = self.graph.nodes[self.position + 1 : self.position + 2]
@@ -154,9 +155,8 @@ class Fuser:
 
     def settle(self, memories: Collection[Buffer], position: int) -> None:
         """Computes the values that read these variables and are used from `position` on."""
-        self.aliases = [x for x in self.aliases if self.lazy[x].variables and self.reads.last[x] >= position]
-        for value in self.aliases:
-            if not self.lazy[value].variables.isdisjoint(memories):
+        for value in [x for memory in memories for x in self.aliases.pop(memory, ())]:
+            if self.lazy[value].variables and self.reads.last[value] >= position:
                 self.buffer(value)
 
     def keep(self, node: Node) -> None:
