@@ -20,12 +20,12 @@ POLL_WORK = 2**22  # Scalar operations between two looks at the clock.
 
 
 class Frame:
-    """A function like main(table, arguments, callback), as it is being written."""
+    """A function like main(table, arguments, callback, *buffers), as it is being written."""
 
-    def __init__(self, plan: Plan, target: Target, module: Module) -> None:
+    def __init__(self, plan: Plan, target: Target, module: Module, buffers: int = 0) -> None:
         self.plan, self.target = plan, target
-        self.code = code = Code(module, "i64", ["ptr"] * 3)
-        self.table, self.arguments, self.callback = code.parameters
+        self.code = code = Code(module, "i64", ["ptr"] * (3 + buffers))
+        self.table, self.arguments, self.callback, *self.buffers = code.parameters
         self.in_loop = False
         self._status, self._budget = Cell(code.integer(runtime.NO_MEMORY)), Cell(code.integer(POLL_WORK))
         self._last_poll = Cell(code.integer(0))
@@ -46,6 +46,10 @@ class Frame:
             code.line(f"%slots = alloca [{self._slot_count} x ptr]\n%words = alloca [{self._word_count} x i64]")
             code.clear(self._slots, 8 * self._slot_count)
         return code.module.define(code, attributes, name)
+
+    @property
+    def allocates(self) -> bool:
+        return self._slot_count > 0
 
     def call(self, name: str, *args: Any) -> Any:
         return runtime.call(self.table, name, self.table, *args)

@@ -62,7 +62,7 @@ class Emitter(Frame):
         self.sites = {node: k for k, node in enumerate(sites_of(graph))}
         kernels = [node.primitive for node in graph.walk() if isinstance(node.primitive, Kernel)]
         self.copies = collections.Counter(map(fingerprint.of_kernel, kernels))
-        self.launchers: dict[str, Reg] = {}
+        self.launchers: dict[str, tuple[Reg, bool]] = {}
         self.routines: dict[str, None] = {}
 
     def region(self, graph: Graph) -> None:
@@ -158,11 +158,13 @@ class Emitter(Frame):
     def repeated(self, kernel: Kernel, addresses: dict[Buffer, Reg]) -> None:
         """All the copies of a kernel call one function, whose arguments are their buffers."""
         if (key := fingerprint.of_kernel(kernel)) not in self.launchers:
-            frame = Frame(Plan(), self.target, self.code.module)
-            launch(frame, kernel.work, {buffer: frame.argument(k) for k, buffer in enumerate(kernel.buffers)})
-            self.launchers[key] = frame.close("noinline")
-        words = self.words([addresses[buffer] for buffer in kernel.buffers])
-        self.stop_unless_ok(self.code.call("i64", self.launchers[key], self.table, words, self.callback))
+            frame = Frame(Plan(), self.target, self.code.module, len(kernel.buffers))
+            launch(frame, kernel.work, dict(zip(kernel.buffers, frame.buffers)))
+            self.launchers[key] = frame.close("noinline"), frame.allocates
+        (launcher, may_fail), null = self.launchers[key], self.code.constant("ptr", 0)
+        status = self.code.call("i64", launcher, self.table, null, null, *map(addresses.get, kernel.buffers))
+        if may_fail:
+            self.stop_unless_ok(status)
         self.spend(POLL_WORK)
 
     def routine(self, routine: Routine, result: Buffer, scope: Scope, addresses: dict[Buffer, Reg]) -> None:
