@@ -9,8 +9,19 @@ from typing import Any
 
 import numpy as np
 
-# By the id of an object and the name of a child that a restore waits for: what to call when it is set.
-waiting: dict[int, dict[str, Callable[[Any], None]]] = {}
+# By the id of an object, and then by the name of a child that a restore waits for: what to call with the object,
+# the name and the child when it is set. Under ANY_CHILD is what to call for every name.
+waiting: dict[int, dict[Any, Callable[[Any, str, Any], None]]] = {}
+ANY_CHILD, SLOTS = object(), object()  # Under SLOTS is what to call when there may be new slot variables.
+
+
+def announce(obj: Any, children: Mapping[str, Any] | None = None) -> None:
+    """Lets a restore that waits on `obj` fill these new children, or else all its children and slots."""
+    if waits := waiting.get(id(obj)):
+        offered: Mapping[Any, Any] = {**obj._trackable_children(), SLOTS: None} if children is None else children
+        for name, child in offered.items():
+            if resume := waits.get(name, waits.get(ANY_CHILD)):
+                resume(obj, name, child)
 
 
 class Trackable:
@@ -19,6 +30,16 @@ class Trackable:
     def _trackable_children(self) -> Mapping[str, Any]:
         """The objects that it holds, by name. Those that cannot be saved are skipped."""
         return {}
+
+    def _slot(self, variable: Any, name: str) -> Any:
+        """The variable of this name that it keeps for another, as a TF2 optimizer does, or None.
+
+        An object with the methods `get_slot_names` and `get_slot` has its slots saved with their variables.
+        """
+        try:
+            return self.get_slot(variable, name) if hasattr(self, "get_slot") else None
+        except KeyError:
+            return None
 
     def _saved_values(self) -> Mapping[str, np.ndarray]:
         """Its own state, by name: arrays of numbers, or of `bytes` objects. Loading never unpickles."""
@@ -40,5 +61,5 @@ class AutoTrackable(Trackable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name in waiting.get(id(self), ()):
-            waiting[id(self)][name](self)
+        if (waits := waiting.get(id(self))) and (name in waits or ANY_CHILD in waits):
+            announce(self, {name: self._trackable_children().get(name)})

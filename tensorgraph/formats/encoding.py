@@ -1,5 +1,6 @@
 """The checksums and varints that records, tables and bundles share."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import google_crc32c
@@ -7,6 +8,10 @@ import google_crc32c
 
 def checksum(*parts: Any) -> int:
     """The masked CRC-32C of bytes objects or contiguous arrays of bytes, taken as one."""
+    return checksum_of_all(parts)
+
+
+def checksum_of_all(parts: Iterable[Any]) -> int:
     crc = 0
     for part in parts:
         crc = google_crc32c.extend(crc, part)
@@ -42,10 +47,11 @@ class Cursor:
         return int.from_bytes(self.take(size), "little")
 
     def varint(self) -> int:
-        number = 0
-        for shift in range(0, 70, 7):
-            byte = self.take(1)[0]
+        number = shift = 0
+        for byte in self.data[self.position : self.position + 10]:
+            self.position += 1
             number |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return number
-        raise ValueError("a number is too long")
+            shift += 7
+        raise ValueError("a number does not end")

@@ -8,11 +8,14 @@ from tensorgraph.formats.encoding import checksum
 from tensorgraph.graph.errors import DataLossError
 
 _HEADER, _CHECKSUM = struct.Struct("<8sI"), struct.Struct("<I")
-_PIECE = 1 << 26  # A record is read in pieces, so that a false length allocates no more than the file has.
+MAX_RECORD = 1 << 31  # No protobuf message is larger.
+_PIECE = 1 << 24  # A record is read in pieces, so that a false length allocates no more than the file has.
 
 
 def frame(record: bytes) -> bytes:
     """A record as it is written to a file."""
+    if len(record) > MAX_RECORD:
+        raise ValueError(f"A record of {len(record)} bytes is over the limit of {MAX_RECORD}.")
     length = len(record).to_bytes(8, "little")
     return _HEADER.pack(length, checksum(length)) + record + _CHECKSUM.pack(checksum(record))
 
@@ -37,7 +40,9 @@ def read_records(stream: IO[bytes], name: object) -> Iterator[bytes]:
         length, expected = _HEADER.unpack(header + take(_HEADER.size - len(header)))
         if checksum(length) != expected:
             raise damaged("corrupted")
-        record = take(int.from_bytes(length, "little"))
+        if (size := int.from_bytes(length, "little")) > MAX_RECORD:
+            raise DataLossError(None, None, f"{name} has a record of {size} bytes, over the limit of {MAX_RECORD}.")
+        record = take(size)
         if (checksum(record),) != _CHECKSUM.unpack(take(_CHECKSUM.size)):
             raise damaged("corrupted")
         yield record

@@ -1,7 +1,7 @@
 """Arrays, shapes and dtypes to and from their messages."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ _LISTS = {
     "complex64": "scomplex_val", "complex128": "dcomplex_val", "int64": "int64_val", "uint32": "uint32_val",
     "uint64": "uint64_val", "bool": "bool_val", "string": "string_val",
 }  # fmt: skip
+MAX_RANK = 64  # NumPy's.
+MAX_CONSTANT = 1 << 31  # The bytes of a TensorProto, once its last value is repeated.
 
 
 def dtype_from_proto(number: int) -> DType:
@@ -24,6 +26,19 @@ def dtype_from_proto(number: int) -> DType:
         return as_dtype(number)
     except TypeError:
         raise UnimplementedError(None, None, f"TensorFlow's dtype number {number} is not supported.") from None
+
+
+def is_plain(number: int) -> bool:
+    """Whether this is the number of a dtype of ours whose elements are values, and not handles."""
+    try:
+        return as_dtype(number).kind != "h"
+    except TypeError:
+        return False
+
+
+def is_possible(sizes: Sequence[int], dtype: DType) -> bool:
+    """Whether an array can have this shape, memory permitting."""
+    return len(sizes) <= MAX_RANK and min([0, *sizes]) == 0 and math.prod(filter(None, sizes)) * dtype.size < 1 << 63
 
 
 def shape_to_proto(shape: TensorShape | Iterable[int | None] | None) -> Any:
@@ -54,7 +69,11 @@ def from_proto(proto: Any) -> np.ndarray:
     if dtype.kind == "h" or not shape.is_fully_defined():
         raise OperandError(f"A TensorProto cannot hold a {dtype.name} tensor of shape {shape}.")
     sizes, content = shape.as_list(), proto.tensor_content
+    if not is_possible(sizes, dtype):
+        raise OperandError(f"No tensor can have the shape {shape}.")
     count = math.prod(sizes)
+    if count * dtype.size > MAX_CONSTANT:
+        raise OperandError(f"A constant of shape {shape} is over the limit of {MAX_CONSTANT} bytes.")
     if content:
         if dtype is string or len(content) != count * dtype.size:
             raise OperandError(f"{len(content)} bytes are not a {dtype.name} tensor of shape {shape}.")

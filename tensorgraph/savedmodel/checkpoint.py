@@ -1,46 +1,58 @@
-"""tf.train.Checkpoint, and reading a checkpoint's tensors by name."""
+"""tf.train.Checkpoint and its options."""
 
+import functools
+import inspect
 import os
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import text_format
-
 from tensorgraph.eager.tracking import AutoTrackable
 from tensorgraph.eager.variable import Variable
-from tensorgraph.formats import bundles, files, messages
-from tensorgraph.graph.context import eagerly, state
-from tensorgraph.graph.dtypes import DType, int64
-from tensorgraph.graph.errors import DataLossError
-from tensorgraph.savedmodel import layout
-from tensorgraph.savedmodel.objects import CONTAINERS, STATEFUL, ObjectGraph, members
-from tensorgraph.savedmodel.restoring import COUNTER, Restoration, Status
-
-PathLike = str | bytes | os.PathLike
+from tensorgraph.formats import bundles, files
+from tensorgraph.graph.context import eagerly
+from tensorgraph.graph.dtypes import int64
+from tensorgraph.savedmodel.listing import PathLike, as_path, open_bundle, write_listing
+from tensorgraph.savedmodel.objects import CONTAINERS, GRAPH_KEY, STATEFUL, ObjectGraph, members
+from tensorgraph.savedmodel.restoring import COUNTER, ByEdges, ByNames, Match
+from tensorgraph.savedmodel.sharding import MaxShardSizePolicy, ShardByTaskPolicy
+from tensorgraph.savedmodel.status import Status
 
 
 @dataclass
 class CheckpointOptions:
-    """Hints about where and when to write. Every save here is local, and done when it returns."""
+    """How to write and read. The device and the asynchrony are hints: a save is local, and done when it returns.
+
+    Each write callback is called after a save, with the prefix if it takes an argument.
+    """
 
     experimental_io_device: str | None = None
     experimental_enable_async_checkpoint: bool = False
+    experimental_write_callbacks: Sequence[Callable[..., Any]] | None = None
     enable_async: bool = False
+    experimental_skip_slot_variables: bool = False
+    experimental_sharding_callback: MaxShardSizePolicy | ShardByTaskPolicy | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.experimental_write_callbacks, bool):  # Version 0.1.0 took `enable_async` third.
+            self.enable_async, self.experimental_write_callbacks = self.experimental_write_callbacks, None
+        if not isinstance(self.experimental_sharding_callback, MaxShardSizePolicy | ShardByTaskPolicy | None):
+            raise ValueError("experimental_sharding_callback must be a MaxShardSizePolicy or a ShardByTaskPolicy.")
 
 
-def as_path(path: Any) -> str:
-    """A path that is given as text, bytes, a `Path` or a string tensor."""
-    if state.builder is not None:
-        raise RuntimeError("Files cannot be saved or loaded in a traced function. Do it outside, eagerly.")
-    return os.fsdecode(path.numpy() if hasattr(path, "numpy") else path)
+def after_saving(prefix: str, options: CheckpointOptions | None) -> str:
+    for callback in (options and options.experimental_write_callbacks) or ():
+        callback(prefix) if inspect.signature(callback).parameters else callback()
+    return prefix
 
 
 class Checkpoint(AutoTrackable):
     """Saves and restores the objects given by keyword and the attributes of `root`, and all they hold."""
 
     def __init__(self, root: Any = None, **kwargs: Any) -> None:
+        root = root() if isinstance(root, weakref.ref) else root
         for name, value in (kwargs if root is None else {"root": root, **kwargs}).items():
             if not isinstance(value, STATEFUL + CONTAINERS):
                 raise ValueError(
@@ -64,123 +76,51 @@ class Checkpoint(AutoTrackable):
     def save_counter(self, counter: Variable) -> None:
         vars(self)[COUNTER] = counter
 
-    def _objects(self) -> tuple[Any, Mapping[str, Any]]:
-        return vars(self)["root"] if self._rooted else self, vars(self)
+    def _root(self) -> Any:
+        return vars(self)["root"] if self._rooted else self
 
-    def write(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> str:
-        """Writes a checkpoint under exactly this prefix, and returns it."""
-        prefix = as_path(file_prefix)
-        bundles.write_bundle(prefix, ObjectGraph(*self._objects()).arrays())
+    def _graph(self, options: CheckpointOptions | None) -> ObjectGraph:
+        graph = ObjectGraph(self._root(), vars(self))
+        return graph if options and options.experimental_skip_slot_variables else graph.with_slots()
+
+    def _write(self, prefix: str, options: CheckpointOptions | None) -> str:
+        policy = options.experimental_sharding_callback if options else None
+        bundles.write_bundle(prefix, self._graph(options).arrays(), policy.max_shard_size if policy else None)
         return prefix
 
-    def save(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> str:
-        """Writes a numbered checkpoint, makes it the folder's latest, and returns its prefix."""
-        prefix = self._write_next(as_path(file_prefix))
-        write_state(os.path.dirname(prefix), [prefix])
-        return prefix
-
-    def _write_next(self, stem: str, number: Any = None) -> str:
+    def _write_next(self, stem: str, number: Any, options: CheckpointOptions | None) -> str:
         self.save_counter.assign_add(1)
         try:
-            return self.write(f"{stem}-{int(self.save_counter if number is None else number)}")
+            return self._write(f"{stem}-{int(self.save_counter if number is None else number)}", options)
         except BaseException:
             self.save_counter.assign_sub(1)
             raise
 
+    def write(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> str:
+        """Writes a checkpoint under exactly this prefix, and returns it."""
+        return after_saving(self._write(as_path(file_prefix), options), options)
+
+    def save(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> str:
+        """Writes a numbered checkpoint, makes it the folder's latest, and returns its prefix."""
+        stem = as_path(file_prefix)
+        with files.writing(Path(directory := os.path.dirname(stem))):
+            prefix = self._write_next(stem, None, options)
+            write_listing(directory, [prefix])
+        return after_saving(prefix, options)
+
     def read(self, save_path: PathLike | None, options: CheckpointOptions | None = None) -> Status:
         """Restores from a checkpoint or a SavedModel. Variables that are added later are filled then."""
-        root, attached = self._objects()
-        if save_path is None:
-            return Status(None, root, attached)
-        path = as_path(save_path)
-        is_model = Path(path, layout.MODEL).exists()
-        restoration = Restoration(layout.read(Path(path))[1] if is_model else bundles.Bundle.open(path))
-        restoration.fill((root, 0, None, ""), (self, 0, None, ""))
-        return Status(restoration, root, attached)
+        restoration = None
+        if save_path is not None:
+            bundle, skips = open_bundle(as_path(save_path)), bool(options and options.experimental_skip_slot_variables)
+            restoration = ByEdges(bundle, skips) if GRAPH_KEY in bundle else ByNames(bundle)
+            restoration.fill(Match(self._root()), Match(self))
+        return Status(restoration, functools.partial(self._graph, options))
 
     def restore(self, save_path: PathLike | None, options: CheckpointOptions | None = None) -> Status:
         """Like `read`, and the numbering of `save` goes on from the checkpoint's."""
         _ = self.save_counter
-        return self.read(save_path)
+        return self.read(save_path, options)
 
     def sync(self) -> None:
         """Waits for saves in progress, of which there are never any."""
-
-
-def write_state(directory: str, prefixes: list[str], **times: Any) -> None:
-    """Lists a folder's checkpoints, the latest last. The paths are relative, so the folder can move."""
-    names = [os.path.relpath(prefix, directory or ".") for prefix in prefixes]
-    listing = messages.CheckpointState(model_checkpoint_path=names[-1], all_model_checkpoint_paths=names, **times)
-    with files.replacing(Path(directory, "checkpoint")) as [stream]:
-        stream.write(text_format.MessageToString(listing).encode())
-
-
-def get_checkpoint_state(checkpoint_dir: PathLike, latest_filename: str | None = None) -> Any:
-    """The folder's list of checkpoints as a CheckpointState message, or None if it has none."""
-    directory = as_path(checkpoint_dir)
-    path = Path(directory, latest_filename or "checkpoint")
-    if not path.is_file():
-        return None
-    try:
-        listing = text_format.Parse(path.read_text("utf-8-sig"), messages.CheckpointState())
-    except (text_format.ParseError, UnicodeDecodeError) as error:
-        raise DataLossError(None, None, f"{path} is damaged: {error}") from None
-
-    def located(name: str) -> str:
-        # An absolute path goes stale when the folder is moved.
-        prefix, moved = os.path.join(directory, name), os.path.join(directory, os.path.basename(name))
-        return moved if not _exists(prefix) and _exists(moved) else prefix
-
-    listing.model_checkpoint_path = located(listing.model_checkpoint_path)
-    listing.all_model_checkpoint_paths[:] = [located(name) for name in listing.all_model_checkpoint_paths]
-    return listing
-
-
-def _exists(prefix: str) -> bool:
-    index = bundles.index_path(prefix)
-    with files.reading(index) as locate:
-        return locate(index).exists()
-
-
-def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
-    """The prefix of the checkpoint that was last saved in a folder, or None."""
-    listing = get_checkpoint_state(checkpoint_dir, latest_filename)
-    return listing.model_checkpoint_path if listing and _exists(listing.model_checkpoint_path) else None
-
-
-class CheckpointReader:
-    """The tensors of a checkpoint, by name."""
-
-    def __init__(self, prefix: str) -> None:
-        self._bundle = bundles.Bundle.open(prefix)
-
-    def has_tensor(self, tensor_str: str) -> bool:
-        return tensor_str in self._bundle
-
-    def get_tensor(self, tensor_str: str) -> Any:
-        return self._bundle.read(tensor_str)[()]
-
-    def get_variable_to_dtype_map(self) -> dict[str, DType]:
-        return {name: self._bundle.describe(name)[0] for name in self._bundle.names()}
-
-    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
-        return {name: self._bundle.describe(name)[1] for name in self._bundle.names()}
-
-
-def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
-    """A reader for the checkpoint with this prefix, or for the latest one in this folder."""
-    path = as_path(ckpt_dir_or_file)
-    prefix = latest_checkpoint(path) if os.path.isdir(path) else path
-    if prefix is None:
-        raise ValueError(f"The folder {path} has no checkpoint.")
-    return CheckpointReader(prefix)
-
-
-def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
-    """The name and shape of each tensor in a checkpoint."""
-    return sorted(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
-
-
-def load_variable(ckpt_dir_or_file: PathLike, name: str) -> Any:
-    """One tensor of a checkpoint, as a NumPy value."""
-    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))

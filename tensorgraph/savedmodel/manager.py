@@ -1,26 +1,21 @@
 """tf.train.CheckpointManager: numbers checkpoints, and deletes the old ones."""
 
 import glob
-import itertools
 import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from tensorgraph.savedmodel.checkpoint import (
-    Checkpoint,
-    CheckpointOptions,
-    PathLike,
-    as_path,
-    get_checkpoint_state,
-    write_state,
-)
+from tensorgraph.formats import bundles, files
+from tensorgraph.savedmodel.checkpoint import Checkpoint, CheckpointOptions, after_saving
+from tensorgraph.savedmodel.listing import PathLike, as_path, exists, get_checkpoint_state, write_listing
 
 
 class CheckpointManager:
     """Keeps the last `max_to_keep` checkpoints in a folder, or all if that is None.
 
-    It goes on from the folder's list, so only one manager should use a folder at a time.
+    It goes on from the folder's list. Managers that share a folder take turns, and each lists its own saves.
     """
 
     def __init__(
@@ -68,27 +63,28 @@ class CheckpointManager:
             early = check_interval and step < self._last_step + (self.checkpoint_interval or 0)
             if early or step == self._last_step:
                 return None
-        prefix = self.checkpoint._write_next(as_path(self._stem), checkpoint_number)
-        self.latest_checkpoint, self._last_step = prefix, step
-        self._times.pop(prefix, None)
-        self._times[prefix] = time.time()
-        expired = self._expire()
-        times = {"all_model_checkpoint_timestamps": self._times.values(), "last_preserved_timestamp": self._preserved}
-        write_state(self.directory, self.checkpoints, **times)
-        for old in expired:  # Only now, so that the list never names a deleted checkpoint.
-            for path in itertools.chain(*(glob.glob(glob.escape(old) + end) for end in (".index", ".data-*-of-*"))):
-                os.remove(path)
-        return prefix
+        stem = as_path(self._stem)
+        with files.writing(Path(self.directory)):  # Throughout, so that the list's latest always exists.
+            _settle_dead_saves(stem)
+            prefix = self.checkpoint._write_next(stem, checkpoint_number, options)
+            self._record(prefix)
+        self._last_step = step
+        return after_saving(prefix, options)
 
-    def _expire(self) -> list[str]:
-        expired = []
-        for prefix in self.checkpoints[: -self._max_to_keep] if self._max_to_keep else ():
-            saved = self._times.pop(prefix)
-            if self._hours and saved - self._preserved >= 3600 * self._hours:
-                self._preserved = saved
+    def _record(self, latest: str) -> None:
+        times = {prefix: saved for prefix, saved in self._times.items() if prefix != latest and exists(prefix)}
+        times[latest], preserved, expired = time.time(), self._preserved, []
+        for prefix in list(times)[: -self._max_to_keep] if self._max_to_keep else ():
+            saved = times.pop(prefix)
+            if self._hours and saved - preserved >= 3600 * self._hours:
+                preserved = saved
             elif os.path.dirname(os.path.abspath(prefix)) == os.path.dirname(os.path.abspath(self._stem)):
                 expired.append(prefix)  # The list of a copied folder may name the original's files.
-        return expired
+        stamps = {"all_model_checkpoint_timestamps": times.values(), "last_preserved_timestamp": preserved}
+        write_listing(self.directory, list(times), **stamps)
+        self.latest_checkpoint, self._times, self._preserved = latest, times, preserved
+        for prefix in expired:  # Only now, so that the list never names a deleted checkpoint.
+            bundles.remove_bundle(prefix)
 
     def restore_or_initialize(self) -> str | None:
         """Restores the latest checkpoint and returns its prefix. If there is none, calls `init_fn`."""
@@ -102,3 +98,10 @@ class CheckpointManager:
 
     def sync(self) -> None:
         """Waits for saves in progress, of which there are never any."""
+
+
+def _settle_dead_saves(stem: str) -> None:
+    """Frees the space of saves that were killed, whose numbers may never be used again."""
+    for suffix in (f".index{files.DRAFT}", f".index{files.STAGED}"):
+        for path in glob.glob(f"{glob.escape(stem)}-[0-9]*{suffix}"):
+            files.settle(*bundles.files_of(path.removesuffix(suffix)))

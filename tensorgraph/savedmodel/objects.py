@@ -1,7 +1,8 @@
 """The graph of objects that a checkpoint or a SavedModel stores, and its form in a tensor bundle."""
 
+import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,13 +26,13 @@ def members(obj: Any) -> Mapping[Any, Any]:
     return obj if isinstance(obj, Mapping) else {}
 
 
-def _is_kept(value: Any, kinds: tuple[type, ...], within: tuple[int, ...] = ()) -> bool:
+def is_kept(value: Any, kinds: tuple[type, ...], within: tuple[int, ...] = ()) -> bool:
     if isinstance(value, kinds):
         return True
     if not isinstance(value, CONTAINERS) or id(value) in within:
         return False
     items, within = value.values() if isinstance(value, Mapping) else value, (*within, id(value))
-    return not (value or within[1:]) or any(_is_kept(item, kinds, within) for item in items)
+    return not (value or within[1:]) or any(is_kept(item, kinds, within) for item in items)
 
 
 def _escaped(name: str) -> str:
@@ -45,6 +46,7 @@ class ObjectGraph:
         self.objects: list[Any] = []
         self.paths: list[str] = []
         self.children: list[dict[str, int]] = []
+        self.slots: dict[int, list[dict[str, Any]]] = {}  # By the optimizer that keeps them.
         self._numbers: dict[int, int] = {}
         self._kinds, self._visited = kinds, 0
         self.add(root, "")
@@ -74,6 +76,19 @@ class ObjectGraph:
         self._link(0, name, child)
         self._explore()
 
+    def with_slots(self) -> Self:
+        """Adds the slots of each variable that is here, if the optimizer that keeps them is here too."""
+        variables = [(number, obj) for number, obj in enumerate(self.objects) if isinstance(obj, Variable)]
+        for owner, optimizer in enumerate(self.objects[:]):
+            if not isinstance(optimizer, Trackable) or not hasattr(optimizer, "get_slot_names"):
+                continue
+            for name, (number, variable) in itertools.product(optimizer.get_slot_names(), variables):
+                if (slot := optimizer._slot(variable, name)) is not None:
+                    path = f"{self.paths[number]}/.OPTIMIZER_SLOT/{self.paths[owner]}/{_escaped(name)}"
+                    nodes = {"original_variable_node_id": number, "slot_variable_node_id": self.add(slot, path)}
+                    self.slots.setdefault(owner, []).append({"slot_name": name, **nodes})
+        return self
+
     def _explore(self) -> None:
         while self._visited < len(self.objects):
             for name, child in self.members(self.objects[self._visited]).items():
@@ -81,7 +96,7 @@ class ObjectGraph:
             self._visited += 1
 
     def _link(self, parent: int, name: Any, child: Any) -> None:
-        if not _is_kept(child, self._kinds):
+        if not is_kept(child, self._kinds):
             return
         path = self.paths[parent]
         if not isinstance(name, str):
@@ -98,7 +113,7 @@ class ObjectGraph:
         """What the bundle holds: every saved value, and the graph that says whose they are."""
         arrays, graph = {}, messages.TrackableObjectGraph()
         for number, obj in enumerate(self.objects):
-            node = graph.nodes.add(children=self.references(number))
+            node = graph.nodes.add(children=self.references(number), slot_variables=self.slots.get(number))
             for name, array in saved_values(obj).items():
                 arrays[self.key(number, name)] = np.asarray(array)
                 full_name = obj.name.removesuffix(":0") if isinstance(obj, Variable) else ""

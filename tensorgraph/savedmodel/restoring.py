@@ -1,47 +1,54 @@
-"""Fills objects from a checkpoint, by following the same edges through both.
+"""Fills objects from a checkpoint: by following the same edges through both, or else by variables' names.
 
-Every value is read and checked before any is assigned. Where the checkpoint has an edge that an object
-lacks, the restore waits, and goes on when a child of that name is set.
+The whole checkpoint is checked, and then each value against its object, before any is assigned. The values are
+read again to assign them, so none waits in memory. Where the checkpoint has more than the objects do, the
+restore waits, and goes on when the missing child is set.
 """
 
 import collections
 import functools
-import warnings
+import sys
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
-from tensorgraph.eager.tracking import AutoTrackable, waiting
-from tensorgraph.eager.variable import Variable
-from tensorgraph.formats import messages
-from tensorgraph.formats.bundles import Bundle, index_path
+import numpy as np
+
+from tensorgraph.eager.tracking import ANY_CHILD, SLOTS, AutoTrackable, Trackable, waiting
+from tensorgraph.eager.variable import Variable, locked
+from tensorgraph.formats import files, messages
+from tensorgraph.formats.bundles import Bundle
 from tensorgraph.graph.context import eagerly
-from tensorgraph.graph.dtypes import as_dtype
-from tensorgraph.graph.errors import DataLossError, OperandError, UnimplementedError
+from tensorgraph.graph.dtypes import string
+from tensorgraph.graph.errors import OperandError
+from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import EagerTensor
-from tensorgraph.savedmodel.objects import (
-    CONTAINERS,
-    GRAPH_KEY,
-    STATEFUL,
-    VARIABLE_VALUE,
-    ObjectGraph,
-    members,
-    saved_values,
-)
+from tensorgraph.savedmodel.objects import CONTAINERS, GRAPH_KEY, STATEFUL, VARIABLE_VALUE, is_kept, members
 from tensorgraph.savedmodel.watched import Watched, watched
 
 COUNTER = "save_counter"  # Only `save` writes it and only `restore` makes it, so nobody misses it.
+_HOLDERS = STATEFUL + CONTAINERS
+
+
+class Match(NamedTuple):
+    """An object, its node in the checkpoint, and where it is held."""
+
+    obj: Any
+    number: int = 0
+    parent: Any = None
+    name: Any = ""
 
 
 def stored_objects(bundle: Bundle) -> Any:
     """The nodes of a bundle's object graph."""
-    if GRAPH_KEY not in bundle:
-        problem = f"{bundle.prefix} is a name-based checkpoint. Read its tensors with tf.train.load_checkpoint."
-        raise UnimplementedError(None, None, problem)
-    origin = index_path(bundle.prefix)
-    nodes = messages.parse(messages.TrackableObjectGraph, bundle.read(GRAPH_KEY).item(), origin).nodes
-    if not nodes or any(not 0 <= edge.node_id < len(nodes) for node in nodes for edge in node.children):
-        raise DataLossError(None, None, f"{origin} is damaged: its objects refer to one that is missing.")
+    if GRAPH_KEY not in bundle or bundle.describe(GRAPH_KEY) != (string, []):
+        raise files.damaged(bundle.origin, "it has no graph of objects")
+    nodes = messages.parse(messages.TrackableObjectGraph, bundle.read(GRAPH_KEY).item(), bundle.origin).nodes
+    slots = [slot for node in nodes for slot in node.slot_variables]
+    numbers = [0, *(edge.node_id for node in nodes for edge in node.children)]
+    numbers += [number for slot in slots for number in (slot.original_variable_node_id, slot.slot_variable_node_id)]
+    if min(numbers) < 0 or max(numbers) >= len(nodes):
+        raise files.damaged(bundle.origin, "its objects refer to one that is missing")
     return nodes
 
 
@@ -49,143 +56,178 @@ class Restoration:
     """One restore. It keeps no object alive, and is itself kept by those that it waits on."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.bundle, self.nodes = bundle, stored_objects(bundle)
-        self.edges = [{edge.local_name: edge.node_id for edge in node.children} for node in self.nodes]
-        self.unused = {number for number, node in enumerate(self.nodes) if node.attributes}
-        self.filled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._parents = collections.defaultdict(list)
-        for parent, edges in enumerate(self.edges):
-            for child in edges.values():
-                self._parents[child].append(parent)
+        bundle.verify()
+        self.bundle = bundle
+        self.filled: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # By their ids.
+        self.matched_any = False  # Beyond the root and the counter.
 
-    def fill(self, *starts: tuple[Any, int, Any, str]) -> None:
-        """Restores all that can be reached from each (object, its node, its parent, its name there)."""
-        matches, seen = list(starts), set()
-        for obj, number, *_ in matches:
-            held = members(obj)
-            for name, child in self.edges[number].items():
-                if isinstance(held.get(name), STATEFUL + CONTAINERS) and (id(held[name]), child) not in seen:
-                    seen.add((id(held[name]), child))
-                    matches.append((held[name], child, obj, name))
-        # An object that the checkpoint has twice takes the value on its shortest path.
-        due = {id(m[0]): m[:2] for m in reversed(matches) if m[1] in self.unused and isinstance(m[0], STATEFUL)}
+    def fill(self, *starts: Match) -> None:
+        """Restores all that can be reached from these."""
+        raise NotImplementedError
+
+    def unused_keys(self) -> list[str]:
+        """Those that `assert_consumed` misses."""
+        return []
+
+    def _commit(self, due: Iterable[tuple[Any, dict[str, str]]]) -> None:
+        """Gives each object the values under its keys, or raises and changes none."""
         with eagerly():
-            for commit in [self._prepare(obj, number) for obj, number in reversed(due.values())]:
+            for obj, commit in [(obj, self._prepare(obj, keys)) for obj, keys in due]:
                 commit()
-        self.filled.update({key: obj for key, (obj, _) in due.items()})
-        self.unused -= {number for _, number in due.values()}
-        unfinished = self._unfinished()
-        for match in reversed(matches):
-            self._wait(unfinished, *match)
+                self.filled[id(obj)] = obj
 
-    def _prepare(self, obj: Any, number: int) -> Callable[[], Any]:
-        keys = {attribute.name: attribute.checkpoint_key for attribute in self.nodes[number].attributes}
+    def _prepare(self, obj: Any, keys: dict[str, str]) -> Callable[[], Any]:
         if not isinstance(obj, Variable):
             if VARIABLE_VALUE in keys:
                 raise OperandError(f"{keys[VARIABLE_VALUE]} is a variable in the checkpoint, but {obj!r} is not.")
             return obj._prepare_restore({name: self.bundle.read(key) for name, key in keys.items()})
         if VARIABLE_VALUE not in keys:
             raise OperandError(f"Cannot restore the variable {obj.name} from {', '.join(keys.values())}.")
-        array = self.bundle.read(keys[VARIABLE_VALUE])
-        value = EagerTensor(array, as_dtype(array.dtype))
-        if value.dtype is not obj.dtype or not obj.shape.is_compatible_with(value.shape):
+        dtype, shape = self.bundle.describe(keys[VARIABLE_VALUE])
+        if dtype is not obj.dtype or not obj.shape.is_compatible_with(shape):
             raise OperandError(
                 f"Cannot restore {keys[VARIABLE_VALUE]} from {self.bundle.prefix}: it was saved as "
-                f"{value.spec}, which is incompatible with the variable {obj.name}, a "
+                f"{Spec(dtype, tuple(shape))}, which is incompatible with the variable {obj.name}, a "
                 f"{obj.handle.spec.element}. Nothing was changed."
             )
-        return functools.partial(obj.assign, value)
+        return functools.partial(self._assign, obj, keys[VARIABLE_VALUE], tuple(shape))
 
+    def _assign(self, variable: Variable, key: str, shape: tuple[int, ...]) -> None:
+        with locked(variable.handle):
+            variable.assign(EagerTensor(self.bundle.read(key, _spare_memory(variable, shape)), variable.dtype))
+
+
+def _spare_memory(variable: Variable, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The variable's own array, if nothing else can see it change."""
+    array = variable.handle._array.array
+    fits = type(array) is np.ndarray and array.shape == shape and array.flags.owndata and array.flags.carray
+    return array if fits and sys.getrefcount(array) == 3 else None  # The variable, this name and the argument.
+
+
+def _waits_of(match: Match) -> dict[Any, Any]:
+    """Where to leave what waits on an object. A list or a dict is first swapped for one that is watched."""
+    obj = match.obj
+    if not isinstance(obj, Trackable | Watched):
+        place: Any = vars(match.parent) if isinstance(match.parent, AutoTrackable) else match.parent
+        place = place._original if isinstance(place, Watched) else place
+        if not isinstance(place, list | dict) or members(place).get(match.name) is not obj:
+            return {}
+        if (obj := watched(obj)) is None:
+            return {}
+        place[int(match.name) if isinstance(place, list) else match.name] = obj
+    if id(obj) not in waiting:
+        waiting[id(obj)] = {}
+        weakref.finalize(obj, waiting.pop, id(obj)).atexit = False
+    return waiting[id(obj)]
+
+
+class ByEdges(Restoration):
+    """From an object-based checkpoint."""
+
+    def __init__(self, bundle: Bundle, skip_slots: bool) -> None:
+        self.nodes = stored_objects(bundle)
+        self.edges = [{edge.local_name: edge.node_id for edge in node.children} for node in self.nodes]
+        self.keys = [{value.name: value.checkpoint_key for value in node.attributes} for node in self.nodes]
+        if missing := [key for keys in self.keys for key in keys.values() if key not in bundle]:
+            raise files.damaged(bundle.origin, f"it lacks the tensor {missing[0]}")
+        super().__init__(bundle)
+        self.unused = {number for number, keys in enumerate(self.keys) if keys}
+        self._objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # By their nodes.
+        self._slots = collections.defaultdict(list)  # By the nodes of both the optimizer and the variable.
+        for owner, node in enumerate(self.nodes):
+            for slot in node.slot_variables:
+                if skip_slots:
+                    self.unused.discard(slot.slot_variable_node_id)
+                    continue
+                self._slots[owner].append((owner, slot))
+                self._slots[slot.original_variable_node_id].append((owner, slot))
+
+    def unused_keys(self) -> list[str]:
+        unused = sorted(self.unused - {self.edges[0].get(COUNTER)})
+        return [key for number in unused for key in self.keys[number].values()]
+
+    def fill(self, *starts: Match) -> None:
+        matches, seen = list(starts), set()
+        for obj, number, *_ in matches:
+            held = members(obj)
+            for name, child in self.edges[number].items():
+                if isinstance(held.get(name), _HOLDERS) and (id(held[name]), child) not in seen:
+                    seen.add((id(held[name]), child))
+                    matches.append(Match(held[name], child, obj, name))
+        self._objects.update({m.number: m.obj for m in reversed(matches) if isinstance(m.obj, STATEFUL)})
+        matches += [found for m in matches for entry in self._slots.get(m.number, ()) for found in self._slot(*entry)]
+        # An object that the checkpoint has twice takes the value on its shortest path.
+        due = {id(m.obj): m for m in reversed(matches) if m.number in self.unused and isinstance(m.obj, STATEFUL)}
+        self._commit((m.obj, self.keys[m.number]) for m in reversed(due.values()))
+        self.matched_any |= any(m.number not in (0, self.edges[0].get(COUNTER)) for m in matches)
+        self.unused -= {m.number for m in due.values()}
+        if not self.unused:
+            self.bundle.close()
+            return
+        for match in reversed(matches):
+            self._wait(match)
+
+    def _slot(self, owner: int, slot: Any) -> list[Match]:
+        """The slot variable, once it exists and its optimizer and its variable are matched."""
+        optimizer, variable = self._objects.get(owner), self._objects.get(slot.original_variable_node_id)
+        ready = isinstance(optimizer, Trackable) and isinstance(variable, Variable)
+        found = optimizer._slot(variable, slot.slot_name) if ready else None  # type: ignore[union-attr]
+        return [] if found is None else [Match(found, slot.slot_variable_node_id)]
+
+    @functools.cached_property
     def _unfinished(self) -> set[int]:
-        """The nodes from which an unused value can be reached."""
+        """The nodes that lead to a value which the first `fill` left unused."""
+        parents = collections.defaultdict(set)
+        for parent, edges in enumerate(self.edges):
+            for child in [*edges.values(), *(slot.slot_variable_node_id for _, slot in self._slots.get(parent, ()))]:
+                parents[child].add(parent)
         found, frontier = set(self.unused), list(self.unused)
         while frontier:
-            fresh = set(self._parents[frontier.pop()]) - found
+            fresh = parents[frontier.pop()] - found
             found |= fresh
             frontier += fresh
         return found
 
-    def _wait(self, unfinished: set[int], obj: Any, number: int, parent: Any, name: str) -> None:
-        awaited = {label: child for label, child in self.edges[number].items() if child in unfinished}
-        if not awaited:
+    def _wait(self, match: Match) -> None:
+        if match.number not in self._unfinished or isinstance(match.obj, Variable):
             return
-        if not isinstance(obj, AutoTrackable | Watched):
-            place: Any = vars(parent) if isinstance(parent, AutoTrackable) else parent
-            complete = all(isinstance(members(obj).get(label), STATEFUL + CONTAINERS) for label in awaited)
-            if complete or not isinstance(place, list | dict) or (obj := watched(obj)) is None:
+        awaited = [name for name, child in self.edges[match.number].items() if child in self._unfinished]
+        if not isinstance(match.obj, Trackable | Watched):
+            held = members(match.obj)
+            if all(isinstance(held.get(name), _HOLDERS) for name in awaited):
                 return
-            original: Any = place._original if isinstance(place, Watched) else place
-            original[int(name) if isinstance(place, list) else name] = obj
-        if id(obj) not in waiting:
-            waiting[id(obj)] = {}
-            weakref.finalize(obj, waiting.pop, id(obj))
-        for label, child in awaited.items():
-            waiting[id(obj)][label] = functools.partial(self._resume, label, child)
+        slots = [SLOTS] if self.nodes[match.number].slot_variables else []
+        _waits_of(match).update(dict.fromkeys([*awaited, *slots], functools.partial(self._resume, match.number)))
 
-    def _resume(self, name: str, number: int, parent: Any) -> None:
-        child = members(parent).get(name)
-        if isinstance(child, STATEFUL + CONTAINERS):
-            del waiting[id(parent)][name]
-            self.fill((child, number, parent, name))
-            if number in self._unfinished():  # The child may yet be replaced by a fuller one.
-                waiting[id(parent)][name] = functools.partial(self._resume, name, number)
-
-    def unfilled(self, root: Any, attached: Mapping[str, Any]) -> list[str]:
-        graph = ObjectGraph(root, attached)
-        found = zip(graph.objects, graph.paths)
-        return [path for obj, path in found if id(obj) not in self.filled and path != COUNTER and saved_values(obj)]
+    def _resume(self, number: int, parent: Any, name: Any, child: Any) -> None:
+        """The wait goes on, because the child may yet be replaced by a fuller one."""
+        if name is SLOTS:
+            self.fill(*(found for entry in self._slots.get(number, ()) for found in self._slot(*entry)))
+        elif self.unused and isinstance(child, _HOLDERS):
+            self.fill(Match(child, self.edges[number][name], parent, name))
 
 
-class Status:
-    """What `restore` returns. Unless it is asked, it warns at its end about variables that got no value."""
+class ByNames(Restoration):
+    """From a name-based checkpoint. As in TensorFlow, a tensor that no variable takes is not missed."""
 
-    def __init__(self, restoration: Restoration | None, root: Any, attached: Mapping[str, Any]) -> None:
-        self._restoration, self._objects = restoration, (root, attached)
-        self._report = weakref.finalize(self, _report, restoration, root, attached)
+    def fill(self, *starts: Match) -> None:
+        matches, seen = list(starts), {id(match.obj) for match in starts}
+        for obj, *_ in matches:
+            for name, child in members(obj).items():
+                if isinstance(child, _HOLDERS) and id(child) not in seen:
+                    seen.add(id(child))
+                    matches.append(Match(child, 0, obj, name))
+        variables = [m.obj for m in matches if isinstance(m.obj, Variable) and id(m.obj) not in self.filled]
+        due = [(v, {VARIABLE_VALUE: key}) for v in variables if (key := v.name.removesuffix(":0")) in self.bundle]
+        self._commit(due)
+        self.matched_any |= bool(due)
+        for match in reversed(matches):
+            # Only a container that is empty or holds objects is likely to get one.
+            if isinstance(match.obj, Trackable) or (is_kept(match.obj, STATEFUL) and not isinstance(match.obj, Variable)):
+                waits = _waits_of(match)
+                waits.clear()
+                waits[ANY_CHILD] = self._resume
 
-    def expect_partial(self) -> Self:
-        """Silences the warning."""
-        self._report.detach()
-        return self
-
-    def _checked(self) -> Restoration:
-        self.expect_partial()
-        if self._restoration is None:
-            raise AssertionError("Nothing was restored, because the path was None.")
-        return self._restoration
-
-    def assert_nontrivial_match(self) -> Self:
-        """Raises AssertionError if no value at all was restored."""
-        restoration = self._checked()
-        counter = self._objects[1].get(COUNTER)
-        if all(obj is counter for obj in restoration.filled.values()):
-            raise AssertionError(f"Nothing in {restoration.bundle.prefix} matches these objects.")
-        return self
-
-    def assert_existing_objects_matched(self) -> Self:
-        """Raises AssertionError if an object that exists by now got no value."""
-        if problem := _unfilled(self._checked(), *self._objects):
-            raise AssertionError(problem)
-        return self
-
-    def assert_consumed(self) -> Self:
-        """Raises AssertionError unless every object got a value and every value was used."""
-        restoration = self._checked()
-        unused = sorted(restoration.unused - {restoration.edges[0].get(COUNTER)})
-        if keys := [value.checkpoint_key for number in unused for value in restoration.nodes[number].attributes]:
-            raise AssertionError(f"No object took these values of {restoration.bundle.prefix}: {_few(keys)}.")
-        return self.assert_existing_objects_matched()
-
-
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if names[10:] else "")
-
-
-def _unfilled(restoration: Restoration, root: Any, attached: Mapping[str, Any]) -> str | None:
-    paths = restoration.unfilled(root, attached)
-    return f"The checkpoint {restoration.bundle.prefix} has no value for {_few(paths)}." if paths else None
-
-
-def _report(restoration: Restoration | None, root: Any, attached: Mapping[str, Any]) -> None:
-    if restoration is not None and (problem := _unfilled(restoration, root, attached)):
-        warnings.warn(f"{problem} If that is meant, call .expect_partial() on the result.", stacklevel=3)
+    def _resume(self, parent: Any, name: Any, child: Any) -> None:
+        if isinstance(child, _HOLDERS):
+            self.fill(Match(child, 0, parent, name))

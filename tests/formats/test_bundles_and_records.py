@@ -64,8 +64,7 @@ def test_damage_is_an_error_that_names_the_file(tmp_path, part):
     prefix = str(tmp_path / "c")
     bundles.write_bundle(prefix, ARRAYS)
     data = part(prefix).read_bytes()
-    padding = range(len(data) - 42, len(data) - 8) if part is bundles.index_path else ()  # Of the footer.
-    flipped = [data[:k] + bytes([data[k] ^ 1]) + data[k + 1 :] for k in range(len(data)) if k not in padding]
+    flipped = [data[:k] + bytes([data[k] ^ 1]) + data[k + 1 :] for k in range(len(data))]
     for damaged in flipped + [data[:k] for k in range(0, len(data), 7)]:
         part(prefix).write_bytes(damaged)
         with pytest.raises(DataLossError, match=part(prefix).name):
