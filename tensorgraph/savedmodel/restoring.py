@@ -222,8 +222,7 @@ class ByNames(Restoration):
         self._commit(due)
         self.matched_any |= bool(due)
         for match in reversed(matches):
-            # Only a container that is empty or holds objects is likely to get one.
-            if isinstance(match.obj, Trackable) or (is_kept(match.obj, STATEFUL) and not isinstance(match.obj, Variable)):
+            if is_kept(match.obj, STATEFUL) and not isinstance(match.obj, Variable):  # Not a list of numbers, say.
                 waits = _waits_of(match)
                 waits.clear()
                 waits[ANY_CHILD] = self._resume
