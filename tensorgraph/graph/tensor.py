@@ -67,7 +67,7 @@ class Reference:
 class Tensor(TensorLike):
     """An immutable array: concrete when ops run eagerly, symbolic while a function is traced."""
 
-    __slots__ = ("assign", "dtype")
+    __slots__ = ("_keras_logits", "_keras_mask", "assign", "dtype")
     assign: Any  # Only on a slice of a variable.
     spec: Spec
     dims: Any  # As in Spec. `primitives.dims` gives sizes that can be computed with.
