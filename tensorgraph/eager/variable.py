@@ -130,7 +130,7 @@ class Variable(TensorLike, metaclass=_Intercepted):
         if shape is not None and not value.shape.is_compatible_with(shape):
             raise ValueError(f"The initial value has shape {value.shape}, which does not fit {shape}.")
         spec = value.spec if shape is None else Spec(value.dtype, dims_of(shape))
-        self.handle: Tensor = variables.new_handle(value._array.copy(), spec)  # DLPack may share the value.
+        self.handle: Tensor = variables.new_handle(variables.aligned_copy(value._array), spec)  # DLPack may share it.
         self.dtype, self._serial = value.dtype, next(_serials)
         if state.builder is not None:
             state.builder.variable_created(self)

@@ -9,7 +9,7 @@ from typing import Any
 from tensorgraph.eager.variable import Variable
 from tensorgraph.function.arguments import Arguments, Identity, Kwargs, Parameters, VariableKind, fit
 from tensorgraph.function.notices import StaleStateWarning, warn
-from tensorgraph.function.steady import SteadyCalls
+from tensorgraph.function.steady import KnownCalls, SteadyCalls
 from tensorgraph.function.trace import NeedsRealVariables, Trace, converted, current_trace
 from tensorgraph.graph import nest
 from tensorgraph.graph.context import note_variable, state
@@ -53,7 +53,7 @@ class ConcreteFunction(SteadyCalls):
         self.captured_inputs, self.created, self.reads = trace.captured, trace.created, trace.reads
         self.reads.settle()
         self.call = Call(self.graph)
-        self._steady, self._calls = {}, 0
+        self._steady, self._calls = KnownCalls(), 0
         self.watchers: list[Any] = []  # Weak references that drop the trace when its arguments are gone.
         self._leaves = [kind if type(kind) is Identity else leaf for kind, leaf in zip(self.kinds, leaves)]
         self._names = _given_names(arguments)
@@ -80,7 +80,7 @@ class ConcreteFunction(SteadyCalls):
         if names == self._names:
             return self
         renamed = copy.copy(self)
-        renamed._names, renamed._steady = names, {}
+        renamed._names, renamed._steady = names, KnownCalls()
         return renamed
 
     def _stand_ins(self, trace: Trace, arguments: Arguments) -> list[Any]:

@@ -15,10 +15,11 @@ from typing import Any
 from tensorgraph.function.arguments import Arguments, Identity, Kwargs, Parameters, covers, fit
 from tensorgraph.function.concrete import ConcreteFunction, as_results
 from tensorgraph.function.notices import EagerFallbackWarning, RetracingWarning, warn
-from tensorgraph.function.steady import SteadyCalls, functions_run_eagerly, remember
+from tensorgraph.function.steady import MAX_ENTRIES, KnownCalls, SteadyCalls, functions_run_eagerly
 from tensorgraph.function.trace import NeedsRealVariables, NoSourceError, converted, endless_recursion
 from tensorgraph.function.tracebacks import shortened
 from tensorgraph.graph import nest
+from tensorgraph.graph.bounded import Bounded
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.ir import Value
@@ -53,9 +54,9 @@ class Function(SteadyCalls):
         self.__self__: Any = None
         self._function, self.input_signature = python_function, input_signature
         self._autograph, self._reduce_retracing = autograph, reduce_retracing
-        self.traces: dict[Any, ConcreteFunction] = {}  # By (context, tree, kinds).
-        self._routes: dict[Any, ConcreteFunction] = {}  # The same keys, for calls that a trace covers.
-        self._steady = {}
+        self.traces: dict[Any, ConcreteFunction] = Bounded(MAX_TRACES)  # By (context, tree, kinds).
+        self._routes = Bounded(MAX_ENTRIES)  # The same keys, for calls that a trace covers.
+        self._steady = KnownCalls()
         self._tracing: list[Any] = []
         self._methods: dict[int, Kwargs] = {}
         self._lock = threading.RLock()
@@ -139,7 +140,7 @@ class Function(SteadyCalls):
             with self._lock:
                 concrete = self._covering(key) or self._add(key, arguments, args, kwargs)
                 if concrete is not None and not _captures_symbols(concrete):
-                    remember(self._routes, key, concrete)
+                    self._routes[key] = concrete
         if concrete is None or (
             arguments.variables and not arguments.variables.keys().isdisjoint(map(id, concrete.captured_inputs))
         ):
@@ -205,8 +206,6 @@ class Function(SteadyCalls):
         )
 
     def _keep(self, key: Any, concrete: ConcreteFunction) -> None:
-        if len(self.traces) >= MAX_TRACES:
-            del self.traces[next(iter(self.traces))]
         self.traces[key] = concrete
         self._routes.clear()  # The new trace may suit some calls better.
         self._steady.clear()

@@ -1,4 +1,4 @@
-"""The short way for a call like an earlier one: one lookup, and then the compiled program."""
+"""The short way for a call like an earlier one: straight into native code, or after one lookup."""
 
 import itertools
 import operator
@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorgraph.function.arguments import Arguments, Kwargs
 from tensorgraph.function.tracebacks import shortened
+from tensorgraph.graph.bounded import Bounded
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.spec import is_static
@@ -31,12 +32,6 @@ def functions_run_eagerly() -> bool:
     return _run_eagerly
 
 
-def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(cache) >= MAX_ENTRIES:
-        cache.clear()
-    cache[key] = value
-
-
 def _describe(values: Any, key: list[Any], data: list[Any], objects: list[Any]) -> None:
     """Extends a key that tells apart more calls than traces do, but is quick to make."""
     for x in values:
@@ -51,6 +46,9 @@ def _describe(values: Any, key: list[Any], data: list[Any], objects: list[Any]) 
         elif kind is np.ndarray and x.dtype.kind in "biufc":
             key += kind, x.shape, x.dtype.str
             data.append(x)
+        elif isinstance(x, EagerTensor) and x.dtype.kind != "h":  # It is on a device.
+            key += kind, x.dims, x.dtype
+            data.append(x)
         elif kind is dict or isinstance(x, list | tuple):
             key += kind, tuple(x) if kind is dict else len(x)
             _describe(x.values() if kind is dict else x, key, data, objects)
@@ -59,10 +57,25 @@ def _describe(values: Any, key: list[Any], data: list[Any], objects: list[Any]) 
             objects.append(x)
 
 
+class KnownCalls(Bounded):
+    """`latest` is the native function that the last call went through. It gives NotImplemented for other calls."""
+
+    __slots__ = ("latest",)
+    latest: Callable[..., Any]
+
+    def __init__(self, limit: int = MAX_ENTRIES) -> None:
+        super().__init__(limit)
+        self.clear()
+
+    def clear(self) -> None:
+        super().clear()
+        self.latest = lambda *args: NotImplemented
+
+
 class SteadyCalls:
     """A callable that remembers, for the arguments of an eager call, all that the next such call needs."""
 
-    _steady: dict[Any, Any]
+    _steady: KnownCalls
     _calls: int
 
     def _call(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[Any, Any, Arguments | None]:
@@ -75,23 +88,13 @@ class SteadyCalls:
             self._calls += 1
             if thread["builder"] or thread["recorders"] or thread["interpreting"] or _run_eagerly:
                 return self._call(args, kwargs)[0]
-            key: Any = (thread["trace_context"],)
-            for x in args:
-                if type(x) is not EagerTensor:
-                    break
-                key += x._array.shape, x.dtype
-            else:
-                if not kwargs and (entry := self._steady.get(key)):
-                    runner, rest, pack, check, _, _ = entry
-                    if check:
-                        check()
-                    return pack(runner(*args, *rest))
-            return self._call_with_structures(args, kwargs)
+            result = NotImplemented if kwargs or thread["trace_context"] else self._steady.latest(*args)
+            return self._look_up(args, kwargs) if result is NotImplemented else result
         except Exception as error:
             shortened(error)
             raise
 
-    def _call_with_structures(self, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
+    def _look_up(self, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
         parts: list[Any] = [state.trace_context]
         data: list[Any] = []
         objects: list[Any] = []
@@ -100,19 +103,25 @@ class SteadyCalls:
             parts.append(None)
             _describe([kwargs], parts, data, objects)
         if entry := self._steady.get(key := tuple(parts)):
-            runner, rest, pack, check, order, _ = entry
+            runner, rest, pack, check, order, guarded, _ = entry
+            if guarded and (result := guarded(*args)) is not NotImplemented:
+                self._steady.latest = guarded
+                return result
             if check:
                 check()
-            feed = [*[x if type(x) is EagerTensor else convert(x) for x in data], *rest]
+            feed = [*map(convert, data), *rest]
             return pack(runner(*(feed if order is None else order(feed))))
         result, concrete, arguments = self._call(args, kwargs)
         # A tensor that is passed twice, by key or by name, could have gone either way into the graph.
         ambiguous = len(set(map(id, data))) < len(data) and any(part is dict for part in parts)
         if arguments is not None and not ambiguous and arguments.by_identity().issuperset(map(id, objects)):
-            self._learn(key, concrete, arguments, data, objects)
+            flat = not kwargs and not state.trace_context and all(type(x) is EagerTensor for x in args)
+            self._learn(key, concrete, arguments, data, objects, flat)
         return result
 
-    def _learn(self, key: Any, concrete: Any, arguments: Arguments, data: list[Any], objects: list[Any]) -> None:
+    def _learn(
+        self, key: Any, concrete: Any, arguments: Arguments, data: list[Any], objects: list[Any], flat: bool
+    ) -> None:
         inputs = [*arguments.tensors, *concrete.captured_inputs]
         unfed: dict[int, list[int]] = {}
         for k, x in enumerate(data):
@@ -130,8 +139,10 @@ class SteadyCalls:
         order = None if positions == sorted(positions) else operator.itemgetter(*positions)
         cache = self._steady
         watchers = [weakref.ref(x, lambda _: cache.pop(key, None)) for x in objects]  # The key has their ids.
-        runner = concrete.call.compiled.specialised(inputs)
-        remember(cache, key, (runner, tuple(rest), concrete.pack, self._checker(concrete), order, watchers))
+        runner, check = concrete.call.compiled.specialised(inputs), self._checker(concrete)
+        native = flat and order is None and hasattr(runner, "guarded")
+        guarded = runner.guarded(data, rest, check, concrete.pack) if native else None
+        cache[key] = runner, tuple(rest), concrete.pack, check, order, guarded, watchers
 
     def _checker(self, concrete: Any) -> Callable[[], None] | None:
         return None

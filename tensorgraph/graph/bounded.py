@@ -17,4 +17,4 @@ class Bounded(OrderedDict[Any, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty."""
-        return Bounded, (self.limit,)
+        return type(self), (self.limit,)

@@ -16,45 +16,57 @@ from tensorgraph.graph.tensor import Tensor, concrete
 from tensorgraph.kernels import blocks
 
 
-class RunningCall:
-    """Entering it puts the variables' memory into `arrays`, and locks those that are written.
+class Writing:
+    """A block in which some variables are locked, and have memory that nothing else sees.
 
-    So concurrent calls lose no update. The locks are taken in one order, and let go while Python runs.
+    So concurrent calls lose no update. The locks are taken in one order.
     """
 
-    __slots__ = ("args", "arrays", "locks", "program")
+    __slots__ = ("storages",)
 
-    def __init__(self, program: Any, args: Sequence[Any], arrays: list[Any]) -> None:
-        self.program, self.args, self.arrays = program, args, arrays
-        self.locks = sorted([args[k]._array.lock for k in program.written], key=id)
+    def __init__(self, written: Sequence[int], args: Sequence[Any]) -> None:
+        self.storages = sorted([args[k]._array for k in written], key=id)
 
     def __enter__(self) -> Self:
-        args, arrays = self.args, self.arrays
         self._lock()
         try:
-            for k in self.program.written:
-                args[k]._array.writable()
+            for storage in self.storages:
+                storage.writable()
         except BaseException:
             self.__exit__()
             raise
-        for k in self.program.variables:
-            arrays[k] = args[k]._array.array
         return self
 
     def _lock(self) -> None:
-        for lock in self.locks:
-            lock.acquire()
+        for storage in self.storages:
+            storage.lock.acquire()
 
     def __exit__(self, *error: Any) -> None:
-        for lock in self.locks:
-            lock.release()
+        for storage in self.storages:
+            storage.lock.release()
+
+
+class RunningCall(Writing):
+    """Entering it also puts the variables' memory into `arrays`. The locks are let go while Python runs."""
+
+    __slots__ = ("args", "arrays", "program")
+
+    def __init__(self, program: Any, args: Sequence[Any], arrays: list[Any]) -> None:
+        super().__init__(program.written, args)
+        self.program, self.args, self.arrays = program, args, arrays
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        for k in self.program.variables:
+            self.arrays[k] = self.args[k]._array.array
+        return self
 
     def __call__(self, site: int, address: int, pointers: int) -> None:
         """Runs a host node, or raises for a check that failed."""
         node, words = self.program.sites[site], ctypes.cast(address, blocks.WORDS)
+        if isinstance(node.primitive, Check):
+            failed_check(self.program.sites, site, address, pointers)
         with _blamed_on(node):
-            if isinstance(node.primitive, Check):
-                node.primitive.reference(False, *words[: len(node.args) - 1])
             primitive, operands, count = node.primitive.primitive, [], 0
             for arg in node.args:
                 if isinstance(arg, Value) and arg.spec.is_variable:
@@ -86,6 +98,11 @@ class RunningCall:
             if storage.array is not arrays[k] or (k in before and sys.getrefcount(arrays[k]) != before[k]):
                 arrays[k] = storage.writable()
                 ctypes.cast(pointers, blocks.WORDS)[k] = arrays[k].ctypes.data
+
+
+def failed_check(sites: Sequence[Node], site: int, address: int, pointers: int) -> None:
+    with _blamed_on(node := sites[site]):
+        node.primitive.reference(False, *ctypes.cast(address, blocks.WORDS)[: len(node.args) - 1])
 
 
 def _check_result(primitive: Any, result: Tensor, spec: Spec) -> None:

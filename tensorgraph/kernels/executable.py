@@ -1,25 +1,36 @@
 """One loaded program, and the Python that stands between it and tensors."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorgraph.graph.basics import Constant
+from tensorgraph.graph.basics import Check, Constant
+from tensorgraph.graph.dtypes import as_dtype
 from tensorgraph.graph.ir import Graph
-from tensorgraph.graph.spec import Spec
+from tensorgraph.graph.spec import Spec, is_static
 from tensorgraph.graph.tensor import EagerTensor, Tensor, concrete
-from tensorgraph.kernels import blocks, loader
-from tensorgraph.kernels.callback import RunningCall
+from tensorgraph.kernels import blocks, loader, recipes
+from tensorgraph.kernels.callback import RunningCall, Writing, failed_check
 from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.program import sites_of
-from tensorgraph.passes.boundary import is_native_variable
+from tensorgraph.passes.boundary import is_array, is_native_variable
 from tensorgraph.passes.pipeline import optimise
 from tensorgraph.primitives import variables
+from tensorgraph.primitives.loop import While
 
 Runner = Callable[..., list[Tensor]]
+BRIEF_ELEMENTS = 2**16
 _NOTHING = np.empty(0)
+
+
+class Direct(functools.partial[list[Tensor]]):
+    """A runner that has no Python in it."""
+
+    guarded: Callable[..., Any]
+    """(like, rest, check, pack) -> a function of arguments like those, which gives NotImplemented for any others."""
 
 
 class Executable:
@@ -29,56 +40,49 @@ class Executable:
         with loader.lock:
             self.optimised = specialised, graph, plan = optimise(traced, specs, symbols)
             self.sites = sites_of(graph)
-            address, self._library = loader.load(graph, plan)
-            self._enter = loader.the_runtime().entry(address)
+            self.address, self._library = loader.load(graph, plan)
+            self._enter = loader.the_runtime().entry(self.address)
         self.positions, inputs = plan.arguments, graph.inputs[: len(specs)]
         others = list(plan.arguments)[len(graph.inputs) :]
         made_by = [value.node.primitive for value in others if value.node]
         self._constants = [np.require(c.array, None, ["C", "A"]) for c in made_by if isinstance(c, Constant)]
-        self._fresh = [(value.dims, value.dtype.numpy) for value in others[len(self._constants) :]]
+        self.fresh = [(value.dims, value.dtype.numpy) for value in others[len(self._constants) :]]
         returned = [value for value in dict.fromkeys(graph.outputs) if value not in plan.arguments]
         places = plan.arguments | {value: len(plan.arguments) + k for k, value in enumerate(returned)}
-        self._returned = [value.spec for value in returned]
-        self._results = [(places[value], value.spec) for value in graph.outputs]
+        self.returned = [value.spec for value in returned]
+        self.results = [(places[value], value.spec) for value in graph.outputs]
         self._boxed = [(k, value.spec) for k, value in enumerate(inputs) if value in plan.blocks]
         handles = [k for k, value in enumerate(inputs) if value.spec.is_variable]
         self.variables = [k for k in handles if is_native_variable(inputs[k].spec) and isinstance(specs[k], Spec)]
         self._unseen = [k for k in handles if k not in self.variables]
         assigned = {node.args[0] for node in specialised.walk() if node.primitive == variables.assign}
         self.written = [k for k in self.variables if specialised.inputs[k] in assigned]
+        self.failed_check, self.is_brief = functools.partial(failed_check, self.sites), _is_brief(specialised)
 
     def runner(self, sizes: Sequence[int] = ()) -> Runner:
         """A function from eager tensors to eager tensors, for these values of the run-time sizes."""
         fixed = [*(np.array(size, np.int64) for size in sizes), *self._constants]
         run = functools.partial(self._run, fixed)
-        handles = any(spec.dtype.kind == "h" for _, spec in self._results)
-        if self.sites or self._boxed or self._unseen or self.written or self._returned or handles:
+        only_arrays = all(is_array(spec) for _, spec in self.results) and not self._boxed and not self._unseen
+        if not only_arrays or not all(isinstance(site.primitive, Check) for site in self.sites):
             return run
-        enter, fresh, read, empty = self._enter, self._fresh, self.variables, np.empty
-        results = [(k, spec.dtype) for k, spec in self._results]
+        constants = [EagerTensor(array, as_dtype(array.dtype)) for array in fixed]
+        given = [None] * (len(self.positions) - len(self.fresh) - len(fixed))
+        runner = Direct(recipes.direct_call(self, [*given, *constants], run))
+        if self.written:
+            return functools.partial(self._run_writing, runner)
+        runner.guarded = lambda like, rest, check, pack: recipes.direct_call(
+            self, [*given[: len(like)], *rest, *constants], lambda *args: NotImplemented, like, check, pack
+        )
+        return runner
 
-        def run_plainly(*args: Any) -> list[Tensor]:
-            """For a pure function with small results, where the time in Python is all that counts."""
-            arrays = []
-            for x in args:  # Loops, because in Python 3.11 a comprehension costs a call.
-                arrays.append(x._array)
-            for k in read:
-                arrays[k] = arrays[k].array
-            arrays += fixed
-            for shape, dtype in fresh:
-                arrays.append(empty(shape, dtype))
-            if enter(None, *arrays):
-                return run(*args)
-            outputs: list[Tensor] = []
-            for k, kind in results:
-                outputs.append(EagerTensor(arrays[k], kind))
-            return outputs
-
-        return run_plainly
+    def _run_writing(self, runner: Runner, *args: Any) -> list[Tensor]:
+        with Writing(self.written, args):
+            return runner(*args)
 
     def _run(self, fixed: list[np.ndarray], *args: Any) -> list[Tensor]:
-        words = np.empty(len(self._returned), np.int64)
-        arrays = [*[x._array for x in args], *fixed, *[np.empty(*kind) for kind in self._fresh], words]
+        words = np.empty(len(self.returned), np.int64)
+        arrays = [*[x._array for x in args], *fixed, *[np.empty(*kind) for kind in self.fresh], words]
         boxes = [blocks.Owner(blocks.give(arrays[k], spec)) for k, spec in self._boxed]
         for box, (k, _) in zip(boxes, self._boxed):
             arrays[k] = np.array(box.block, np.int64)
@@ -91,9 +95,9 @@ class Executable:
                 status = self._enter(call, *arrays)
         if status:
             raise blocks.out_of_memory()
-        arrays[-1:] = map(blocks.take, words.tolist(), self._returned)
+        arrays[-1:] = map(blocks.take, words.tolist(), self.returned)
         arrays[: len(args)] = [x._array for x in args]
-        return [concrete(arrays[k], spec) for k, spec in self._results]
+        return [concrete(arrays[k], spec) for k, spec in self.results]
 
     def _make_contiguous(self, args: Sequence[Any], arrays: list[Any]) -> None:
         """The tensors and variables keep the copies, so that the next call needs none."""
@@ -104,3 +108,16 @@ class Executable:
                     x._array.replace(arrays[k])
                 else:
                     x._array = arrays[k]
+
+
+def _is_brief(graph: Graph) -> bool:
+    """Whether a program is sure to be over so soon that other threads would gain nothing from the GIL."""
+    elements = 0
+    for node in graph.walk():
+        if isinstance(node.primitive, While) or not all(is_static(y.dims) for y in node.outputs):
+            return False
+        elements += 1 + sum(math.prod(y.dims) for y in node.outputs)
+    return (
+        all(is_static(x.dims) for x in graph.inputs)
+        and elements + sum(math.prod(x.dims) for x in graph.inputs) <= BRIEF_ELEMENTS
+    )

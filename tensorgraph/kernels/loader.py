@@ -17,7 +17,7 @@ import numpy as np
 from tensorgraph.graph.context import PACKAGE
 from tensorgraph.graph.ir import Graph
 from tensorgraph.kernels import IMPORTED_AT, cache, fingerprint, settings
-from tensorgraph.kernels.cpu import objects, python, runtime, target, threads
+from tensorgraph.kernels.cpu import direct, objects, python, runtime, target, threads
 from tensorgraph.kernels.cpu.code import Module
 from tensorgraph.kernels.cpu.program import emit_program
 from tensorgraph.passes.memory import Plan
@@ -111,7 +111,8 @@ class Runtime:
     def __init__(self) -> None:
         module = Module()
         memory: list[Any] = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
-        runtime.define(module, [*memory, threads.parallel, threads.reset, python.enter, python.host, python.poll])
+        builtins: list[Any] = [python.enter, direct.call, direct.unchanged]
+        runtime.define(module, [*memory, threads.parallel, threads.reset, python.host, python.poll, *builtins])
         address, library = _load(text := module.text(), lambda: (text, ()))
         library.detach()
         self.table = np.zeros(runtime.TABLE_WORDS, np.int64)
@@ -125,18 +126,21 @@ class Runtime:
         reset = self._function("reset", None)
         reset()
         os.register_at_fork(after_in_child=reset)
-        self._method = _MethodDef(b"compiled", int(self.table[runtime.WORDS["enter"]]), 0x80, None)  # METH_FASTCALL
+        addresses = {function.__name__: int(self.table[runtime.WORDS[function.__name__]]) for function in builtins}
+        self._methods = {name: _MethodDef(b"compiled", at, 0x80, None) for name, at in addresses.items()}  # FASTCALL
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
     def _function(self, name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
         kind = ctypes.PYFUNCTYPE(result, ctypes.c_void_p, *parameters)
         return functools.partial(kind(int(self.table[runtime.WORDS[name]])), self.address)
 
-    def entry(self, program: int) -> Callable[..., int]:
-        """A built-in function that runs a program, so that a call needs no ctypes."""
+    def builtin(self, name: str, owner: Any) -> Callable[..., Any]:
+        """A function of the table as a built-in one whose `self` is `owner`, so that a call needs no ctypes."""
         make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-        addresses = np.array([program, self.address], np.uint64)
-        return make(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(self._method), addresses, None)
+        return make(("PyCFunction_NewEx", ctypes.pythonapi))(ctypes.addressof(self._methods[name]), owner, None)
+
+    def entry(self, program: int) -> Callable[..., int]:
+        return self.builtin("enter", np.array([program, self.address], np.uint64))
 
 
 @functools.cache

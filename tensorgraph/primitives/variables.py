@@ -16,6 +16,22 @@ from tensorgraph.graph.primitive import Cotangents, Effect, Primitive
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import EagerTensor, Handle, Tensor
 
+CACHE_LINE = 64
+
+
+class _Memory(np.ndarray):
+    """NumPy makes the base of a view skip arrays of its own type, and then the view would not count as a reference."""
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """It starts on a cache line, so that no vector of it straddles two."""
+    if array.nbytes < 16 * CACHE_LINE or array.dtype == object:
+        return np.array(array, order="C")
+    memory = _Memory(array.nbytes + CACHE_LINE, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    copy[...] = array
+    return copy
+
 
 class Storage:
     """The value of a variable. Reads share the array, and compiled code writes in place when none is alive."""
@@ -32,7 +48,7 @@ class Storage:
 
     def writable(self) -> np.ndarray:
         if not self.owned or sys.getrefcount(self.array) > 2:  # This attribute and the argument.
-            self.array, self.owned = np.array(self.array, order="C"), True
+            self.array, self.owned = aligned_copy(self.array), True
         return self.array
 
     def __reduce__(self) -> tuple[Any, ...]:

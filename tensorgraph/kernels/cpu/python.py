@@ -1,5 +1,7 @@
 """The run time's functions that talk to CPython: the way in, and the ways back."""
 
+from collections.abc import Sequence
+
 from tensorgraph.kernels.cpu.code import Cell, Code, Reg
 from tensorgraph.kernels.cpu.runtime import NOT_CONTIGUOUS, OK, RAISED
 from tensorgraph.kernels.cpu.threads import now
@@ -19,17 +21,34 @@ def enter(code: Code, program: Reg, objects: Reg, count: Reg) -> None:
     arguments = code.emit("ptr", f"alloca ptr, {count}")
     with code.count(1, count) as k:
         array = objects.at(k).load("ptr")
-        flags = array.at(ARRAY_FLAGS, "i8").load("i32", 4)
-        with code.when((flags & CONTIGUOUS_AND_ALIGNED).differs(CONTIGUOUS_AND_ALIGNED)):
+        with code.when(is_contiguous(array) ^ 1):
             code.leave(code.call("ptr", "PyLong_FromLongLong", NOT_CONTIGUOUS))
         arguments.at(k - 1).store(array.at(ARRAY_DATA, "i8").load("ptr"))
-    thread, status = code.call("ptr", "PyEval_SaveThread"), code.allocate("i64")
     context = [addresses.at(1).load("ptr"), arguments, objects.load("ptr")]
-    code.call("i32", addresses.load("ptr"), status, code.allocate("ptr"), *context)  # As Numba's functions are called.
-    code.call("void", "PyEval_RestoreThread", thread)
-    with code.when(status.load().equals(RAISED)):
+    status = run_program(addresses.load("ptr"), context, False)
+    with code.when(status.equals(RAISED)):
         code.leave(code.constant("ptr", 0))
-    code.leave(code.call("ptr", "PyLong_FromLongLong", status.load()))
+    code.leave(code.call("ptr", "PyLong_FromLongLong", status))
+
+
+def is_contiguous(array: Reg) -> Reg:
+    return (array.at(ARRAY_FLAGS, "i8").load("i32", 4) & CONTIGUOUS_AND_ALIGNED).equals(CONTIGUOUS_AND_ALIGNED)
+
+
+def run_program(program: Reg, context: Sequence[Reg], keeps_gil: Reg | bool) -> Reg:
+    """Gives the program's status."""
+    code, status = program.code, program.code.allocate("i64")
+
+    def run() -> None:
+        code.call("i32", program, status, code.allocate("ptr"), *context)  # As Numba's functions are called.
+
+    def run_without_gil() -> None:
+        thread = code.call("ptr", "PyEval_SaveThread")
+        run()
+        code.call("void", "PyEval_RestoreThread", thread)
+
+    code.either(keeps_gil, run, run_without_gil)
+    return status.load()
 
 
 def host(code: Code, callback: Reg, site: Reg, words: Reg, arguments: Reg) -> None:

@@ -33,6 +33,8 @@ SIGNATURES = {
     "host": ("i64", "ptr i64 ptr ptr"),
     "poll": ("i64", "ptr"),
     "enter": ("ptr", "ptr ptr i64"),
+    "call": ("ptr", "ptr ptr i64"),
+    "unchanged": ("ptr", "ptr ptr i64"),
 }
 WORDS = {name: k for k, name in enumerate([*SIGNATURES, "threads", "lock", "in_use", "cached", "free"])}
 WORDS["pool"] = WORDS["free"] + CLASSES
