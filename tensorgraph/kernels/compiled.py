@@ -4,8 +4,10 @@ The first call gets a program for exactly its shapes. Once a size has been seen 
 it at run time, with one symbol for sizes that were equal.
 """
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensorgraph.graph.builder import Builder
@@ -57,8 +59,21 @@ class Compiled:
                 varied = [any(known[k].dims[axis] != n for known in relatives) for axis, n in enumerate(spec.dims)]
                 dims = [symbols.setdefault(n, -1 - len(symbols)) if v else n for n, v in zip(spec.dims, varied)]
                 wanted[k] = spec._replace(dims=tuple(dims))
-        program = Executable(self.graph, wanted, len(symbols))
+        with _without_collections():
+            program = Executable(self.graph, wanted, len(symbols))
         return _remember(self._programs, tuple(wanted), program, PROGRAMS), list(symbols)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes many objects that last until it ends, and each collection would go through all of them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _types(args: Sequence[Tensor]) -> Types:

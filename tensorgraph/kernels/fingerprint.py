@@ -19,6 +19,7 @@ from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.kernel import Kernel
 from tensorgraph.passes.memory import Plan
 
+_PLAIN, _SEQUENCES = (int, str, float, type(None)), (tuple, list)
 _kernels: "weakref.WeakKeyDictionary[Kernel, str]" = weakref.WeakKeyDictionary()
 
 
@@ -49,13 +50,13 @@ class _Description:
     def name(self, x: Any) -> str:
         if (known := self.names.get(id(x))) is not None:
             return known
-        if x is None or isinstance(x, int | str | float):
+        if isinstance(x, _PLAIN):
             return repr(x)
-        if isinstance(x, tuple | list):
+        if isinstance(x, _SEQUENCES):
             return f"({' '.join(map(self.name, x))})"
         if isinstance(x, dict):
             return self.name(list(x.items()))
-        if isinstance(x, set | frozenset):
+        if isinstance(x, set):
             return f"({' '.join(sorted(map(self.name, x)))})"
         self.lines.append(" ".join([type(x).__name__, *map(self.name, _parts(x))]))
         return self.names.setdefault(id(x), f"#{len(self.lines)}")

@@ -53,8 +53,9 @@ def _sources() -> str | None:
     return repr(sorted((path, status.st_size, status.st_ctime_ns) for path, status in files.items()))
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(1)
+def _linker(generation: int) -> Any:
+    """LLVM keeps 9 KB for each library that a linker ever had. It frees a linker along with the last of them."""
     return llvm.create_lljit_compiler(target.host().machine())
 
 
@@ -92,7 +93,8 @@ def _load(description: str, emit: Callable[[], tuple[str, Sequence[str]]]) -> tu
     library = llvm.JITLibraryBuilder().add_current_process().export_symbol(symbol)
     for file in files:
         library.add_object_img(file)
-    tracker = library.link(_linker(), f"program{next(_numbers)}")
+    number = next(_numbers)
+    tracker = library.link(_linker(number // 32), f"program{number}")
     return tracker[symbol], tracker
 
 

@@ -6,6 +6,7 @@ every check is a node, and regions read outer values directly. An error that is 
 when the program gets to that point.
 """
 
+import itertools
 from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from tensorgraph.graph.context import eagerly, state, using
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.errors import OpError, UnimplementedError
-from tensorgraph.graph.ir import Graph, Value
+from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Effect, Primitive
 from tensorgraph.graph.spec import UNKNOWN, Dim, Spec, as_operand
 from tensorgraph.passes.boundary import Host, is_array, is_native_variable, same_layout
@@ -31,6 +32,7 @@ from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.host import Callback, Raise
 from tensorgraph.primitives.loop import While
 
+DEEPEST_REST = 16
 _LIST_OPS = (lists.ListNew, lists.ListLength, lists.ListHas, lists.ListGet, lists.ListSet)
 _TAKES_ANY_RANK = (views.EnsureShape, views.Identity, Callback)
 
@@ -43,6 +45,13 @@ def _unless_diverged(outputs: list[Value] | None) -> list[Value]:
     if outputs is None:
         raise Diverges
     return outputs
+
+
+def _loses_rank(node: Node) -> bool:
+    """Whether a traced node may give an unknown rank even when those of its operands are known."""
+    inherits = any(isinstance(x, Value) and x.dims is None for x in node.args)
+    unranked = any(y.dims is None for y in node.outputs)
+    return unranked and (not inherits or bool(node.primitive.effect or node.primitive.regions))
 
 
 def specialise(graph: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> Graph:
@@ -100,15 +109,24 @@ class Specialiser(Builder):
             state.source = outer
 
     def _rest(self, graph: Graph, position: int, env: dict[Any, Any]) -> list[Value]:
-        """A rank is still unknown, so the rest of the graph is compiled when it is reached."""
-        rest = Graph(graph.name)
-        rest.nodes = [node for node in graph.nodes[:position] if isinstance(node.primitive, Constant)]
-        constants = {node.outputs[0] for node in rest.nodes}
-        rest.nodes += graph.nodes[position:]
-        rest.outputs = graph.outputs
-        used = [arg for node in rest.nodes for arg in node.args] + rest.outputs
-        rest.inputs = [value for value in dict.fromkeys(used) if value in env and value not in constants]
-        return list(self._host(Call(rest), [env[value] for value in rest.inputs], [y.spec for y in rest.outputs]))
+        """A rank is still unknown, so the rest of the graph is compiled when it is reached.
+
+        It may have a rest of its own. So that such calls do not nest without end, it is cut into pieces.
+        """
+        constants = {node.outputs[0]: node for node in graph.nodes if isinstance(node.primitive, Constant)}
+        nodes = [node for node in graph.nodes[position:] if not isinstance(node.primitive, Constant)]
+        cuts = [k for k, node in enumerate(nodes) if _loses_rank(node)][DEEPEST_REST::DEEPEST_REST]
+        for start, end in itertools.pairwise([0, *cuts, len(nodes)]):
+            piece = Graph(graph.name)
+            piece.nodes = [*constants.values(), *nodes[start:end]]
+            later = {*graph.outputs, *(arg for node in nodes[end:] for arg in node.args)}
+            made = [y for node in nodes[start:end] for y in node.outputs if y in later]
+            piece.outputs = made if end < len(nodes) else graph.outputs
+            used = [arg for node in piece.nodes for arg in node.args] + piece.outputs
+            piece.inputs = [value for value in dict.fromkeys(used) if value in env and value not in constants]
+            results = self._host(Call(piece), [env[value] for value in piece.inputs], [y.spec for y in piece.outputs])
+            env.update(zip(piece.outputs, results))
+        return list(results)
 
     def lift(self, tensor: Any) -> Value:
         if not isinstance(tensor, Value):

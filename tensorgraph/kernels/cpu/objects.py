@@ -22,7 +22,7 @@ _DEFINITION, _NAME = re.compile(r"^define .*?^}", re.MULTILINE | re.DOTALL), re.
 
 
 def compile_text(text: str, units: Iterable[bytes], symbol: str, target: Target) -> list[bytes]:
-    """The first file holds `main` and the bitcode `units`, and exports their `program` as `symbol`."""
+    """The first file holds the bitcode `units`, and exports their `program` as `symbol`."""
     parts = _parts(text)
     pending, done, threads = list(range(1, len(parts))), dict[int, bytes](), []
 
@@ -53,10 +53,10 @@ def _parts(text: str) -> list[tuple[str, list[str]]]:
     """Modules, each with the names that it exports. A function that may be inlined is in each that uses it."""
     bodies = {_NAME.findall(body[: body.index("(")])[0]: body for body in _DEFINITION.findall(text)}
     heads = {name: body[: body.index("{\n")] for name, body in bodies.items()}
-    apart = dict.fromkeys(name for name, head in heads.items() if "noinline" in head and name != "main")
-    groups: list[list[str]] = [[]]
-    room = PART_LINES - bodies["main"].count("\n")
-    for name in apart:
+    apart = dict.fromkeys(name for name, head in heads.items() if "noinline" in head or name == "main")
+    groups: list[list[str]] = [[], ["main"]] if "optnone" in heads["main"] else [["main"]]
+    room = -1 if groups[1:] else PART_LINES - bodies["main"].count("\n")
+    for name in filter("main".__ne__, apart):
         if room < 0:
             groups.append([])
             room = PART_LINES
@@ -65,7 +65,7 @@ def _parts(text: str) -> list[tuple[str, list[str]]]:
     declarations = _DEFINITION.sub("", text)
 
     def module(group: list[str]) -> str:
-        included, pending = {}, [*group, "main"] if group is groups[0] else list(group)
+        included, pending = {}, list(group)
         while pending:
             if (name := pending.pop()) in bodies and name not in included:
                 elsewhere = name in apart and name not in group
@@ -73,11 +73,13 @@ def _parts(text: str) -> list[tuple[str, list[str]]]:
                 pending += _NAME.findall(included[name])
         return "\n".join([declarations, *included.values()])
 
-    return [(module(group), group) for group in groups] if groups[1:] else [(text, [])]
+    declared = _NAME.findall(declarations)  # Among these are the units.
+    return [(module(group), group + declared) for group in groups] if groups[1:] else [(text, [])]
 
 
 def _compile(text: str, units: Iterable[bytes], exports: dict[str, str], target: Target) -> bytes:
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module, target.machine() as machine:
+    machine = target.machine(0 if re.search("^define.*optnone", text, re.MULTILINE) else 2)
+    with machine, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         layout = module.triple, module.data_layout = target.triple, str(machine.target_data)
         for unit in units:
             linked = llvm.parse_bitcode(unit, context)

@@ -23,7 +23,7 @@ from tensorgraph.primitives.branch import If
 from tensorgraph.primitives.loop import While
 
 FEW_IN_LOOP = 16  # Up to so many copies of a kernel in a loop are each written out, since they may go in line.
-LONG = 200  # Nodes from which a main function without loops is not worth optimising.
+LONG = 1000  # Nodes from which `main` is left unoptimised, since LLVM's time grows with their square.
 
 
 class Emitted(NamedTuple):
@@ -50,9 +50,7 @@ def emit_program(graph: Graph, plan: Plan, target: Target) -> Emitted:
             emitter.code.copy(emitter.argument(plan.arguments[value]), emitter.address(value), byte_count(value))
     for k, slot in enumerate(emitter.held([value for value in results if value not in plan.arguments], results)):
         emitter.argument(len(plan.arguments)).at(k).store(emitter.emptied(slot))
-    nodes = list(graph.walk())
-    plain = len(nodes) >= LONG and not any(isinstance(node.primitive, While) for node in nodes)
-    emitter.close("noinline optnone" * plain, "main")
+    emitter.close("noinline optnone" if len(list(graph.walk())) >= LONG and not emitter.tight else "", "main")
     return Emitted(emitter.code.module.text(), list(emitter.routines), list(emitter.sites))
 
 
@@ -62,6 +60,8 @@ class Emitter(Frame):
         self.sites = {node: k for k, node in enumerate(sites_of(graph))}
         kernels = [node.primitive for node in graph.walk() if isinstance(node.primitive, Kernel)]
         self.copies = collections.Counter(map(fingerprint.of_kernel, kernels))
+        self.calls = 0  # Of launchers.
+        self.tight = False  # There is a loop whose time does not go into such calls.
         self.launchers: dict[str, tuple[Reg, bool]] = {}
         self.routines: dict[str, None] = {}
 
@@ -160,12 +160,13 @@ class Emitter(Frame):
         if (key := fingerprint.of_kernel(kernel)) not in self.launchers:
             frame = Frame(Plan(), self.target, self.code.module, len(kernel.buffers))
             launch(frame, kernel.work, dict(zip(kernel.buffers, frame.buffers)))
-            self.launchers[key] = frame.close("noinline"), frame.allocates
+            self.launchers[key] = frame.close(), frame.allocates
         (launcher, may_fail), null = self.launchers[key], self.code.constant("ptr", 0)
         status = self.code.call("i64", launcher, self.table, null, null, *map(addresses.get, kernel.buffers))
         if may_fail:
             self.stop_unless_ok(status)
         self.spend(POLL_WORK)
+        self.calls += 1
 
     def routine(self, routine: Routine, result: Buffer, scope: Scope, addresses: dict[Buffer, Reg]) -> None:
         buffers = [result, *routine.scratch, *routine.inputs]
@@ -189,7 +190,7 @@ class Emitter(Frame):
         counter, carries, going = self.address(body.inputs[0]), body.inputs[1:], Cell(self.truth(node.args[0]))
         self.assign(carries, node.args[1:], set(dying).difference(body.free_values()))
         counter.store(0)
-        outside, self.in_loop = self.in_loop, True
+        outside, self.in_loop, calls = self.in_loop, True, self.calls
         with code.forever() as end:
             code.jump_if(going.get() ^ 1, end)
             self.region(body)
@@ -198,5 +199,5 @@ class Emitter(Frame):
             counter.store(counter.load() + 1)
             self.spend(64)
             self.poll()
-        self.in_loop = outside
+        self.in_loop, self.tight = outside, self.tight or self.calls - calls < LONG // 4
         self.assign(node.outputs, body.inputs, body.inputs)

@@ -23,11 +23,11 @@ class Target(NamedTuple):
         """How many vector registers there are."""
         return 32 if self.has("avx512f") or not self.triple.startswith("x86") else 16
 
-    def machine(self) -> Any:
+    def machine(self, effort: int = 2) -> Any:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
         target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(self.cpu, self.features, opt=2, reloc="pic", codemodel="small")
+        return target.create_target_machine(self.cpu, self.features, opt=effort, reloc="pic", codemodel="small")
 
 
 @functools.cache
