@@ -22,6 +22,7 @@ from tensorgraph.kernels.cpu.code import Module
 from tensorgraph.kernels.cpu.program import emit_program
 from tensorgraph.passes.memory import Plan
 
+LINKER_LIBRARIES = 32
 lock = threading.RLock()  # Held while compiling, which shares interned expressions and LLVM's context.
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 _numbers = itertools.count()
@@ -94,7 +95,7 @@ def _load(description: str, emit: Callable[[], tuple[str, Sequence[str]]]) -> tu
     for file in files:
         library.add_object_img(file)
     number = next(_numbers)
-    tracker = library.link(_linker(number // 32), f"program{number}")
+    tracker = library.link(_linker(number // LINKER_LIBRARIES), f"program{number}")
     return tracker[symbol], tracker
 
 

@@ -88,3 +88,18 @@ def test_assertions(name, signature):
     function(tf.ones(good))
     with pytest.raises(Invalid, match=words):
         function(tf.ones(bad))
+
+
+def test_a_long_chain_of_results_of_unknown_rank():
+    count = tf.Variable(0.0)
+
+    @tf.function
+    def chain(x):
+        first = x * 2
+        for _ in range(250):
+            x = tf.numpy_function(lambda a: a + 1, [x], tf.float32) * 1.0
+            count.assign_add(1.0)
+        return x, first, 7.0, x
+
+    assert [y.numpy().tolist() for y in chain(tf.ones([2]))] == [[251, 251], [2, 2], 7, [251, 251]]
+    assert count.numpy() == 250
