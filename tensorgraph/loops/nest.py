@@ -52,6 +52,12 @@ class Stage:
     def reductions(self) -> list[Expr]:
         return [expr for expr in walk(s.value for s in self.stores if s.value.reduces) if expr.op == "reduce"]
 
+    def plain_reductions(self) -> list[Expr]:
+        """Its reductions, if each is the whole value of a store and none is a product."""
+        found = self.reductions()
+        values = {store.value for store in self.stores}
+        return found if all(len(expr.args) == 3 and expr in values for expr in found) else []
+
     def changed(self, variables: Iterable[Expr], change: Callable[[Any], Any]) -> "Stage":
         stores = [Store(change(store.target), change(store.value)) for store in self.stores]
         return Stage(tuple(variables), stores, self.in_order)

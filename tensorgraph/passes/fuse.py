@@ -1,8 +1,8 @@
 """Lowers a specialised graph to kernels, and returns a graph of those and of the nodes that are left.
 
 A value is computed where it is read, as part of the reader's expression, if it is a view or if each of its
-elements is read once. Any other gets a stage, which `schedule` may join to an earlier kernel. A value that only
-its own kernel reads then needs no memory.
+elements is read once. So is one that costs less to compute again than to store. Any other gets a stage, which
+`schedule` may join to an earlier kernel. A value that only its own kernel reads then needs no memory.
 
 Reading a variable copies nothing: the value is the variable's own memory. Before anything may write that
 memory, each value that still depends on it is computed.
@@ -21,16 +21,19 @@ from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.spec import Spec, Sym
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Buffer, Part, Writes
-from tensorgraph.loops.expr import Expr, Idx, as_index
-from tensorgraph.loops.nest import Stage
+from tensorgraph.loops.expr import Expr, Idx, as_index, walk
+from tensorgraph.loops.nest import Stage, flat, likely
 from tensorgraph.passes.boundary import Host, is_array, is_native_variable
 from tensorgraph.passes.kernel import Steps, filling, loaded_by
 from tensorgraph.passes.reads import MANY, Reads
 from tensorgraph.passes.split import split_reduction
 from tensorgraph.primitives import variables
+from tensorgraph.primitives.lists import ListGet
 
 DEEPEST = 24  # Nodes in a row that may be inlined into one another.
 TALLEST = 96  # The same for scalar operations, since what walks an expression is recursive.
+LARGE = 2**15  # Elements from which memory costs more than arithmetic.
+_CHEAP = frozenset("add sub mul neg abs max min select lt le eq ne and or".split())
 
 
 class Lazy(NamedTuple):
@@ -119,12 +122,13 @@ class Fuser:
         read = frozenset[Buffer]().union(*[x.variables for x in operands])
         depth = 1 + max([x.depth for x in operands], default=0)
         if isinstance(array, Buffer):  # An assignment may have the parts written straight to the variable.
-            inline = self.reads.count[result] < MANY and self.is_assigned_next(result)
+            inline = self.reads.count[result] <= 1 and self.is_assigned_next(result)
         elif (element := array[scalar.loop_vars("i", array.shape)[1]]).reduces:
             array, inline = split_reduction(array), False
         else:
             shallow = depth < DEEPEST and element.height < TALLEST
-            inline = shallow and (primitive.view or self.reads.count[result] < MANY)
+            count = self.reads.count[result]
+            inline = shallow and (primitive.view or count <= 1 or (count < MANY and _is_cheap(array)))
         self.lazy[result] = Lazy(array, origins, read, depth)
         if not inline:
             self.buffer(result)
@@ -172,7 +176,23 @@ class Fuser:
         if primitive.regions:
             primitive = type(primitive)(*[Fuser(region, self).run() for region in primitive.regions])
         kept = Node(primitive, args, list(map(self.declared, node.outputs)), node.source)
-        self.steps.keep(kept, changed, bool(effect))
+        self.steps.keep(kept, changed, bool(effect), early=isinstance(primitive, ListGet) and not node.guarded)
+
+
+def _is_cheap(array: Array) -> bool:
+    """Whether a large array is a little arithmetic on no more memory than it would take itself, read in order."""
+    variables, index = scalar.loop_vars("i", array.shape)
+    if likely(array.shape) < LARGE:
+        return False
+    moving = [expr for expr in walk([array[index]]) if expr.vars and expr.op != "var"]
+    large = [expr for expr in moving if expr.op == "load" and len(expr.vars) == len(variables)]
+    arithmetic = [expr.op for expr in moving if expr.op != "load"]
+    return (
+        len(arithmetic) <= 4
+        and _CHEAP.issuperset(arithmetic)
+        and sum(load.dtype.size for load in large) <= array.dtype.size
+        and all(load.args[1] == flat(variables) for load in large)
+    )
 
 
 def _is_uniform(array: np.ndarray) -> bool:

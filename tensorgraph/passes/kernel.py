@@ -65,6 +65,8 @@ class Steps:
             self.place(filling(buffer, how), origins, ordered=any(node.guarded for node in origins))
         elif isinstance(how, Writes):
             stages, base = [Stage.of(buffer, part) for part in how.parts], how.base
+            if base is None and len(stages) == 1 and set(_loaded(buffer.shape)) <= set(loaded_by(stages)):
+                return self.place(stages[0], origins, ordered=any(node.guarded for node in origins))
             if base is not None and not self._may_take(base, stages, origins):
                 stages, base = [filling(buffer, base), *stages], None
             self.write(buffer, stages, base, origins)
@@ -91,11 +93,11 @@ class Steps:
         step.reuses = base
         self._note(step, reads, origins)
 
-    def keep(self, node: Node, changed: Iterable[Buffer], has_effect: bool) -> None:
-        """Adds a node that is not a kernel, and may change some variables."""
+    def keep(self, node: Node, changed: Iterable[Buffer], has_effect: bool, early: bool) -> None:
+        """Adds a node that is not a kernel, and may change some variables. One that costs nothing may go `early`."""
         reads = [self._buffers[value] for value in node.uses()]
         writes = [*map(self._buffers.__getitem__, node.outputs), *changed]
-        self._note(self._schedule.append(node, reads, writes, barrier=has_effect), reads, [])
+        self._note(self._schedule.append(node, reads, writes, has_effect, early), reads, [])
 
     def _defined(self, buffers: list[Buffer], origins: Sequence[Node]) -> list[Buffer]:
         for buffer in buffers:

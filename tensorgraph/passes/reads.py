@@ -8,7 +8,7 @@ from tensorgraph.primitives import variables, views
 from tensorgraph.primitives.elementwise import Pointwise
 from tensorgraph.primitives.reductions import Reduce
 
-MANY = 2
+MANY = 12
 _READ_ONCE = (Reduce, views.Unbroadcast, views.Concat, views.Update, views.Pad, variables.AssignVariable)
 
 

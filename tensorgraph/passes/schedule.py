@@ -3,12 +3,13 @@
 A stage may move up to just after the last thing that it must follow. If that is a kernel, the stage joins it
   in the same loop, if it has the same loops and each iteration needs only what that iteration made; or
   in the same outer loops, if each row needs only what was made for that row.
-Otherwise it becomes a kernel at the end. Nothing else ever moves, so effects keep their order.
+Failing that, it joins the loop of a recent kernel that reads the same memory, or becomes a kernel at the end.
+Nothing else ever moves, so effects keep their order.
 """
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,8 @@ from tensorgraph.loops.expr import Expr, vars_of, within
 from tensorgraph.loops.nest import Nest, Stage, extents, flat, likely, runs_along_rows
 
 SHORTEST_ROW = 8  # Shorter rows would not fill a vector, so their stages are better off apart.
+MOST_TOGETHER = 3  # Reductions in one loop, whose totals all need registers.
+RECENT = 8  # Steps. To join an older one that it does not need would keep a result in memory for too long.
 LARGEST = 256  # Expressions in one kernel, past which it takes in no more: compile time must stay linear.
 
 
@@ -31,7 +34,8 @@ class Step:
     writes: dict[Buffer, None] = field(default_factory=dict)
     origins: list[Node] = field(default_factory=list)  # The nodes that were fused into it.
     reuses: Buffer | None = None  # What its one result starts as.
-    open: bool = False  # Every store is to the position of its iteration, so stages may join.
+    open: bool = False  # It fills whole buffers, so stages may join.
+    scattered: set[Buffer] = field(default_factory=set)  # Those that it does not fill in the order of its loops.
     size: int = 0
 
 
@@ -48,8 +52,11 @@ class Schedule:
     def steps(self) -> list[Step]:
         return sorted(self._steps, key=lambda step: step.position)
 
-    def append(self, work: Any, reads: Iterable[Buffer], writes: Iterable[Buffer], barrier: bool = False) -> Step:
-        step = self._note(self._new((), work), reads, writes)
+    def append(
+        self, work: Any, reads: Sequence[Buffer], writes: Sequence[Buffer], barrier: bool = False, early: bool = False
+    ) -> Step:
+        """Adds a step at the end, or if `early`, where it keeps no stage from joining a kernel."""
+        step = self._note(self._new(self._needed(reads, writes).position if early else (), work), reads, writes)
         self._barrier = step if barrier else self._barrier
         return step
 
@@ -58,15 +65,25 @@ class Schedule:
         expressions = stage.expressions()
         loads = [expr for expr in expressions if expr.op == "load"]
         reads, writes = [load.args[0] for load in loads], [store.buffer for store in stage.stores]
-        before = [self._writer.get(buffer) for buffer in reads + writes] + list(map(self._reader.get, writes))
-        before.append(self._barrier if ordered else self._start)
-        step = max(filter(None, before), key=lambda step: step.position)
-        if not (step.open and step.size + len(expressions) <= LARGEST and _join(step, stage, loads)):
+        needed = self._needed(reads, writes, ordered)
+        shared = [load.args[0] for load in loads if stage.vars and load.vars.issuperset(stage.vars)]
+        recent = [step for step in map(self._reader.get, shared) if step in self._steps[-RECENT:]]
+        sibling = _latest([needed, *recent])
+        for step in dict.fromkeys([needed, sibling]):
+            if step.open and step.size + len(expressions) <= LARGEST and _join(step, stage, loads):
+                break
+        else:
             # A scalar is made as early as it can be, so that it keeps no stage from joining a kernel.
-            step = self._new(() if stage.vars or stage.reductions() else step.position, Nest([stage]))
+            step = self._new(() if stage.vars or stage.reductions() else needed.position, Nest([stage]))
             step.open = not any(buffer.dtype.is_complex for buffer in writes)
         step.size += len(expressions)
+        step.scattered.update(store.buffer for store in stage.stores if store.target.args[1] != flat(stage.vars))
         return self._note(step, reads, writes)
+
+    def _needed(self, reads: Sequence[Buffer], writes: Sequence[Buffer], ordered: bool = False) -> Step:
+        """The last step that must come before."""
+        before = [*map(self._writer.get, (*reads, *writes)), *map(self._reader.get, writes)]
+        return _latest([*before, self._barrier if ordered else self._start])
 
     def _new(self, after: tuple[int, ...], work: Any) -> Step:
         self._steps.append(Step((*after, next(self._numbers)), work))
@@ -75,11 +92,15 @@ class Schedule:
     def _note(self, step: Step, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> Step:
         for buffer in reads:
             step.reads[buffer] = None
-            self._reader[buffer] = max(step, self._reader.get(buffer, step), key=lambda s: s.position)
+            self._reader[buffer] = _latest([step, self._reader.get(buffer)])
         for buffer in writes:
             step.writes[buffer] = None
             self._writer[buffer] = step
         return step
+
+
+def _latest(steps: Iterable[Step | None]) -> Step:
+    return max(filter(None, steps), key=lambda step: step.position)
 
 
 def _join(step: Step, stage: Stage, loads: list[Expr]) -> bool:
@@ -90,6 +111,8 @@ def _join(step: Step, stage: Stage, loads: list[Expr]) -> bool:
     needs = [load for load in loads if load.args[0] in step.writes]
     if any(load.args[0].definition is None for load in needs):
         return False  # A variable that the kernel has assigned: its old and new values are one expression.
+    if any(load.args[0] in step.scattered for load in needs):
+        return False
     here = flat(stage.vars)
     if written.intersection([*step.reads, *step.writes]):  # A variable, which the kernel reads or writes too.
         others = [load for other in nest.stages for load in other.loads() if load.args[0] in written]
@@ -118,12 +141,21 @@ def _row_work(stage: Stage, depth: int) -> int:
 def _same_loop(nest: Nest, stage: Stage, needs: list[Expr]) -> bool:
     last = nest.stages[-1]
     fresh = {store.buffer for store in last.stores}
-    if stage.reductions() or not all(
+    if stage.reductions() and not (_run_together(last, stage) and fresh.isdisjoint(load.args[0] for load in needs)):
+        return False
+    if not all(
         load.args[1] == flat(stage.vars) if load.args[0] in fresh else _in_row(load, nest.outer) for load in needs
     ):
         return False
     last.stores += stage.stores
     return True
+
+
+def _run_together(*stages: Stage) -> bool:
+    """Whether each stage has reductions, and one loop can do them all."""
+    found = [reduction for stage in stages for reduction in stage.reductions()]
+    kinds = {(r.args[1], runs_along_rows(r, stages[0].vars), r.dtype) for r in found}
+    return len(kinds) == 1 and len(found) <= MOST_TOGETHER and all(map(Stage.plain_reductions, stages))
 
 
 def _in_row(load: Expr, outer: tuple[Expr, ...]) -> bool:

@@ -73,6 +73,29 @@ def drop_lone_part(op: Primitive, spec: Spec, *parts: Value) -> Tensor | None:
     return parts[0] if len(parts) == 1 else None
 
 
+@rule(views.Update)
+def join_windows(op: views.Update, spec: Spec, *args: Any) -> Tensor | None:
+    """Adding to each part of zeros once, as the gradient of a split does, is a concatenation. The zeros are added."""
+    windows = [args[1:]]
+    while (node := made_by(args[0], views.Update)) and node.primitive == op and len(windows) < 16:
+        windows.append((args := node.args)[1:])
+    zeros = node.args[0] if (node := made_by(args[0], views.Broadcast)) else args[0]
+    fill = constant_value(zeros)
+    if not op.adds or fill is None or any(fill.tobytes()) or any(type(n) is not int for w in windows for n in w[1:]):
+        return None
+    axis = next((k for k, (a, b) in enumerate(zip(windows[0][0].dims, spec.dims)) if a != b), None)
+    if axis is None or not is_static(spec.dims):
+        return None
+    windows.sort(key=lambda window: window[1 + axis])
+    end = 0
+    for part, *window in windows:
+        if tuple(window) != views.window(args[0], axis, end, part.dims[axis]):
+            return None
+        end += part.dims[axis]
+    zero = convert(0, spec.dtype)
+    return views.Concat(axis)(*[ew.add(zero, part) for part, *_ in windows]) if end == spec.dims[axis] else None
+
+
 @rule(views.Reshape)
 def merge_reshapes(op: Primitive, spec: Spec, x: Value, *shape: Any) -> Tensor | None:
     """Both keep the order of the elements."""

@@ -7,7 +7,7 @@ result has the same bits on any number of threads.
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Shape
 from tensorgraph.loops.expr import Expr, as_index, new_var, substitution, vars_of
-from tensorgraph.loops.nest import extents, likely, runs_along_rows
+from tensorgraph.loops.nest import extents, likely, regrouped, runs_along_rows
 
 ROW_CHUNK, COLUMN_CHUNK, PRODUCT_CHUNK = 8192, 128, 1024  # Elements that go into one partial result.
 FEW = 64  # With fewer results than this, threads cannot share them out well.
@@ -21,9 +21,11 @@ def split_reduction(array: Array) -> Array:
     reduction = whole.args[0] if whole.op == "cast" else whole
     if reduction.op != "reduce" or not (chunk := _chunk(reduction, variables)):
         return array
-    op, (lead, *others), *factors = reduction.args
-    if any(map(vars_of, extents(reduction.args[1]))):
+    op, steps, *factors = reduction.args
+    if any(map(vars_of, extents(steps))):
         return array
+    (lead, *others), merge = regrouped(steps, factors)
+    factors = list(map(merge, factors))
     step = max(1, chunk // max(1, likely(extents(others))))
     if isinstance(lead.extent, int):
         step = next((size for size in range(step, step // 2, -1) if lead.extent % size == 0), step)

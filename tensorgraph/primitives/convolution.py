@@ -4,6 +4,7 @@ The input is [batch, *space, channels] and the filter [*kernel, channels per gro
 ops are the three ways to solve one trilinear form, so each one's derivatives are the other two.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from tensorgraph.graph.spec import Dim, Dims, Spec, equal
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Shape
-from tensorgraph.loops.expr import Expr, Idx, as_expr
+from tensorgraph.loops.expr import Expr, Idx, as_expr, never_negative
 from tensorgraph.loops.nest import likely
 from tensorgraph.primitives.checks import REALS, common_dtype, not_negative, wide, with_rank
 from tensorgraph.primitives.families import Bilinear
@@ -52,19 +53,26 @@ class Convolution(Bilinear):
         if geometry.padding is not None and not any(map(any, geometry.padding)):
             return x
         needed = [(n - 1) * s + span for n, s, span in zip(output, geometry.strides, geometry.spans(kernel))]
-
-        def at(index: Shape) -> Expr:
-            position = [i - before for i, before in zip(index[1:], geometry.before(space, kernel))]
-            return scalar.when(geometry.inside(position, space), x[(index[0], *position, index[-1])], 0)
-
-        sizes = [scalar.extreme("max", size, 0) for size in needed]
-        return Array(x.dtype, (x.shape[0], *sizes, x.shape[-1]), at).stored()
+        return _surrounded(x, geometry.before(space, kernel), needed)
 
     def input_at(self, x: Array, w: Shape, output: Shape, tap: Shape) -> Expr:
         """The element of the padded input that joins an output to the weight at (*tap, output channel)."""
         steps = zip(output[1:], tap, self.geometry.strides, self.geometry.dilations)
         group = output[-1] // (w[-1] // (x.shape[-1] // w[-2]))
         return x[(output[0], *[o * s + k * d for o, k, s, d in steps], group * w[-2] + tap[-1])]
+
+
+def _surrounded(x: Array, befores: Sequence[Idx], space: Sequence[Idx]) -> Array:
+    """`x` in memory, with so many zeros in front of each axis of space, and enough behind to give it a size."""
+    if all(before == 0 and never_negative(have - size) for before, have, size in zip(befores, x.shape[1:], space)):
+        return x
+
+    def at(index: Shape) -> Expr:
+        position = [i - before for i, before in zip(index[1:], befores)]
+        conditions = [c for i, size in zip(position, x.shape[1:]) for c in scalar.inside(i, size)]
+        return scalar.when(conditions, x[(index[0], *position, index[-1])], 0)
+
+    return Array(x.dtype, (x.shape[0], *[scalar.extreme("max", size, 0) for size in space], x.shape[-1]), at).stored()
 
 
 def _by_group(x: np.ndarray, groups: int) -> np.ndarray:
@@ -176,10 +184,7 @@ class ConvInputGrad(Convolution):
 
     def lower(self, shape: Shape, y: Array, w: Array, *sizes: Idx) -> Array:
         per_group = w.shape[-1] // (shape[-1] // w.shape[-2])
-        # Exact bounds leave only the batch for the rows of a tile, so they need a batch, and something to gain.
-        exact = likely(shape[:1]) >= 8 and likely(shape[1:-1]) > 1.2 * likely(y.shape[1:-1])
-        exact = exact and max(self.geometry.dilations) == 1 and all(isinstance(size, int) for size in w.shape)
-        source, reach = (y, self._reach_exactly) if exact else (self._spread(y, shape, w.shape), self._reach_spread)
+        source, reach = self._reach(y, shape, w.shape)
         swapped = Array(w.dtype, (*w.shape[:-2], w.shape[-1], w.shape[-2]), lambda i: w[(*i[:-2], i[-1], i[-2])])
         weights = swapped.stored() if w.shape[-2] != 1 else swapped
 
@@ -194,6 +199,33 @@ class ConvInputGrad(Convolution):
             return scalar.dot((*(count for count, _ in axes), per_group), factors)
 
         return Array(y.dtype, shape, at)
+
+    def _reach(self, y: Array, x: Shape, w: Shape) -> tuple[Array, Any]:
+        """The output in one of three forms, and the method that finds an input's terms in it."""
+        strides = self.geometry.strides
+        if max(self.geometry.dilations) == 1 and all(isinstance(size, int) for size in w):
+            in_phases = all(size % stride == 0 for size, stride in zip(x[1:], strides))
+            # Exact bounds leave only the batch for the rows of a tile, so they need a batch, and something to gain.
+            wasted = likely(x[1:-1]) / max(1, likely(y.shape[1:-1]) * (likely(strides) if in_phases else 1))
+            if likely(x[:1]) >= 8 and wasted > 1.3:
+                return y, self._reach_exactly
+            if in_phases:
+                return self._bordered(y, x, w), self._reach_by_phase
+        return self._spread(y, x, w), self._reach_spread
+
+    def _reach_by_phase(self, axis: int, i: Idx, x: Shape, y: Shape, w: Shape) -> tuple[Idx, Any]:
+        """The inputs that are a stride apart meet the same taps, so each such set is a plain convolution."""
+        stride, before = self.geometry.strides[axis], self.geometry.before(x[1:-1], w[:-2])[axis]
+        moved, border = i % stride + before, (w[axis] - 1) // stride
+        count = scalar.extreme("min", (w[axis] - 1 + stride - moved % stride) // stride, border + 1)
+        return count, lambda k: (i // stride + moved // stride + border - k, moved % stride + k * stride)
+
+    def _bordered(self, y: Array, x: Shape, w: Shape) -> Array:
+        """The output with as many zeros around it as `_reach_by_phase` reads."""
+        strides, befores = self.geometry.strides, self.geometry.before(x[1:-1], w[:-2])
+        borders = [(size - 1) // stride for size, stride in zip(w, strides)]
+        sizes = [(n - 1 + before) // s + 1 + border for n, before, s, border in zip(x[1:], befores, strides, borders)]
+        return _surrounded(y, borders, sizes)
 
     def _reach_exactly(self, axis: int, i: Idx, x: Shape, y: Shape, w: Shape) -> tuple[Idx, Any]:
         """How many outputs along an axis an input reaches, and for each its position and the filter's."""

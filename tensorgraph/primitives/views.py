@@ -415,13 +415,16 @@ class Concat(Primitive):
         return Concat(self.axis + 1)(*batch.spread(*parts))
 
     def lower(self, shape: Shape, *parts: Array) -> Array:
-        def place(x: Array, start: Idx) -> Part:
-            return Part(x.shape, lambda i: [(replaced(i, self.axis, start + i[self.axis]), x[i])])
+        def place(*group: tuple[Array, Idx]) -> Part:
+            axis = self.axis
+            return Part(group[0][0].shape, lambda i: [(replaced(i, axis, at + i[axis]), x[i]) for x, at in group])
 
         starts = [0]
         for x in parts:
             starts.append(starts[-1] + x.shape[self.axis])
-        return Buffer(parts[0].dtype, shape, Writes(None, list(map(place, parts, starts))))
+        placed = list(zip(parts, starts))
+        alike = len(parts) <= 4 and len({x.shape for x in parts}) == 1  # Then one loop can compute them all.
+        return Buffer(parts[0].dtype, shape, Writes(None, [place(*placed)] if alike else list(map(place, placed))))
 
 
 @deferrable

@@ -24,6 +24,13 @@ def layer_norm(x):
     return centred * tf.math.rsqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + 1e-5)
 
 
+def halves_gradient(x):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        halves = tf.split(x, 2)
+    return tape.gradient(halves, x, halves[::-1])
+
+
 REWRITES = {
     "drop_same_shape": (lambda x: tf.broadcast_to(tf.reshape(x, [2, 3]), [2, 3]), []),
     "drop_whole_slice": (lambda x: tf.slice(x, [0, 0], [2, 3]), []),
@@ -38,6 +45,7 @@ REWRITES = {
     "drop_double_negation": (lambda x: tf.negative(-x), []),
     "pick_known_side": (lambda x: tf.where(True, x, -x), []),
     "compare_integer_to_itself": (lambda x: (lambda n: n == n)(tf.cast(x, tf.int32)), []),
+    "join_windows": (halves_gradient, ["Slice", "Slice", "add", "add", "Concat"]),
     # What must stay.
     "float zero": (lambda x: x + 0.0, ["add"]),
     "lossy round trip": (lambda x: tf.cast(tf.cast(x, tf.float16), tf.float32), ["Cast", "Cast"]),

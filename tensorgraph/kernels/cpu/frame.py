@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from tensorgraph.graph.ir import Value
+from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.code import Cell, Code, Module, Reg
 from tensorgraph.kernels.cpu.runtime import DIMS, header_bytes
@@ -26,7 +26,9 @@ class Frame:
         self.plan, self.target = plan, target
         self.code = code = Code(module, "i64", ["ptr"] * (3 + buffers))
         self.table, self.arguments, self.callback, *self.buffers = code.parameters
-        self.in_loop = False
+        self.regions: list[Graph] = []  # Those being written, outermost first.
+        self.outside: list[Graph] = []  # Those of them that are around the innermost loop.
+        self._kept: list[Reg] = []  # Slots that the innermost loop releases when it ends.
         self._status, self._budget = Cell(code.integer(runtime.NO_MEMORY)), Cell(code.integer(POLL_WORK))
         self._last_poll = Cell(code.integer(0))
         self._slots, self._words = Reg(code, "ptr", "%slots"), Reg(code, "ptr", "%words")
@@ -58,6 +60,27 @@ class Frame:
         with self.code.when(status.differs(runtime.OK)):
             self._status.set(status)
             self.code.jump("exit")
+
+    @property
+    def in_loop(self) -> bool:
+        return bool(self.outside)
+
+    @contextlib.contextmanager
+    def looping(self) -> Iterator[str]:
+        """A loop of the program. It gives the label to jump to in order to end it."""
+        before, self.outside, self._kept = (self.outside, self._kept), list(self.regions), []
+        with self.code.forever() as end:
+            yield end
+        for slot in self._kept:
+            self.release(slot)
+        self.outside, self._kept = before
+
+    def kept_by_loop(self, size: int) -> tuple[Reg, Reg]:
+        """Memory that lasts until the innermost loop ends, and whether it is still to be filled."""
+        self._kept.append(slot := self.spare())
+        with self.code.when(is_new := slot.load("ptr").equals(0)):
+            self.allocate(slot, size + 64)
+        return slot.load("ptr").at(8), is_new
 
     def spend(self, work: Any) -> None:
         """Counts work that is done in a loop."""

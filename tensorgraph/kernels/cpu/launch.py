@@ -1,6 +1,8 @@
 """Makes a function of each kernel, and the code that calls it, on several threads if it is large."""
 
+import contextlib
 import math
+from collections.abc import Collection
 from typing import Any
 
 from tensorgraph.kernels.cpu import runtime
@@ -8,10 +10,11 @@ from tensorgraph.kernels.cpu.code import Code, Reg
 from tensorgraph.kernels.cpu.frame import Frame
 from tensorgraph.kernels.cpu.guards import guarded
 from tensorgraph.kernels.cpu.math import FUNCTIONS
-from tensorgraph.kernels.cpu.products import product_tasks
+from tensorgraph.kernels.cpu.products import Product
 from tensorgraph.kernels.cpu.scope import Scope
 from tensorgraph.kernels.cpu.stages import Tasks, row_tasks, stage_tasks, tidied
 from tensorgraph.kernels.cpu.target import Target
+from tensorgraph.kernels.cpu.tiling import Tiling
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Idx, substitution
 from tensorgraph.loops.nest import Nest, Stage, at_most, extents
@@ -26,25 +29,40 @@ _COSTS |= dict.fromkeys(["const", "var", "size", "index"], 0)
 _COSTS |= dict.fromkeys("pow tan asin acos atan atan2 sinh cosh asinh acosh atanh lgamma".split(), 200)
 
 
-def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg]) -> None:
+def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg], invariant: Collection[Buffer] = ()) -> None:
+    """`invariant` are the buffers that are the same in every iteration of the loop around the kernel."""
     if nest.outer:
         return _launch(frame, nest, row_tasks(nest), sum(map(_work, nest.stages)), addresses)
     for stage in map(tidied, nest.stages):
         if 0 in extents(stage.vars):
             continue
-        tasks = product_tasks(stage, nest.unstored, frame.target)
-        tasks = tasks or stage_tasks(stage, nest.unstored, frame.target.vector_bytes)
+        if tiling := Tiling.of(stage, frame.target):
+            tasks = Product(stage, nest.unstored, tiling, invariant).tasks()
+        else:
+            tasks = stage_tasks(stage, nest.unstored, frame.target.vector_bytes)
         used = {*loaded_by([stage]), *(store.buffer for store in stage.stores)}  # A concat may have hundreds.
         own = {buffer: address for buffer, address in addresses.items() if buffer in used}
-        if tasks.before is None:
+        with contextlib.ExitStack() as temporaries:
+            if tasks.once:
+                memory, is_new = frame.kept_by_loop(_bytes(tasks.once))
+                with frame.code.when(is_new):
+                    _fill(frame, tasks.once, memory, own)
+            if tasks.before:
+                size = scope_over(frame.code, own, frame.target).number(_bytes(tasks.before))
+                _fill(frame, tasks.before, temporaries.enter_context(frame.temporary(size)), own)
             _launch(frame, nest, tasks, _work(stage), own)
-            continue
-        [buffer] = [store.buffer for store in tasks.before.stores]
-        scope, elements = scope_over(frame.code, addresses, frame.target), math.prod(buffer.shape)
-        with frame.temporary(scope.number(elements * buffer.dtype.size)) as own[buffer]:
-            with guarded(scope, own, {buffer: elements}):
-                launch(frame, Nest([tasks.before]), own)
-            _launch(frame, nest, tasks, _work(stage), own)
+
+
+def _bytes(stage: Stage) -> Idx:
+    return math.prod(extents(stage.vars)) * stage.stores[0].buffer.dtype.size
+
+
+def _fill(frame: Frame, stage: Stage, memory: Reg, addresses: dict[Buffer, Reg]) -> None:
+    """Computes a buffer that only one kernel knows of, and adds it to that kernel's addresses."""
+    buffer = stage.stores[0].buffer
+    addresses[buffer] = memory
+    with guarded(scope_over(frame.code, addresses, frame.target), addresses, {buffer: math.prod(buffer.shape)}):
+        launch(frame, Nest([stage]), addresses)
 
 
 def scope_over(code: Code, addresses: dict[Buffer, Reg], target: Target, nest: Nest | None = None) -> Scope:

@@ -1,204 +1,145 @@
-"""Register-tiled code for any sum of products: matmul, convolution and their gradients alike.
+"""Register-tiled code for a sum of products, cut up as `tiling` says.
 
-The stage's last variable runs along the columns, and only the right factor depends on it. The rows are all the
-variables that only the left factor depends on. A tile of a few rows by a few vectors of columns stays in
-registers for the whole sum. Each step loads those vectors of the right factor, from a packed panel, and one
-scalar of the left for each row. The rest of the stage then runs on the tile, as its epilogue.
+Each step of a tile loads one panel's vectors of the right factor, and one scalar of the left for each row. A task
+computes the tiles of some rows across a strip. The rest of the stage then runs on those rows, as its epilogue.
 """
 
-import math
+from collections.abc import Collection
 from typing import Any
 
+from tensorgraph.kernels.cpu import packing
 from tensorgraph.kernels.cpu.code import Cell, Reg, vector
-from tensorgraph.kernels.cpu.scope import Scope, memory_type
-from tensorgraph.kernels.cpu.stages import Tasks, in_pieces, positioned, store_all
-from tensorgraph.kernels.cpu.target import Target
+from tensorgraph.kernels.cpu.scope import UNROLL, Scope, memory_type
+from tensorgraph.kernels.cpu.stages import Tasks, in_pieces, is_slow, positioned, store_all
+from tensorgraph.kernels.cpu.tiling import Tiling
 from tensorgraph.loops import scalar
-from tensorgraph.loops.arrays import Buffer, unravel
-from tensorgraph.loops.expr import Expr, Idx, as_index, new_var, stride, substitution, vars_of, walk
-from tensorgraph.loops.nest import Stage, Store, at_most, extents, flat, likely, regrouped
+from tensorgraph.loops.arrays import Buffer
+from tensorgraph.loops.expr import Expr, as_index, new_var, stride, substitution, vars_of, walk
+from tensorgraph.loops.nest import Stage, extents, flat, likely
 
-BLOCK_ROWS = 512  # That share one packing of a panel, and should stay in cache from one panel to the next.
-FEW_ROWS = 12  # Up to here a panel is used too little to be worth packing.
-ENOUGH_TASKS = 16
-CACHED_ELEMENTS = 2**15  # A larger result is not in the nearest caches, so the epilogue's memory is prefetched.
-
-
-def product_tasks(stage: Stage, unstored: set[Buffer], target: Target) -> Tasks | None:
-    """None if the stage is not a product of floats that has both rows and columns."""
-    match stage.reductions(), stage.vars:
-        case [Expr(args=(_, steps, a, b), dtype=dtype)], [*outer, column] if dtype.is_floating:
-            left, right = (b, a) if column in a.vars else (a, b)
-            bounding = frozenset().union(*map(vars_of, extents(steps)))
-            rows = [var for var in outer if var not in right.vars | bounding]
-            if rows and column in right.vars - left.vars - bounding:
-                steps, change = regrouped(steps, [left, right])
-                return Product(stage, unstored, steps, change(left), change(right), rows, target).tasks()
-    return None
+CACHED_ELEMENTS = 2**16  # A larger result is not in the nearest caches, so the epilogue's memory is prefetched.
+LARGEST_KEPT = 2**22  # Elements of a factor that a loop may keep a packed copy of.
 
 
 class Product:
-    def __init__(
-        self, stage: Stage, unstored: set[Buffer], steps: Any, left: Expr, right: Expr, rows: Any, target: Target
-    ) -> None:
-        self.stage, self.unstored, self.dtype = stage, unstored, left.dtype
-        self.steps, self.left, self.right = steps, left, right
-        self.rows, self.column = rows, stage.vars[-1]
-        self.batch = [var for var in stage.vars[:-1] if var not in rows]
-        self.height: Idx = math.prod(extents(rows))
-        self.lanes = target.vector_bytes // self.dtype.size
-        self.vectors = min(-(-likely([self.column.extent]) // self.lanes), target.registers // 8)
-        self.width = self.vectors * self.lanes
-        most = min(12, (target.registers - 2 - self.vectors) // self.vectors)
-        self.tile_rows = max(range(1, most + 1), key=self.speed)
-        self.tile = new_var("tile", (self.height + self.tile_rows - 1) // self.tile_rows)
-        self.row = new_var("row", self.tile_rows)
-        self.panels = (self.column.extent + self.width - 1) // self.width
-        self.panel = Buffer(self.dtype, (*at_most(steps), self.width)) if self.packs_right() else None
-        self.epilogue = stage.changed((), self.at_row(flat([self.tile, self.row])))
-        self.packing = self.left_packing()
+    """`invariant` are the buffers that are the same in every iteration of the loop around the kernel."""
 
-    def speed(self, count: int) -> float:
-        """A tall tile loads least, but rows past the end are wasted, and rows that wrap around need divisions."""
-        innermost, height = self.rows[-1].extent, likely([self.height])
-        wraps = len(self.rows) > 1 and isinstance(innermost, int) and innermost % count != 0
-        busy = min(1, count * self.vectors / 9)  # Enough independent sums to keep two FMA units fed.
-        return height / (-(-height // count) * count) * busy * (1 - 0.3 / count) * (0.85 if wraps else 1)
+    def __init__(self, stage: Stage, unstored: set[Buffer], tiling: Tiling, invariant: Collection[Buffer]) -> None:
+        self.tiling, self.unstored = (t := tiling), unstored
+        self.tile, self.row = new_var("tile", t.tiles), new_var("row", t.tile_rows)
+        self.panel, self.lane = new_var("whole panel", t.panels), new_var("lane", t.width)
+        self.epilogue = stage.changed((), lambda part: t.at_row(flat([self.tile, self.row]), part))
+        self.before, self.left = packing.all_left(t, self.tile, self.row) if t.packs_left() else (None, t.left)
+        kept = t.packs_right() and self._keeps(invariant)
+        self.once, self.right = packing.all_right(t, self.panel, self.lane) if kept else (None, t.right)
+        by_strips = t.packs_right() and not kept
+        self.across = t.strip_panels(by_strips)
+        self.strip = packing.Strip(t, self.across) if by_strips else None
 
-    def packs_right(self) -> bool:
-        size, right = self.column.extent, self.right
-        whole = isinstance(size, int) and size % self.width == 0
-        adjacent = right.op == "load" and stride(right.args[1], self.column) == 1
-        return not (whole and adjacent and (size == self.width or likely([self.height]) <= FEW_ROWS))
-
-    def left_packing(self) -> Stage | None:
-        """A transposed left factor would meet a new cache line at each step, so it is first copied tile by tile."""
-        step = stride(self.left.args[1], self.steps[-1]) if self.left.op == "load" else None
-        if step is not None and abs(likely([step])) < 32:
-            return None
-        if likely([self.panels]) < 4 or any(map(vars_of, extents(self.steps))):
-            return None
-        variables = (*(var for var in self.batch if var in self.left.vars), self.tile, *self.steps, self.row)
-        position = flat([self.tile, self.row])
-        value = scalar.when(scalar.inside(position, self.height), self.at_row(position)(self.left), 0)
-        target = Buffer(self.dtype, extents(variables))[list(map(as_index, variables))]
-        return Stage(variables, [Store(target, value)])
-
-    def at_row(self, row: Idx) -> Any:
-        return substitution(dict(zip(self.rows, unravel(row, extents(self.rows)))))
+    def _keeps(self, invariant: Collection[Buffer]) -> bool:
+        t = self.tiling
+        sizes = extents([*(var for var in t.batch if var in t.right.vars), *t.steps, t.column])
+        same = all(expr.args[0] in invariant for expr in walk([t.right]) if expr.op == "load")
+        return same and bool(invariant) and all(isinstance(n, int) for n in sizes) and likely(sizes) <= LARGEST_KEPT
 
     def tasks(self) -> Tasks:
-        """A task is one panel by one block of tiles."""
-        tiles = self.tile.extent
-        if isinstance(tiles, int):
-            others = likely([*extents(self.batch), self.panels])
-            per_block = -(-tiles // max(-(-self.height // BLOCK_ROWS), ENOUGH_TASKS // others))
-        else:
-            per_block = BLOCK_ROWS // self.tile_rows if likely([self.panels]) >= 8 else 4
-        blocks = (tiles + per_block - 1) // per_block
+        t = self.tiling
+        strips = (t.panels + self.across - 1) // self.across
 
         def emit(scope: Scope, begin: Any, end: Any) -> None:
             code = scope.code
-            packed = Cell(code.integer(-1))  # Which panel of which batch is in the scratch memory.
+            packed = Cell(code.integer(-1))  # Which strip of which batch is in the scratch memory.
+            # One panel more in front, since the last panel may overlap the one before.
+            memory = code.allocate(f"[{t.tile_rows * self.pitch} x {memory_type(t.dtype)}]", 64)
+            memory = memory.at(t.width, memory_type(t.dtype))
             with code.count(begin, end) as task:
-                across, down = scope.number(self.panels), scope.number(blocks)
-                panel, first, batch = task % across, task // across % down * per_block, task // across // down
-                here, start = positioned(scope, self.batch, batch), panel * self.width
-                if self.panel is not None:
-                    with code.when(packed.get().differs(key := batch * across + panel)):
-                        self.pack(here.inside(), self.panel, start)
-                        packed.set(key)
-                with code.count(first, code.minimum(first + per_block, here.number(tiles))) as number:
-                    tile = here.inside(self.tile, number)
-                    self.prefetch(tile, start)
-                    self.finish(tile, start, self.multiply(tile, start))
+                which = task // scope.number(t.tiles)
+                first = which % scope.number(strips) * self.across
+                here = positioned(scope, t.batch, which // scope.number(strips))
+                even = t.panels == strips * self.across
+                count = self.across if even else code.minimum(scope.number(t.panels) - first, self.across)
+                if self.strip:
+                    with code.when(packed.get().differs(which)):
+                        self.strip.pack(here.inside(), first * t.width, count)
+                        packed.set(which)
+                tile = here.inside(self.tile, task % scope.number(t.tiles))
+                self.prefetch_left(here.inside(self.tile, tile.firsts[self.tile] + 1))
+                with code.count(0, count) as k:
+                    self.multiply(tile.inside(), first, k, memory)
+                self.finish(tile, first * t.width, memory)
 
-        shape = (*extents(self.batch), blocks, self.panels)
-        return Tasks(shape, emit, [self.panel] if self.panel else [], self.packing)
+        shape = (*extents(t.batch), strips, t.tiles)
+        return Tasks(shape, emit, [self.strip.buffer] if self.strip else [], self.before, self.once)
 
-    def in_panel(self, panel: Buffer, column: Idx) -> Expr:
-        return panel[(*map(as_index, self.steps), column)]
-
-    def pack(self, scope: Scope, panel: Buffer, start: Reg) -> None:
-        origin = new_var("origin", self.column.extent)
-        store = Store(self.in_panel(panel, as_index(self.column) - as_index(origin)), self.right)
-        if self.column.extent != self.panels * self.width:
-            # Whatever lies past the last column could be subnormal, and so slow to multiply.
-            with scope.code.when(start + self.width > scope.number(self.column.extent)):
-                size = scope.inside().number(math.prod(panel.shape) * self.dtype.size)
-                scope.code.clear(scope.address(panel, 0)[0], size)
-        scope = scope.inside(origin, start)
-
-        def plainly() -> None:
-            with scope.loops(self.steps) as inner:
-                in_pieces(inner, self.column, start, self.width, self.width, lambda body: body.store(store))
-
-        last = self.steps[-1]
-        along = self.right.op == "load" and stride(self.right.args[1], last) == 1
-        if along and isinstance(last.extent, int) and last.extent % self.lanes == 0:
-            whole = self.column.extent == self.panels * self.width
-            fits = whole or start + self.width <= scope.number(self.column.extent)
-            scope.code.either(fits, lambda: self.pack_transposed(scope, store, start), plainly)
-        else:
-            plainly()
-
-    def pack_transposed(self, scope: Scope, store: Store, start: Reg) -> None:
-        """For a factor that lies along the steps: loads squares of it, and turns them in registers."""
-        code, lanes, last = scope.code, self.lanes, self.steps[-1]
-        with (
-            scope.loops(self.steps[:-1]) as outer,
-            code.count(0, self.width, lanes) as across,
-            code.count(0, last.extent, lanes) as step,
-        ):
-            columns = [outer.inside(self.column, start + across + k) for k in range(lanes)]
-            square = [column.inside(last, step, lanes).wide(self.right) for column in columns]
-            for k, turned in enumerate(code.transpose(square)):
-                inner = outer.inside(last, step + k).inside(self.column, start + across, lanes)
-                inner.values[self.right] = turned
-                inner.store(store)
+    @property
+    def pitch(self) -> int:
+        return (self.across + 1) * self.tiling.width
 
     def prefetch(self, scope: Scope, start: Reg) -> None:
-        """The tiles of a panel go down through memory, which the processor does not foresee."""
-        if self.panels == 1 or likely([self.height, self.column.extent]) <= CACHED_ELEMENTS:
+        """Asks for what the epilogue will touch, so that it arrives during the arithmetic."""
+        t = self.tiling
+        if t.panels == 1 or likely([*extents(t.batch), t.height, t.column.extent]) <= CACHED_ELEMENTS:
             return
         accesses = dict.fromkeys([*self.epilogue.loads(), *(store.target for store in self.epilogue.stores)])
         with scope.loops([self.row]) as inner:
-            for buffer, offset in (access.args for access in accesses):
-                direct = all(atom.op != "load" for atom in walk([offset]))
-                if buffer not in self.unstored and direct and {self.row, self.column} <= vars_of(offset):
-                    for column in (start, start + self.width - 1):
-                        first = inner.inside(self.column, column).number(offset)
-                        scope.code.prefetch(scope.address(buffer, offset)[0].at(first * buffer.dtype.size, "i8"))
+            for access in accesses:
+                buffer, offset = access.args
+                moves = vars_of(offset)
+                if buffer not in self.unstored and {self.row, t.column} <= moves and moves.isdisjoint(t.steps):
+                    inner.inside(t.column, start, t.width).prefetch(access)
 
-    def multiply(self, scope: Scope, start: Reg) -> Reg:
-        """Computes a tile, and returns where on the stack it is. Rows past the end repeat the last one."""
-        code, element = scope.code, memory_type(self.dtype)
-        if self.packing is None:
-            rows = [as_index(self.tile) * self.tile_rows + k for k in range(self.tile_rows)]
-            lefts = [self.at_row(scalar.extreme("min", row, self.height - 1))(self.left) for row in rows]
+    def prefetch_left(self, scope: Scope) -> None:
+        """Short rows end before the processor has seen where they are going."""
+        t, last = self.tiling, self.tiling.steps[-1]
+        short = t.steps == [last] and isinstance(last.extent, int) and 1 < last.extent <= 256
+        along = t.left.op == "load" and stride(t.left.args[1], last) == 1 and not t.depthwise
+        if short and along and likely([t.height, last.extent]) > 16 * CACHED_ELEMENTS:
+            with scope.loops([self.row]) as inner:
+                inner.inside(last, 0, last.extent).prefetch(t.at_row(flat([self.tile, self.row]), t.left))
+
+    def lefts(self) -> list[Expr]:
+        """The left factor of each row of a tile. Rows past the end repeat the last one."""
+        t = self.tiling
+        if self.before:
+            return [substitution({self.row: k})(self.left) for k in range(t.tile_rows)]
+        rows = [as_index(self.tile) * t.tile_rows + k for k in range(t.tile_rows)]
+        return [t.at_row(scalar.extreme("min", row, t.height - 1), t.left) for row in rows]
+
+    def multiply(self, scope: Scope, first: Reg, k: Reg, memory: Reg) -> None:
+        """Computes the tile at panel `k` of the strip that starts at panel `first`."""
+        code, t, element = scope.code, self.tiling, memory_type(self.tiling.dtype)
+        start = (first + k) * t.width
+        self.prefetch(scope, start)
+        if self.strip:
+            scope, right = scope.inside(self.strip.panel, k), self.strip.at(as_index(self.lane))
+        elif self.once:
+            scope, right = scope.inside(self.panel, first + k), self.right
         else:
-            lefts = [substitution({self.row: k})(self.packing.stores[0].target) for k in range(self.tile_rows)]
-        right = self.right if self.panel is None else self.in_panel(self.panel, as_index(self.column))
-        totals = [Cell(Reg(code, vector(element, self.width), "zeroinitializer")) for _ in lefts]
-        with scope.loops(self.steps) as inner:
-            columns = inner.inside(self.column, start if self.panel is None else 0, self.width).wide(right)
-            for left, total in zip(lefts, totals):
-                factor = code.splat(inner.value(left), self.width)
-                total.set(scope.operate("fma", self.dtype, factor, columns, total.get()))
-        memory = code.allocate(f"[{self.tile_rows * self.width} x {element}]", 64)
-        for k, total in enumerate(totals):
-            memory.at(k * self.width, element).store(total.get(), self.dtype.size)
-        return memory
+            right, start = t.right, code.minimum(start, t.column.extent - t.width)
+        lefts = self.lefts()
+        places = [(row, lane) for row in range(t.tile_rows) for lane in range(0, t.width, t.lanes)]
+        totals = {place: Cell(Reg(code, vector(element, t.lanes), "zeroinitializer")) for place in places}
+        with scope.loops(t.steps) as inner:
+            in_place = {lane: inner.inside(t.column, start + lane, t.lanes) for lane in range(0, t.width, t.lanes)}
+            packed = {lane: inner.inside(self.lane, lane, t.lanes) for lane in in_place}
+            for (row, lane), total in totals.items():
+                columns = (in_place if right is t.right else packed)[lane].wide(right)
+                factor = (in_place[lane] if t.depthwise else packed[0]).wide(lefts[row])
+                total.set(scope.operate("fma", t.dtype, factor, columns, total.get()))
+        corner = memory.at(start - first * t.width, element)
+        for (row, lane), total in totals.items():
+            corner.at(row * self.pitch + lane, element).store(total.get(), t.dtype.size)
 
     def finish(self, scope: Scope, start: Reg, memory: Reg) -> None:
-        element, [product] = memory_type(self.dtype), self.epilogue.reductions()
-        left_over = self.height - as_index(self.tile) * self.tile_rows
-        with scope.code.count(0, scope.number(scalar.extreme("min", self.tile_rows, left_over))) as row:
+        t, element, [product] = self.tiling, memory_type(self.tiling.dtype), self.epilogue.reductions()
+        left_over = t.height - as_index(self.tile) * t.tile_rows
+        with scope.code.count(0, scope.number(scalar.extreme("min", t.tile_rows, left_over))) as row:
 
             def body(inner: Scope) -> None:
-                address = memory.at(row * self.width + (inner.firsts[self.column] - start), element)
-                inner.values[product] = address.load(vector(element, inner.lanes), self.dtype.size)
+                address = memory.at(row * self.pitch + (inner.firsts[t.column] - start), element)
+                inner.values[product] = address.load(vector(element, inner.lanes), t.dtype.size)
                 store_all(inner, self.epilogue, self.unstored)
 
-            lanes = min(self.width, 2 * self.lanes)
-            in_pieces(scope.inside(self.row, row), self.column, start, self.width, lanes, body)
+            piece = self.across * t.width
+            vectors = UNROLL if is_slow(self.epilogue) else 2
+            in_pieces(scope.inside(self.row, row), t.column, start, piece, vectors * t.lanes, body)

@@ -66,12 +66,14 @@ class Emitter(Frame):
         self.routines: dict[str, None] = {}
 
     def region(self, graph: Graph) -> None:
+        self.regions.append(graph)
         for value in self.plan.dying[graph]:
             self.release(self.slot(value))
         for node in graph.nodes:
             self.node(node, self.plan.dying[node])
             for value in self.plan.dying[node]:
                 self.release(self.slot(value))
+        self.regions.pop()
 
     def node(self, node: Node, dying: list[Value]) -> None:
         match node.primitive:
@@ -153,7 +155,8 @@ class Emitter(Frame):
             elif self.copies[fingerprint.of_kernel(kernel)] > (FEW_IN_LOOP if self.in_loop else 1):
                 self.repeated(kernel, addresses)
             else:
-                launch(self, kernel.work, addresses)
+                invariant = [b for b, x in pairs if x.graph in self.outside and not x.spec.is_variable]
+                launch(self, kernel.work, addresses, invariant)
 
     def repeated(self, kernel: Kernel, addresses: dict[Buffer, Reg]) -> None:
         """All the copies of a kernel call one function, whose arguments are their buffers."""
@@ -162,7 +165,9 @@ class Emitter(Frame):
             launch(frame, kernel.work, dict(zip(kernel.buffers, frame.buffers)))
             self.launchers[key] = frame.close(), frame.allocates
         (launcher, may_fail), null = self.launchers[key], self.code.constant("ptr", 0)
-        status = self.code.call("i64", launcher, self.table, null, null, *map(addresses.get, kernel.buffers))
+        status = self.code.call(
+            "i64", launcher, self.table, null, null, *[addresses.get(b, null) for b in kernel.buffers]
+        )
         if may_fail:
             self.stop_unless_ok(status)
         self.spend(POLL_WORK)
@@ -190,8 +195,8 @@ class Emitter(Frame):
         counter, carries, going = self.address(body.inputs[0]), body.inputs[1:], Cell(self.truth(node.args[0]))
         self.assign(carries, node.args[1:], set(dying).difference(body.free_values()))
         counter.store(0)
-        outside, self.in_loop, calls = self.in_loop, True, self.calls
-        with code.forever() as end:
+        calls = self.calls
+        with self.looping() as end:
             code.jump_if(going.get() ^ 1, end)
             self.region(body)
             going.set(self.truth(body.outputs[0]))
@@ -199,5 +204,5 @@ class Emitter(Frame):
             counter.store(counter.load() + 1)
             self.spend(64)
             self.poll()
-        self.in_loop, self.tight = outside, self.tight or self.calls - calls < LONG // 4
+        self.tight |= self.calls - calls < LONG // 4
         self.assign(node.outputs, body.inputs, body.inputs)

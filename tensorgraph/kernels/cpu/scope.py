@@ -12,7 +12,7 @@ from tensorgraph.kernels.cpu import math
 from tensorgraph.kernels.cpu.code import Cell, Code, Reg, vector
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
-from tensorgraph.loops.expr import Expr, Idx, never_negative, stride, vars_of
+from tensorgraph.loops.expr import Expr, Idx, never_negative, stride, vars_of, walk
 from tensorgraph.loops.nest import Store
 
 UNROLL = 4  # Vectors that a reduction adds up side by side, to hide the latency of each.
@@ -85,10 +85,16 @@ class Scope:
             done = stop
 
     def _widths(self, count: Any, lanes: int) -> list[int]:
-        """A fixed remainder is one narrow vector. Any other goes through single vectors, then one by one."""
-        if isinstance(count, int):
-            return [width for width in (lanes, count % lanes) if 0 < width <= count]
-        return list(dict.fromkeys([lanes, min(lanes, self.vector_bytes // 4), 1]))
+        """Then come single vectors, and what is left as one narrow vector if that is known, else one by one.
+
+        LLVM takes a vector apart if it is longer than a register and not a power of two.
+        """
+        single = min(lanes, self.vector_bytes // 4)
+        if not isinstance(count, int):
+            return list(dict.fromkeys([lanes, single, 1]))
+        rest = count % lanes
+        widths = [rest] if rest.bit_count() == 1 else [single * (rest >= single), rest % single]
+        return [width for width in (lanes, *widths) if 0 < width <= count]
 
     def number(self, index: Idx) -> Any:
         """An index in the first lane: an int, or a register."""
@@ -137,8 +143,11 @@ class Scope:
                 return loaded.differs(0) if expr.dtype.is_bool else loaded
             case "when":
                 return self._when(lanes, *args)
+            case "select" if lanes > 1 and self.var not in args[0].vars and (side := _skippable(*args[1:])):
+                holds = args[0] if side is args[1] else scalar.eq(args[0], False)
+                return self._when(lanes, holds, side, args[2] if side is args[1] else args[1])
             case "reduce":
-                return self._reduce(args[0], args[1], args[2:], lanes)
+                return self.reduce([expr])[0]
             case "cast" if scalar.is_half(args[0].dtype):
                 return self.value(math.widen_half(args[0]))
             case "cast" if scalar.is_half(expr.dtype):
@@ -186,6 +195,14 @@ class Scope:
     def store(self, store: Store) -> None:
         value = self.wide(store.value) if self.var in store.target.vars else self.value(store.value)
         self._access(store.target, value.to("zext", "i8") if store.value.dtype.is_bool else value)
+
+    def prefetch(self, load: Expr) -> None:
+        """Asks for the memory of adjacent lanes, which need not exist. A gather is left alone."""
+        base, offset = self.address(*load.args)
+        if all(atom.op != "load" or not atom.vars for atom in walk([offset])):
+            first = base.at(self.number(offset * load.dtype.size), "i8")
+            for line in range(0, self.lanes * load.dtype.size, 64):
+                self.code.prefetch(first.at(line, "i8"))
 
     def _access(self, load: Expr, stored: Reg | None) -> Any:
         """Loads or stores, in the widest way that the spacing of the lanes allows."""
@@ -237,31 +254,43 @@ class Scope:
             result.set(code.select(holds, found, other) if holds.lanes > 1 else found)
         return result.get()
 
-    def _reduce(self, op: str, variables: Sequence[Expr], factors: Sequence[Expr], lanes: int) -> Reg:
-        """In a vector scope each lane has its own total. Otherwise the lanes share the last variable out."""
-        code, dtype = self.code, factors[0].dtype
-        start = self.value(scalar.const(scalar.identity(op, dtype), dtype))
+    def reduce(self, reductions: Sequence[Expr]) -> list[Reg]:
+        """Does reductions over the same variables in one loop.
 
-        def accumulate(scope: Scope, total: Reg) -> Reg:
-            values = [code.splat(scope.value(factor), total.lanes) for factor in factors]
-            if len(values) == 2 and dtype.is_floating:
-                return self.operate("fma", dtype, *values, total)
-            term = self.operate("mul", dtype, *values) if len(values) == 2 else values[0]
-            return self.operate(op, dtype, term, total)
+        In a vector scope each lane has its own total. Otherwise the lanes share the last variable out.
+        """
+        code, variables = self.code, reductions[0].args[1]
+        starts = [self.value(scalar.const(scalar.identity(r.args[0], r.dtype), r.dtype)) for r in reductions]
+
+        def accumulate(scope: Scope, totals: Sequence[Cell]) -> None:
+            for reduction, cell in zip(reductions, totals):
+                (op, _, *factors), dtype, total = reduction.args, reduction.dtype, cell.get()
+                values = [code.splat(scope.value(factor), total.lanes) for factor in factors]
+                if len(values) == 2 and dtype.is_floating:
+                    cell.set(self.operate("fma", dtype, *values, total))
+                else:
+                    term = self.operate("mul", dtype, *values) if len(values) == 2 else values[0]
+                    cell.set(self.operate(op, dtype, term, total))
 
         if self.lanes > 1:
-            total = Cell(code.splat(start, lanes))
+            lanes = [self.lanes if self.var in reduction.vars else 1 for reduction in reductions]
+            cells = [Cell(code.splat(start, count)) for start, count in zip(starts, lanes)]
             with self.loops(variables) as scope:
-                total.set(accumulate(scope, total.get()))
-            return total.get()
-        last, widest = variables[-1], UNROLL * self.vector_bytes // max(dtype.size, 4)
+                accumulate(scope, cells)
+            return [cell.get() for cell in cells]
+        last, widest = variables[-1], UNROLL * self.vector_bytes // max(reductions[0].dtype.size, 4)
         if isinstance(last.extent, int) and last.extent < 4 * widest:
             widest //= UNROLL
-        totals = {width: Cell(code.splat(start, width)) for width in self._widths(last.extent, widest)}
+        widths = self._widths(last.extent, widest)
+        totals = {width: [Cell(code.splat(start, width)) for start in starts] for width in widths}
         with self.loops(variables[:-1]) as outer:
-            outer.vectors(last, widest, lambda s: totals[s.lanes].set(accumulate(s, totals[s.lanes].get())))
-        sums = [self._across(op, dtype, total.get()) for total in totals.values()] or [start]
-        return functools.reduce(functools.partial(self.operate, op, dtype), sums)
+            outer.vectors(last, widest, lambda scope: accumulate(scope, totals[scope.lanes]))
+        results = []
+        for k, (reduction, start) in enumerate(zip(reductions, starts)):
+            op, dtype = reduction.args[0], reduction.dtype
+            sums = [self._across(op, dtype, cells[k].get()) for cells in totals.values()] or [start]
+            results.append(functools.reduce(functools.partial(self.operate, op, dtype), sums))
+        return results
 
     def _across(self, op: str, dtype: DType, values: Reg) -> Reg:
         """Combines the lanes, by halves."""
@@ -272,6 +301,13 @@ class Scope:
         total = self._across(op, dtype, self.operate(op, dtype, low, high))
         odd = values.lanes % 2
         return self.operate(op, dtype, total, self.code.shuffle(values, values, [2 * half])) if odd else total
+
+
+def _skippable(a: Expr, b: Expr) -> Expr | None:
+    """Of the sides of a choice against a constant, the other, if it reads memory and holds no more choices."""
+    side = b if a.op == "const" else a if b.op == "const" else None
+    ops = {expr.op for expr in walk([side])} if side and side.height <= 8 else set()
+    return side if "load" in ops and ops.isdisjoint(["select", "when", "reduce"]) else None
 
 
 def _call_library(code: Code, name: str, args: Sequence[Reg]) -> Reg:

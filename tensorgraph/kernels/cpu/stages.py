@@ -24,6 +24,7 @@ class Tasks(NamedTuple):
     emit: Callable[[Scope, Any, Any], None]
     scratch: Sequence[Buffer] = ()  # Memory that each thread needs for itself.
     before: Stage | None = None  # Fills a temporary buffer that all of them read.
+    once: Stage | None = None  # The same, for one that all iterations of the loop around the kernel can share.
 
 
 def tidied(stage: Stage, fixed: int = 0) -> Stage:
@@ -42,11 +43,18 @@ def positioned(scope: Scope, variables: Sequence[Expr], position: Reg) -> Scope:
 
 
 def store_all(scope: Scope, stage: Stage, unstored: set[Buffer]) -> None:
+    together = stage.plain_reductions()
+    if len({reduction.args[1] for reduction in together}) == 1:
+        scope.values.update(zip(together, scope.reduce(together)))
     for store in stage.stores:
         value = scope.value(store.value)
         if store.buffer not in unstored:
             scope.store(store)
         scope.values[store.target] = scope.code.splat(value, scope.lanes if scope.var in store.target.vars else 1)
+
+
+def is_slow(stage: Stage) -> bool:
+    return any(expr.op in math.FUNCTIONS for expr in stage.expressions())
 
 
 def lanes_of(stage: Stage, vector_bytes: int) -> int:
@@ -60,7 +68,7 @@ def lanes_of(stage: Stage, vector_bytes: int) -> int:
         return 1
     widest = max(4, *(expr.dtype.size for expr in (*stage.loads(), *(store.value for store in stage.stores))))
     # Several vectors side by side hide the latency of a running total, or of a long formula.
-    slow = any(expr.op in math.FUNCTIONS for expr in stage.expressions()) and likely(extents(stage.vars)) >= 2**14
+    slow = is_slow(stage) and likely(extents(stage.vars)) >= 2**12
     return vector_bytes // widest * (UNROLL if slow or stage.reductions() else 1)
 
 
@@ -87,9 +95,7 @@ def streaming(nest: Nest, stage: Stage, distance: Idx) -> Callable[[Scope], None
 
     def body(scope: Scope) -> None:
         for buffer in ahead if scope.lanes > 1 else ():
-            first = scope.number((here + distance) * buffer.dtype.size)
-            for line in range(0, scope.lanes * buffer.dtype.size, 64):
-                scope.code.prefetch(scope.address(buffer, 0)[0].at(first + line, "i8"))
+            scope.prefetch(Expr("load", buffer.dtype, buffer, here + distance))
         store_all(scope, stage, nest.unstored)
 
     return body
