@@ -3,6 +3,7 @@
 A state is Philox's int64[3]. A draw of n numbers may use the 256 * n blocks that follow its counter.
 """
 
+import collections
 import math
 import operator
 import os
@@ -39,8 +40,10 @@ class Streams:
         self.seed: int | None = None
         self.op_seeds = weakref.WeakKeyDictionary[variables.Storage, int | None]()
         self.eager: dict[tuple[str, int], Handle] = {}
+        self.names = weakref.WeakKeyDictionary[variables.Storage, str]()  # The same in every run of a program.
+        self.resumed: dict[str, list[int]] = {}  # By name, the state in which a stream starts.
         self.lock = threading.Lock()
-        self.shared = self.new(None)
+        self.shared = self.new(None, "shared")
 
     def start(self, op_seed: int | None) -> np.ndarray:
         if op_seed is None:
@@ -48,10 +51,13 @@ class Streams:
         op, key = op_seed % SEED_LIMIT, (DEFAULT_SEED if self.seed is None else self.seed) % SEED_LIMIT
         return np.array([0, op if op or key else SEED_LIMIT, key], np.int64)
 
-    def new(self, op_seed: int | None) -> Handle:
+    def first(self, op_seed: int | None, name: str) -> np.ndarray:
+        return np.array(self.resumed[name], np.int64) if name in self.resumed else self.start(op_seed)
+
+    def new(self, op_seed: int | None, name: str) -> Handle:
         with self.lock:
-            handle = variables.new_handle(self.start(op_seed), Spec(int64, (3,)))
-            self.op_seeds[handle._array] = op_seed
+            handle = variables.new_handle(self.first(op_seed, name), Spec(int64, (3,)))
+            self.op_seeds[handle._array], self.names[handle._array] = op_seed, name
         return handle
 
     def of(self, kind: str, op_seed: Any) -> Handle:
@@ -59,15 +65,20 @@ class Streams:
         if op_seed is None:
             return self.shared
         op_seed = operator.index(op_seed)
-        if context.state.builder is not None:
-            return self.new(op_seed)
+        name = f"{kind} {op_seed}"
+        if (builder := context.state.builder) is not None:
+            while builder.parent is not None and not hasattr(builder, "autograph"):  # A branch or a loop.
+                builder = builder.parent
+            counts = vars(builder).setdefault("seeded_ops", collections.Counter())
+            counts[name] += 1
+            return self.new(op_seed, f"{name} {builder.graph.name} {counts[name]}")
         handle = self.eager.get((kind, op_seed))
-        return self.eager.setdefault((kind, op_seed), self.new(op_seed)) if handle is None else handle
+        return self.eager.setdefault((kind, op_seed), self.new(op_seed, name)) if handle is None else handle
 
-    def restart(self, seed: int | None) -> None:
+    def restart(self, seed: int | None, resumed: dict[str, list[int]] | None = None) -> None:
         with self.lock:
-            self.seed, self.eager = seed, {}
-            starts = [(storage, self.start(op_seed)) for storage, op_seed in self.op_seeds.items()]
+            self.seed, self.eager, self.resumed = seed, {}, dict(resumed or {})
+            starts = [(storage, self.first(op_seed, self.names[storage])) for storage, op_seed in self.op_seeds.items()]
         for storage, start in starts:
             with storage.lock:
                 storage.replace(start)
@@ -89,6 +100,21 @@ if hasattr(os, "register_at_fork"):
 def set_seed(seed: Any) -> None:
     """Restarts all stateful random ops, traced ones included. None makes them unpredictable again."""
     streams.restart(None if seed is None else operator.index(seed))
+
+
+def get_state() -> dict[str, Any]:
+    """The global seed and how far all stateful random ops have got, as plain data. TensorFlow has no such call."""
+    with streams.lock:
+        live = [(name, Handle(storage, streams.shared.spec)) for storage, name in streams.names.items()]
+    with context.eagerly():
+        states = [(name, variables.ReadVariable()(handle).numpy().tolist()) for name, handle in live]
+    # Of an op that is in several traces of a function, the stream that has got furthest is kept.
+    return {"seed": streams.seed, "streams": streams.resumed | dict(sorted(states))}
+
+
+def set_state(state: dict[str, Any]) -> None:
+    """Goes back to what `get_state` gave, in this process or in another run of the same program."""
+    streams.restart(state["seed"], state["streams"])
 
 
 @deferrable
