@@ -24,6 +24,7 @@ from tensorgraph import (
     signal,
     strings,
     train,
+    training,
     version,
 )
 from tensorgraph.eager.custom_gradient import custom_gradient, grad_pass_through, recompute_grad

@@ -1,0 +1,81 @@
+"""Endless passes over a dataset, which know when each one ends."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, Self
+
+import tensorgraph as tf
+from tensorgraph.training.serialization import Serializer
+
+
+def length(dataset: Iterable[Any]) -> int | None:
+    """How many batches a pass has, if that is known."""
+    if isinstance(dataset, tf.data.Dataset):
+        return count if (count := int(dataset.cardinality())) >= 0 else None
+    return len(dataset) if isinstance(dataset, Sized) else None
+
+
+def is_endless(dataset: Iterable[Any]) -> bool:
+    return isinstance(dataset, tf.data.Dataset) and int(dataset.cardinality()) == tf.data.INFINITE_CARDINALITY
+
+
+def empty(dataset: Iterable[Any], purpose: str) -> ValueError:
+    if isinstance(dataset, Iterator):
+        return ValueError(f"The {purpose} data is empty. An iterator serves only one pass: use a Dataset or a list.")
+    return ValueError(f"The {purpose} dataset is empty. With drop_remainder, it may have less than one batch.")
+
+
+class Epochs:
+    """It reads one batch ahead, so that `is_new_epoch` is true right after the last batch of a pass."""
+
+    def __init__(self, dataset: Iterable[Any]) -> None:
+        self.dataset, self.length = dataset, length(dataset)
+        self.epoch, self.position, self.is_new_epoch = 0, 0, False
+        self._batches: Iterator[Any] | None = None
+        self._ahead: Any = None  # None between passes.
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        batch = self.peek()
+        self._ahead = next(self._batches, None)  # type: ignore[arg-type]
+        self.position += 1
+        self.is_new_epoch = self._ahead is None
+        if self.is_new_epoch:
+            self.epoch, self.length, self.position = self.epoch + 1, self.position, 0
+        return batch
+
+    next = __next__
+
+    def peek(self) -> Any:
+        """The batch that comes next."""
+        if self._ahead is None:
+            self._batches = iter(self.dataset)
+            if (first := next(self._batches, None)) is None:
+                raise empty(self.dataset, "training")
+            self._ahead = first
+        return self._ahead
+
+    @property
+    def progress(self) -> float:
+        """The part of this pass that is done. Where its length is not known, that of the last pass stands in."""
+        return self.position / max(self.length, self.position + 1) if self.length else 0.0
+
+    @property
+    def epoch_detail(self) -> float:
+        return self.epoch + self.progress
+
+    def serialize(self, serializer: Serializer) -> None:
+        for name in ("epoch", "position", "is_new_epoch", "length"):
+            setattr(self, name, serializer(name, getattr(self, name)))
+        if not serializer("started", self._batches is not None):
+            return
+        if isinstance(self.dataset, tf.data.Dataset):
+            self._batches = serializer("iterator", iter(self.dataset) if serializer.loading else self._batches)
+            flat = serializer("ahead", None if self._ahead is None else tf.nest.flatten(self._ahead))
+            self._ahead = flat and tf.nest.pack_sequence_as(self.dataset.element_spec, flat)
+        elif serializer.loading:
+            read = [self._ahead] if isinstance(self.dataset, Iterator) and self._ahead is not None else []
+            self._batches = itertools.islice(itertools.chain(read, self.dataset), self.position, None)
+            self._ahead = next(self._batches, None) if self.position else None
