@@ -65,9 +65,6 @@ def load(stage: Stage, values: Mapping[str, np.ndarray]) -> Callable[[], State]:
     """Checks saved values. The function that it returns sets the pipeline's seeds, and gives the position."""
     if set(values) != {"POSITION", "TENSORS"}:
         raise ValueError(f"The checkpoint has {list(values)}, which is not an iterator saved by tensorgraph.")
-    saved = json.loads(values["POSITION"].item())
-    if saved["stages"] != _outline(stage):
-        raise ValueError(f"The iterator was saved from the stages {saved['stages']}, not {_outline(stage)}.")
 
     def tensor(index: int) -> EagerTensor:
         array = from_proto(messages.parse(messages.TensorProto, values["TENSORS"][index], "A saved iterator"))
@@ -91,10 +88,16 @@ def load(stage: Stage, values: Mapping[str, np.ndarray]) -> Callable[[], State]:
             return makers[kind](content)
         return list(map(revive, value)) if isinstance(value, list) else value
 
-    at = revive(saved["at"])
+    try:
+        saved = json.loads(values["POSITION"].item())
+        stages, at, streams = saved["stages"], revive(saved["at"]), [(pair, n) for pair, n in saved["seeds"]]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise errors.DataLossError(None, None, f"The saved position of an iterator is damaged: {error!r}.") from None
+    if stages != _outline(stage):
+        raise ValueError(f"The iterator was saved from the stages {stages}, not {_outline(stage)}.")
 
     def apply() -> State:
-        for seeds, (pair, passes) in zip(_seeds(stage), saved["seeds"]):
+        for seeds, (pair, passes) in zip(_seeds(stage), streams):
             seeds.pair, seeds.passes = pair, passes
         return at
 

@@ -168,7 +168,6 @@ class Bundle:
         self._check_extents(header.num_shards)
         self._shards: list[BinaryIO] = []
         self.close = weakref.finalize(self, lambda shards: [shard.close() for shard in shards], self._shards)
-        self.close.atexit = False
         for shard in range(header.num_shards):
             self._shards.append(files.open_regular(locate(data_path(prefix, shard, header.num_shards))))
 

@@ -52,6 +52,18 @@ def stored_objects(bundle: Bundle) -> Any:
     return nodes
 
 
+def _keys_of(node: Any, bundle: Bundle) -> dict[str, str]:
+    """The key of each of a node's values. TensorFlow names only the stem of a table's, and of an iterator's."""
+    keys = {}
+    for value in node.attributes:
+        key = value.checkpoint_key
+        if value.name == VARIABLE_VALUE and key not in bundle:
+            raise files.damaged(bundle.origin, f"it lacks the tensor {key}")
+        ends = [end for end in ("-keys", "-values", "_STATE") if key + end in bundle and key not in bundle]
+        keys |= {value.name + end: key + end for end in ends or [""]}
+    return keys
+
+
 class Restoration:
     """One restore. It keeps no object alive, and is itself kept by those that it waits on."""
 
@@ -127,9 +139,7 @@ class ByEdges(Restoration):
     def __init__(self, bundle: Bundle, skip_slots: bool) -> None:
         self.nodes = stored_objects(bundle)
         self.edges = [{edge.local_name: edge.node_id for edge in node.children} for node in self.nodes]
-        self.keys = [{value.name: value.checkpoint_key for value in node.attributes} for node in self.nodes]
-        if missing := [key for keys in self.keys for key in keys.values() if key not in bundle]:
-            raise files.damaged(bundle.origin, f"it lacks the tensor {missing[0]}")
+        self.keys = [_keys_of(node, bundle) for node in self.nodes]
         super().__init__(bundle)
         self.unused = {number for number, keys in enumerate(self.keys) if keys}
         self._objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # By their nodes.

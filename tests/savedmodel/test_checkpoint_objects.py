@@ -6,6 +6,7 @@ import gc
 import os
 import pickle
 import shutil
+import tracemalloc
 import warnings
 import weakref
 
@@ -197,3 +198,100 @@ def test_a_moved_folder_resumes(tmp_path):
     resumed.restore_or_initialize()
     resumed.save()
     assert sorted(os.listdir(tmp_path / "é [2]")) == ["checkpoint", "ckpt-2.data-00000-of-00001", "ckpt-2.index"]
+
+
+@pytest.mark.parametrize("make", [dict, collections.OrderedDict, lambda: collections.defaultdict(list)])
+def test_every_plain_kind_of_dict_is_filled_later(write, make):
+    path = write(m=module(table={"a": [tf.Variable(1)], "b": [tf.Variable(2)]}))
+    m = module(table=make())
+    status = tf.train.Checkpoint(m=m).read(path).assert_nontrivial_match()
+    m.table.setdefault("a", []).append(tf.Variable(0))
+    if not isinstance(m.table, collections.defaultdict):
+        m.table.update(b=[])
+    m.table["b"].append(tf.Variable(0))
+    status.assert_consumed()
+    assert tf.nest.map_structure(int, m.table) == {"a": [1], "b": [2]} and list(dict(m.table)) == ["a", "b"]
+    assert type(copy.deepcopy(m).table) is type(make())
+
+
+def test_damage_to_a_value_that_nobody_has_yet_is_found_at_once(write, tmp_path):
+    path = write(a=tf.Variable(1), later=tf.Variable(2))
+    [data] = tmp_path.glob("*.data-*")
+    data.write_bytes(data.read_bytes()[:-1] + b"\1")
+    live = tf.train.Checkpoint(a=tf.Variable(0))
+    with pytest.raises(tf.errors.DataLossError, match=f"{data.name}.*later"):
+        live.read(path)
+    assert int(live.a) == 0
+
+
+def test_a_restore_leaves_what_was_read_before_it_alone(write):
+    path = write(**{name: tf.Variable([1.0, 2.0]) for name in "abcd"})
+    source = tf.constant([5.0, 6.0])
+    live = tf.train.Checkpoint(**{name: tf.Variable([5.0, 6.0]) for name in "abcd"})
+    live.c.assign(source)
+    earlier = [live.a.read_value(), tf.reshape(live.b, [2, 1]), source, copy.copy(live.d)]
+    live.read(path)
+    assert [np.ravel(x).tolist() for x in earlier] == [[5, 6]] * 4
+    assert [getattr(live, name).numpy().tolist() for name in "abcd"] == [[1, 2]] * 4
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_neither_direction_holds_more_than_one_tensor(tmp_path, in_place):
+    """Counts allocations, so it does not depend on the machine. The tensors are large enough for threads."""
+    values = np.arange(2100 * 2100, dtype="float32").reshape(2100, 2100)
+    tracemalloc.start()
+    try:
+        variables = [tf.Variable(values) for _ in range(4)]
+        for v in () if in_place else variables:
+            v.assign(tf.transpose(v))
+        checkpoint, before = tf.train.Checkpoint(variables=variables), tracemalloc.get_traced_memory()[0]
+        tracemalloc.reset_peak()
+        checkpoint.read(checkpoint.write(tmp_path / "c"))
+        extra = tracemalloc.get_traced_memory()[1] - before
+    finally:
+        tracemalloc.stop()
+    assert extra < values.nbytes * (0.4 if in_place else 1.1)
+    np.testing.assert_array_equal(variables[3].numpy(), values if in_place else values.T)
+
+
+def test_write_callbacks_run_once_the_save_is_listed(tmp_path):
+    calls, checkpoint = [], tf.train.Checkpoint()
+    callbacks = [lambda prefix: calls.append(prefix == tf.train.latest_checkpoint(tmp_path)), lambda: calls.append(0)]
+    options = tf.train.CheckpointOptions(experimental_write_callbacks=callbacks, enable_async=True)
+    checkpoint.save(tmp_path / "c", options)
+    tf.train.CheckpointManager(checkpoint, tmp_path, 1).save(options=options)
+    checkpoint.write(tmp_path / "c", options)
+    assert calls == [True, 0, True, 0, False, 0]
+
+
+def test_checkpoints_iterator_yields_each_new_one_until_told_to_stop(tmp_path):
+    checkpoint = tf.train.Checkpoint()
+
+    def timeout_fn():
+        return int(checkpoint.save_counter) == 2 or not checkpoint.save(tmp_path / "c")
+
+    found = tf.train.checkpoints_iterator(tmp_path, timeout=0, timeout_fn=timeout_fn)
+    assert [os.path.basename(prefix) for prefix in found] == ["c-1", "c-2"]
+    assert list(tf.train.checkpoints_iterator(tmp_path, timeout=0)) == [str(tmp_path / "c-2")]
+
+
+@pytest.mark.parametrize("text", [b"", b"\xff", b'model_checkpoint_path: "ck', b'model_checkpoint_path: "\\0"'])
+def test_a_damaged_list_is_not_taken_for_an_empty_folder(tmp_path, text):
+    (tmp_path / "checkpoint").write_bytes(text)
+    with pytest.raises(tf.errors.DataLossError, match="checkpoint is damaged"):
+        tf.train.CheckpointManager(tf.train.Checkpoint(), tmp_path, 1)
+
+
+def test_a_manager_deletes_nothing_outside_its_folder(tmp_path):
+    other = tf.train.Checkpoint().write(tmp_path / "other" / "c")
+    (tmp_path / "checkpoint").write_text(
+        'model_checkpoint_path: "other/c" all_model_checkpoint_paths: "other/c" all_model_checkpoint_timestamps: 5'
+    )
+    tf.train.CheckpointManager(tf.train.Checkpoint(), tmp_path, 1).save()
+    assert tf.train.list_variables(other)
+
+
+def test_a_folder_or_a_file_in_place_of_a_prefix_gets_advice(write, tmp_path):
+    for path in (write() + ".index", tmp_path):
+        with pytest.raises(tf.errors.NotFoundError, match="latest_checkpoint"):
+            tf.train.Checkpoint().restore(path)
