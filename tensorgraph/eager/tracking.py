@@ -31,7 +31,7 @@ class Trackable:
         """The objects that it holds, by name. Those that cannot be saved are skipped."""
         return {}
 
-    def _slot(self, variable: Any, name: str) -> Any:
+    def _checkpoint_slot(self, variable: Any, name: str) -> Any:
         """The variable of this name that it keeps for another, as a TF2 optimizer does, or None.
 
         An object with the methods `get_slot_names` and `get_slot` has its slots saved with their variables.

@@ -51,6 +51,14 @@ class Storage:
             self.array, self.owned = aligned_copy(self.array), True
         return self.array
 
+    def spare(self, shape: tuple[int, ...]) -> np.ndarray | None:
+        """The array, as room for the next value, if it has this shape and nothing else can see it change."""
+        array = self.array
+        if type(array) is not np.ndarray or array.shape != shape or not array.flags.carray:
+            return None
+        private = array.flags.owndata or isinstance(array.base, _Memory)
+        return array if private and sys.getrefcount(array) == 3 else None  # The attribute, the name, the argument.
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.array,)
 

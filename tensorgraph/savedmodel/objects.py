@@ -83,7 +83,7 @@ class ObjectGraph:
             if not isinstance(optimizer, Trackable) or not hasattr(optimizer, "get_slot_names"):
                 continue
             for name, (number, variable) in itertools.product(optimizer.get_slot_names(), variables):
-                if (slot := optimizer._slot(variable, name)) is not None:
+                if (slot := optimizer._checkpoint_slot(variable, name)) is not None:
                     path = f"{self.paths[number]}/.OPTIMIZER_SLOT/{self.paths[owner]}/{_escaped(name)}"
                     nodes = {"original_variable_node_id": number, "slot_variable_node_id": self.add(slot, path)}
                     self.slots.setdefault(owner, []).append({"slot_name": name, **nodes})

@@ -7,12 +7,9 @@ restore waits, and goes on when the missing child is set.
 
 import collections
 import functools
-import sys
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tensorgraph.eager.tracking import ANY_CHILD, SLOTS, AutoTrackable, Trackable, waiting
 from tensorgraph.eager.variable import Variable, locked
@@ -106,14 +103,8 @@ class Restoration:
 
     def _assign(self, variable: Variable, key: str, shape: tuple[int, ...]) -> None:
         with locked(variable.handle):
-            variable.assign(EagerTensor(self.bundle.read(key, _spare_memory(variable, shape)), variable.dtype))
-
-
-def _spare_memory(variable: Variable, shape: tuple[int, ...]) -> np.ndarray | None:
-    """The variable's own array, if nothing else can see it change."""
-    array = variable.handle._array.array
-    fits = type(array) is np.ndarray and array.shape == shape and array.flags.owndata and array.flags.carray
-    return array if fits and sys.getrefcount(array) == 3 else None  # The variable, this name and the argument.
+            array = self.bundle.read(key, variable.handle._array.spare(shape))
+            variable.assign(EagerTensor(array, variable.dtype))
 
 
 def _waits_of(match: Match) -> dict[Any, Any]:
@@ -181,7 +172,7 @@ class ByEdges(Restoration):
         """The slot variable, once it exists and its optimizer and its variable are matched."""
         optimizer, variable = self._objects.get(owner), self._objects.get(slot.original_variable_node_id)
         ready = isinstance(optimizer, Trackable) and isinstance(variable, Variable)
-        found = optimizer._slot(variable, slot.slot_name) if ready else None  # type: ignore[union-attr]
+        found = optimizer._checkpoint_slot(variable, slot.slot_name) if ready else None  # type: ignore[union-attr]
         return [] if found is None else [Match(found, slot.slot_variable_node_id)]
 
     @functools.cached_property

@@ -224,15 +224,15 @@ def test_damage_to_a_value_that_nobody_has_yet_is_found_at_once(write, tmp_path)
     assert int(live.a) == 0
 
 
-def test_a_restore_leaves_what_was_read_before_it_alone(write):
-    path = write(**{name: tf.Variable([1.0, 2.0]) for name in "abcd"})
-    source = tf.constant([5.0, 6.0])
-    live = tf.train.Checkpoint(**{name: tf.Variable([5.0, 6.0]) for name in "abcd"})
-    live.c.assign(source)
-    earlier = [live.a.read_value(), tf.reshape(live.b, [2, 1]), source, copy.copy(live.d)]
-    live.read(path)
-    assert [np.ravel(x).tolist() for x in earlier] == [[5, 6]] * 4
-    assert [getattr(live, name).numpy().tolist() for name in "abcd"] == [[1, 2]] * 4
+@pytest.mark.parametrize("size", [2, 2000])
+def test_a_restore_leaves_what_was_read_before_it_alone(write, size):
+    path = write(v=[tf.Variable(np.ones(size)) for _ in range(6)])
+    v, source = [tf.Variable(np.zeros(size)) for _ in range(6)], tf.constant(np.zeros(size))
+    v[2].assign(source)
+    v[4].assign(tf.reshape(other := tf.Variable(np.zeros((size, 1))), [-1]))
+    earlier = [v[0].read_value(), tf.reshape(v[1], [-1, 1]), source, copy.copy(v[3]), other, v[5][1:]]
+    tf.train.Checkpoint(v=v).read(path)
+    assert not any(x.numpy().any() for x in earlier) and all(x.numpy().all() for x in v)
 
 
 @pytest.mark.parametrize("in_place", [True, False])
