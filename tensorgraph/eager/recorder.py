@@ -4,6 +4,7 @@ import enum
 from collections.abc import Sequence
 from typing import Any, Self
 
+from tensorgraph.eager.backward import repeating
 from tensorgraph.eager.variable import Variable
 from tensorgraph.graph.backprop import pull_back
 from tensorgraph.graph.context import state
@@ -20,8 +21,13 @@ class UnconnectedGradients(enum.Enum):
     ZERO = "zero"
 
 
+_NONE = UnconnectedGradients.NONE
+
+
 def wants_zeros(unconnected_gradients: Any) -> bool:
-    return UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+    return (
+        unconnected_gradients is not _NONE and UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+    )
 
 
 class Recorder:
@@ -56,7 +62,8 @@ class Recorder:
         state.recorders = self._others()
 
     def _others(self) -> tuple[Any, ...]:
-        return tuple([recorder for recorder in state.recorders if recorder is not self])
+        recorders = state.recorders
+        return () if recorders == (self,) else tuple([recorder for recorder in recorders if recorder is not self])
 
     def _recorded(self, x: Any) -> Tensor:
         """The tensor that stands for a tensor or a variable in the record."""
@@ -86,19 +93,28 @@ class Recorder:
     def record(self, node: Node) -> None:
         live = self._live
         if self._builder is None:
-            if not live.isdisjoint(map(id, node.args)):
-                self._nodes.append(node)
-                live.update(map(id, node.outputs))
+            for x in node.args:
+                if id(x) in live:
+                    self._nodes.append(node)
+                    for y in node.outputs:
+                        live.add(id(y))
+                    return
         elif any(isinstance(arg, Tensor) and self.watches(arg) for arg in node.args):
             self._nodes.append(node)
             live.add(id(node))  # Not its results, since differentiating a branch or a loop adds to them.
 
     def _pull_back(self, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Tensor]) -> list[Any]:
         """The cotangents of recorded tensors, each a tensor, a list of sparse parts or None."""
-        asked = [x for x in sources if self.watches(x)]
-        pairs = seeded([self._recorded(y) for y in targets], seeds)
-        found = dict(zip(map(id, asked), pull_back(self._nodes, pairs, asked)))
-        return [found.get(id(x)) for x in sources]
+        watched = [x if self.watches(x) else None for x in sources]
+        targets = list(map(self._recorded, targets))
+        if self._builder or not state.idle:
+            return _cotangents(self._nodes, targets, seeds, watched)
+        return repeating(_cotangents, self._nodes, targets, seeds, watched)
+
+
+def _cotangents(nodes: Sequence[Node], targets: Sequence[Tensor], seeds: Sequence[Any], sources: Sequence[Any]) -> Any:
+    found = iter(pull_back(nodes, seeded(targets, seeds), [x for x in sources if x is not None]))
+    return [x if x is None else next(found) for x in sources]
 
 
 class NotATensor(TypeError, ValueError):

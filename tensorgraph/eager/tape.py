@@ -16,7 +16,7 @@ from tensorgraph.graph.context import hooks, state, using
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.spec import is_static
-from tensorgraph.graph.tensor import Tensor
+from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import cast
@@ -70,11 +70,11 @@ class GradientTape(Recorder):
         zeros = wants_zeros(unconnected_gradients)
         targets, (leaves, tree) = _differentiated(target), nest.split(sources)
         seeds = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
-        xs = [self._recorded(x) for x in leaves]
+        xs = list(map(self._recorded, leaves))
         self._begin()
         found = self._pull_back(targets, seeds, xs)
         self._end(found, leaves, zeros)
-        return tree.build([_for_user(cotangent, x, zeros) for cotangent, x in zip(found, xs)])
+        return tree.build(map(_for_user, found, xs, [zeros] * len(xs)))
 
     def jacobian(
         self,
@@ -122,7 +122,7 @@ class GradientTape(Recorder):
             state.recorders = self._others()
 
     def _end(self, found: Sequence[Any], sources: Sequence[Any], zeros: bool, depth: int = 3) -> None:
-        if sources and not zeros and all(cotangent is None for cotangent in found):
+        if sources and found[0] is None and not zeros and all(cotangent is None for cotangent in found):
             warnings.warn(f"Every gradient is None: {self._why_none(sources[0])}.", stacklevel=depth)
         if not self.persistent:
             self._spent, self._nodes, self._live, self._roots = True, [], set(), []
@@ -148,6 +148,8 @@ def _differentiated(structure: Any) -> list[Any]:
 
 
 def _for_user(cotangent: Any, source: Tensor, zeros: bool) -> Any:
+    if type(cotangent) is EagerTensor:
+        return cotangent
     if cotangent is None:
         return filled(0, source) if zeros else None
     if Rows.make_up(cotangent) and source.spec.is_variable and is_static(source.spec.element.dims):

@@ -15,16 +15,19 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
 from tensorgraph.eager.naming import scoped
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.context import note_variable, state
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.ir import Value
+from tensorgraph.graph.ir import Node, Value
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Spec, dims_of, is_static
 from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike, show
 from tensorgraph.primitives import variables, views
 from tensorgraph.primitives.deferred import deferrable
+from tensorgraph.primitives.elementwise import Elementwise, add, subtract
 
 
 class VariableSynchronization(enum.Enum):
@@ -163,8 +166,15 @@ class Variable(TensorLike, metaclass=_Intercepted):
 
     def read_value(self) -> Tensor:
         """The value now. Later assignments do not change it."""
-        note_variable(self)
-        return variables.read(self.handle)
+        thread = state.__dict__
+        if thread["builder"] or thread["device"] is not None:
+            note_variable(self)
+            return variables.read(self.handle)
+        outputs = variables.read.execute(self.handle)  # The same with fewer calls.
+        for recorder in thread["recorders"]:
+            recorder.note_variable(self)
+            recorder.record(Node(variables.read, (self.handle,), outputs))
+        return outputs[0]
 
     _as_tensor = value = read_value
 
@@ -188,15 +198,24 @@ class Variable(TensorLike, metaclass=_Intercepted):
         self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
         """Adds a tensor of the same shape."""
-        self._update(_combined, operator.add, convert(delta, self.dtype))
+        self._combine(add, delta)
         return self if read_value else None
 
     def assign_sub(
         self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
         """Subtracts a tensor of the same shape."""
-        self._update(_combined, operator.sub, convert(delta, self.dtype))
+        self._combine(subtract, delta)
         return self if read_value else None
+
+    def _combine(self, op: Elementwise, delta: Any) -> None:
+        delta = convert(delta, self.dtype)
+        if (quietly := state.idle) and self.dtype in op.direct:
+            storage, array = self.handle._array, delta._array
+            with storage.lock:
+                if storage.array.shape == array.shape:
+                    return storage.replace(np.asarray(quietly(op.reference, storage.array, array)))
+        self._update(_combined, op, delta)
 
     def _update(self, function: Callable[..., Tensor], *args: Any) -> Self:
         """Assigns `function(value, *args)`, with no other thread's update in between."""

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -144,10 +143,8 @@ class ConcreteFunction(SteadyCalls):
     def pack(self) -> Callable[[Sequence[Tensor]], Any]:
         """From the graph's outputs to what the function returns."""
         tree, present = self._results, self._present
-        if all(present) and tree is nest.LEAF:
-            return operator.itemgetter(0)
-        if all(present) and tree.key[0] in (tuple, list) and all(c is nest.LEAF for c in tree.children):
-            return tree.key[0]
+        if all(present):
+            return nest.packer(tree)
 
         def pack(tensors: Sequence[Tensor]) -> Any:
             flat = iter(tensors)

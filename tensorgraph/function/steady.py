@@ -83,18 +83,19 @@ class SteadyCalls:
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        thread = state.__dict__
         try:
             self._calls += 1
-            if thread["builder"] or thread["recorders"] or thread["interpreting"] or _run_eagerly:
-                return self._call(args, kwargs)[0]
-            result = NotImplemented if kwargs or thread["trace_context"] else self._steady.latest(*args)
-            return self._look_up(args, kwargs) if result is NotImplemented else result
+            if state.__dict__["idle"] and not kwargs and not _run_eagerly:  # noqa: SIM102
+                if (result := self._steady.latest(*args)) is not NotImplemented:
+                    return result
+            return self._look_up(args, kwargs)
         except Exception as error:
             shortened(error)
             raise
 
     def _look_up(self, args: tuple[Any, ...], kwargs: Kwargs) -> Any:
+        if state.builder or state.recorders or state.interpreting or _run_eagerly:
+            return self._call(args, kwargs)[0]
         parts: list[Any] = [state.trace_context]
         data: list[Any] = []
         objects: list[Any] = []
@@ -115,7 +116,7 @@ class SteadyCalls:
         # A tensor that is passed twice, by key or by name, could have gone either way into the graph.
         ambiguous = len(set(map(id, data))) < len(data) and any(part is dict for part in parts)
         if arguments is not None and not ambiguous and arguments.by_identity().issuperset(map(id, objects)):
-            flat = not kwargs and not state.trace_context and all(type(x) is EagerTensor for x in args)
+            flat = not kwargs and state.idle and all(type(x) is EagerTensor for x in args)
             self._learn(key, concrete, arguments, data, objects, flat)
         return result
 

@@ -24,20 +24,40 @@ class Source(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
+class _Handler:
+    """An attribute of State that `idle` depends on. Reading it is plain."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, state: "State", value: Any) -> None:
+        thread = state.__dict__
+        thread[self._name] = value
+        _settle(thread)
+
+
+def _settle(thread: dict[str, Any]) -> None:
+    busy = thread["builder"] or thread["recorders"] or thread["interpreting"] or thread["trace_context"]
+    thread["idle"] = None if busy or thread["device"] is not None else thread["quietly"]
+
+
 class State(threading.local):
     """The handlers that see each primitive: a builder, or else eager kernels, and then the recorders."""
 
+    builder: Any = _Handler()
+    recorders: Any = _Handler()  # A tuple, of those of the current builder alone.
+    device: Any = _Handler()  # Where eager ops run. None is the CPU.
+    trace_context: Any = _Handler()  # A tuple that is part of every trace's key. Extend it with `using`.
+    interpreting: Any = _Handler()  # Run nothing compiled: the oracle of the tests.
+
     def __init__(self) -> None:
-        self.builder: Any = None
-        self.recorders: tuple[Any, ...] = ()  # Those of the current builder alone.
-        self.device: Any = None  # Where eager ops run. None is the CPU.
+        self.__dict__.update(builder=None, recorders=(), device=None, trace_context=(), interpreting=False)
         self.source: Source | None = None  # Set while nodes are made on behalf of an earlier line.
-        self.trace_context: tuple[Any, ...] = ()  # Part of every trace's key. Extend it with `using`.
-        self.interpreting = False  # Run nothing compiled: the oracle of the tests.
         # NumPy keeps its error mode in a context variable, and entering a context is nearly free.
         silent = contextvars.Context()
         silent.run(np.seterr, all="ignore")
         self.quietly = silent.run
+        self.idle: Any = self.quietly  # None while any handler is set, so that a short way has one thing to ask.
 
 
 state = State()
@@ -46,12 +66,14 @@ state = State()
 @contextlib.contextmanager
 def using(**settings: Any) -> Iterator[None]:
     """Changes attributes of `state` for the length of a block."""
-    before = {name: getattr(state, name) for name in settings}
-    state.__dict__.update(settings)
+    before, thread = {name: getattr(state, name) for name in settings}, state.__dict__
+    thread.update(settings)
+    _settle(thread)
     try:
         yield
     finally:
-        state.__dict__.update(before)
+        thread.update(before)
+        _settle(thread)
 
 
 def eagerly() -> contextlib.AbstractContextManager[None]:

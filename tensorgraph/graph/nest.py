@@ -6,8 +6,12 @@ With `expand_composites`, dataclasses are structures too, and so is any object t
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+from tensorgraph.graph.tensor import TensorLike
 
 
 class Tree:
@@ -24,7 +28,7 @@ class Tree:
     def _build(self, leaves: Iterator[Any]) -> Any:
         if self is LEAF:
             return next(leaves)
-        return self._make([child._build(leaves) for child in self.children])
+        return self._make([next(leaves) if child is LEAF else child._build(leaves) for child in self.children])
 
     def paths(self) -> list[tuple[Any, ...]]:
         """For each leaf, the keys, field names and positions that lead to it."""
@@ -103,7 +107,18 @@ def _open_mapping(value: Mapping) -> tuple[Any, Iterable[Any], Callable[[list[An
 def split(structure: Any, expand_composites: bool = False) -> tuple[list[Any], Tree]:
     """The leaves of a structure, and the tree that builds it again."""
     leaves: list[Any] = []
+    if type(structure) in (list, tuple) and not expand_composites:  # The commonest kind is worth a short way.
+        for x in structure:
+            if not isinstance(x, TensorLike):
+                break
+        else:
+            return list(structure), _flat(type(structure), len(structure))
     return leaves, _split(structure, expand_composites, leaves)
+
+
+@functools.lru_cache(64)
+def _flat(kind: type, count: int) -> Tree:
+    return Tree((kind, ()), (LEAF,) * count, kind)
 
 
 def _split(value: Any, composites: bool, leaves: list[Any]) -> Tree:
@@ -113,6 +128,14 @@ def _split(value: Any, composites: bool, leaves: list[Any]) -> Tree:
         return LEAF
     key, children, make = opened
     return Tree(key, tuple([_split(child, composites, leaves) for child in children]), make)
+
+
+def packer(tree: Tree) -> Callable[[Sequence[Any]], Any]:
+    """`tree.build`, as quick as it can be made for use again and again."""
+    if tree is LEAF:
+        return operator.itemgetter(0)
+    flat = tree.key[0] in (tuple, list) and all(child is LEAF for child in tree.children)
+    return tree.key[0] if flat else tree.build
 
 
 def children(structure: Any) -> tuple[list[Any], Tree]:

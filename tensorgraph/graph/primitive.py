@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from tensorgraph.graph.bounded import Bounded
 from tensorgraph.graph.context import hooks, state
 from tensorgraph.graph.ir import Graph, Node
 from tensorgraph.graph.spec import Spec
@@ -14,7 +15,7 @@ from tensorgraph.graph.tensor import Tensor, concrete
 
 Cotangents = Sequence[Any]  # Each is a tensor, a `Sparse` part, or None for zero.
 
-_recent_specs: dict[tuple[Any, ...], Sequence[Spec]] = {}
+_recent_specs = Bounded(4096)
 
 
 class Effect(enum.Flag):
@@ -97,12 +98,13 @@ class Primitive:
     def _remembered_specs(self, args: Sequence[Any]) -> Sequence[Spec]:
         """Eager code repeats itself, and on small tensors a shape rule costs more than the arithmetic."""
         key = self, *[x if type(x) is int else (x.dtype, x._array.shape) for x in args]
-        specs = _recent_specs.get(key)
-        if specs is None:
-            if len(_recent_specs) >= 4096:
-                _recent_specs.clear()
+        if (specs := _recent_specs.get(key)) is None:
             specs = _recent_specs[key] = self.specs(*args)
         return specs
+
+    def in_numpy(self, *args: Any) -> Callable[..., Any]:
+        """`reference`, or what does the same to the bit more quickly for arguments of these shapes."""
+        return self.reference
 
     def is_large(self, args: Sequence[Any], specs: Sequence[Spec]) -> bool:
         """Whether an eager call is worth a program of its own."""

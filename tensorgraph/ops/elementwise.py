@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorgraph.eager.slices import IndexedSlices
+from tensorgraph.graph import direct
 from tensorgraph.graph.basics import dims, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.spec import dims_of
 from tensorgraph.graph.tensor import Tensor, TensorLike
-from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import named, of_kind, require_sizes
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
@@ -25,7 +25,7 @@ def unary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
     def op(x: Any, name: str | None = None) -> Tensor:
         return function(of_kind(x, kinds, f"The operand of {title}") if kinds else convert(x))
 
-    return named(op if kinds else shortcuts.elementwise(function)(op), title, doc)
+    return named(op if kinds or not hasattr(function, "direct") else direct.unary(function, op), title, doc)
 
 
 def binary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
@@ -35,7 +35,7 @@ def binary(title: str, function: Op, doc: str, kinds: str = "") -> Op:
         x, y = convert_alike(x, y)
         return function(of_kind(x, kinds, f"The operands of {title}") if kinds else x, y)
 
-    return named(op if kinds else shortcuts.elementwise(function)(op), title, doc)
+    return named(op if kinds or not hasattr(function, "direct") else direct.binary(function, op), title, doc)
 
 
 def _operator(title: str, special: str, doc: str) -> Op:

@@ -16,7 +16,6 @@ from numpy import asarray
 from tensorgraph.graph.context import state
 from tensorgraph.graph.dtypes import bool_, float32, float64, int32, int64
 from tensorgraph.graph.tensor import EagerTensor
-from tensorgraph.primitives.elementwise import Elementwise
 from tensorgraph.primitives.reductions import UFUNCS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,8 +27,7 @@ def _shortcut(short: Callable[..., Any]) -> Callable[[F], F]:
     def decorate(op: Any) -> Any:
         @functools.wraps(op)
         def call(*args: Any, **kwargs: Any) -> Any:
-            thread = state.__dict__
-            if thread["builder"] is None and not thread["recorders"]:
+            if state.idle:
                 try:
                     if (result := short(*args, **kwargs)) is not None:
                         return result
@@ -40,24 +38,6 @@ def _shortcut(short: Callable[..., Any]) -> Callable[[F], F]:
         return call
 
     return decorate
-
-
-def elementwise(primitive: Any) -> Callable[[F], F]:
-    """For a primitive of one or two operands. Any other function has no shortcut."""
-    if not isinstance(primitive, Elementwise) or not primitive.direct:
-        return lambda op: op
-    direct: Any = primitive.direct
-    ufunc: Any = primitive.reference
-
-    def unary(x: Any, /) -> Any:
-        dtype = direct[x.dtype]
-        return EagerTensor(asarray(state.quietly(ufunc, x._array)), dtype)
-
-    def binary(x: Any, y: Any, /) -> Any:
-        dtype = direct[x.dtype] if x.dtype is y.dtype else None
-        return dtype and EagerTensor(asarray(state.quietly(ufunc, x._array, y._array)), dtype)
-
-    return _shortcut(unary if ufunc.nin == 1 else binary)
 
 
 def reduction(op: str) -> Callable[[F], F]:

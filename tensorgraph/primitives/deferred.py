@@ -22,11 +22,13 @@ from tensorgraph.graph.errors import NotYetKnown, OpError
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.primitive import Cotangents, Effect, Primitive
+from tensorgraph.graph.scripts import Scripts, describe, replacing
 from tensorgraph.graph.spec import UNKNOWN, Spec, is_static
 from tensorgraph.graph.tensor import Tensor, TensorLike
 
 F = TypeVar("F", bound=Callable[..., Any])
 RANKS = range(6)  # Those tried, to learn what an op returns.
+_scripts = Scripts(2048)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,18 +78,43 @@ class Deferred(Primitive):
 
 
 def deferrable(function: F) -> F:
-    """Lets a pure function of tensors raise NotYetKnown, as `rank`, `dims` and `static` do."""
+    """Lets a pure function of tensors raise NotYetKnown, as `rank`, `dims` and `static` do.
+
+    Eager calls that repeat run as scripts.
+    """
 
     @functools.wraps(function)
     def op(*args: Any, **kwargs: Any) -> Any:
-        try:
+        thread = state.__dict__
+        if (builder := thread["builder"]) is not None:
+            try:
+                return function(*args, **kwargs)
+            except NotYetKnown:
+                if not builder.defers:
+                    raise
+            return _defer(function, args, kwargs)
+        parts: list[Any] = [function]
+        tensors: list[Tensor] = []
+        if (
+            thread["device"] is not None
+            or thread["interpreting"]
+            or not describe((*args, kwargs) if kwargs else args, parts, tensors)
+        ):
             return function(*args, **kwargs)
-        except NotYetKnown:
-            if state.builder is None or not state.builder.defers:
-                raise
-        return _defer(function, args, kwargs)
+        parts.append(len(args))
+        if (script := _scripts.get(key := tuple(parts))) and (result := script(tensors)) is not NotImplemented:
+            return result
+        result = function(*args, **kwargs)
+        if _scripts.is_due(key):
+            _scripts.learn(key, functools.partial(_call_with, function, args, kwargs), tensors)
+        return result
 
     return op  # type: ignore[return-value]
+
+
+def _call_with(function: Callable[..., Any], args: Any, kwargs: Any, *tensors: Tensor) -> Any:
+    args, kwargs = replacing((args, kwargs), iter(tensors))
+    return function(*args, **kwargs)
 
 
 def static(value: Any) -> Any:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorgraph.graph import dtypes
+from tensorgraph.graph import direct, dtypes
 from tensorgraph.graph.basics import dims, require
-from tensorgraph.graph.context import hooks, state
+from tensorgraph.graph.context import hooks
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import DType, as_dtype
 from tensorgraph.graph.errors import DTypeError
@@ -18,7 +18,7 @@ from tensorgraph.graph.ir import Node
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import EagerTensor, Tensor
+from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Shape
 from tensorgraph.loops.expr import Expr
@@ -65,14 +65,19 @@ class Elementwise(Pointwise):
         result: Callable[[DType], DType] = lambda dtype: dtype,
         guard: Callable[..., None] | None = None,
         compile_above: float = math.inf,
+        like_ufunc: bool = False,
     ) -> None:
         self._name, self.kinds, self.reference, self.partials = name, kinds, reference, partials
         self._element = functools.partial(scalar.apply, element) if isinstance(element, str) else element
         self._result, self._guard, self.compile_above = result, guard, compile_above
         # For these dtypes a ufunc does all that is needed, and gives the dtype that they map to.
         unchecked = kinds.replace("iu", "") if guard else kinds
-        usable = isinstance(reference, np.ufunc) and compile_above == math.inf
+        usable = (like_ufunc or isinstance(reference, np.ufunc)) and compile_above == math.inf
         self.direct = {dtype: result(dtype) for dtype in _COMMON if usable and dtype.kind in unchecked}
+        self._ways = {1: direct.unary(self, super().__call__), 2: direct.binary(self, super().__call__)}
+
+    def __call__(self, *args: Any) -> Any:
+        return self._ways[len(args)](*args)
 
     @property
     def name(self) -> str:
@@ -84,15 +89,6 @@ class Elementwise(Pointwise):
     def guard(self, *args: Tensor) -> None:
         if self._guard is not None and args[0].dtype.is_integer:
             self._guard(*args)
-
-    def execute(self, *args: Any) -> Sequence[Tensor]:
-        dtype = self.direct.get(args[0].dtype)
-        if dtype is not None and args[-1].dtype is args[0].dtype:
-            try:
-                return [EagerTensor(np.asarray(state.quietly(self.reference, *[x._array for x in args])), dtype)]
-            except ValueError:
-                pass  # The shape rule words it better.
-        return super().execute(*args)
 
     def element(self, *args: Expr) -> Expr:
         return scalar.widened(self._element, *args)
@@ -311,6 +307,7 @@ multiply_no_nan: Elementwise = Elementwise(
     lambda x, y: scalar.select(scalar.eq(y, 0), 0, scalar.mul(x, y)),
     lambda z, x, y: y,
     lambda z, x, y: x,
+    like_ufunc=True,
 )
 floor_divide = Elementwise("floor_divide", "iu", np.floor_divide, _floor_divide, guard=_nonzero_divisor)
 floor_mod = Elementwise(
@@ -328,7 +325,7 @@ power = Elementwise(
 maximum = Elementwise("maximum", REALS, np.maximum, "max", lambda z, x, y: x >= y, lambda z, x, y: ~(x >= y))
 minimum = Elementwise("minimum", REALS, np.minimum, "min", lambda z, x, y: x <= y, lambda z, x, y: ~(x <= y))
 relu = Elementwise(
-    "relu", REALS, lambda x: np.maximum(x, x.dtype.type(0)), lambda x: scalar.apply("max", x, 0), lambda y, x: y > 0
+    "relu", REALS, lambda x: np.maximum(x, 0), lambda x: scalar.apply("max", x, 0), lambda y, x: y > 0, like_ufunc=True
 )
 absolute: Elementwise = Elementwise(
     "abs", NUMBERS, np.abs, "abs", lambda y, x: conjugate(sign(x)), result=lambda dtype: dtype.real_dtype

@@ -6,6 +6,7 @@ from typing import Any
 from tensorgraph.graph.context import hooks, using
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
+from tensorgraph.graph.scripts import Script
 from tensorgraph.graph.tensor import Tensor
 
 
@@ -40,3 +41,6 @@ class Composite(Primitive):
         with using(recorders=()):
             result = self.expand(*args)
         return result if self.multiple else [result]
+
+    def in_numpy(self, *args: Any) -> Callable[..., Any]:
+        return Script(self.expand, [x.spec for x in args], merges=True).reference

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tensorgraph.graph.basics import dims, rank, require, same_size
+from tensorgraph.graph.dtypes import float32, float64
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops import scalar
@@ -30,6 +31,7 @@ class MatMul(Bilinear):
     transpose_a: bool = False
     transpose_b: bool = False
     name = "matmul"
+    direct: ClassVar = {dtype: dtype for dtype in (float32, float64)}
 
     def infer(self, a: Tensor, b: Tensor) -> Spec:
         dtype = common_dtype(self, NUMBERS, a, b)
@@ -43,7 +45,13 @@ class MatMul(Bilinear):
         return Spec(dtype, (*(broadcast_dims(self, a.dims[:-2], b.dims[:-2]) or ()), rows, columns))
 
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return wide(a.mT if self.transpose_a else a) @ wide(b.mT if self.transpose_b else b)
+        a, b = a.mT if self.transpose_a else a, b.mT if self.transpose_b else b
+        if a.ndim < 2 or b.ndim < 2:
+            raise ValueError
+        if a.itemsize == 2:
+            a, b = wide(a), wide(b)
+        # `dot` is quicker to call. It would take one element for a scalar, and if that is zero lose NaNs.
+        return a.dot(b) if a.ndim == b.ndim == 2 and 1 < a.size < 2**14 and 1 < b.size < 2**14 else a @ b
 
     def transpose_left(self, cotangent: Tensor, a: Tensor, b: Tensor) -> Tensor:
         if self.transpose_a:

@@ -1,5 +1,6 @@
 """Ops that combine the elements along axes: reductions, running totals, softmax and sorting."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -43,7 +44,7 @@ class Reduce(Primitive):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         x = wide(x)
-        return UFUNCS[self.op].reduce(x, self.axes, x.dtype, initial=scalar.identity(self.op, as_dtype(x.dtype)))
+        return UFUNCS[self.op].reduce(x, self.axes, x.dtype, None, False, _identity(self.op, x.dtype))
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         [x], cotangent = node.args, keep_axes(cotangents[0], self.axes)
@@ -74,6 +75,11 @@ class Reduce(Primitive):
             return scalar.reduce(self.op, [x.shape[axis] for axis in self.axes], element)
 
         return Array(x.dtype, shape, at)
+
+
+@functools.cache
+def _identity(op: str, dtype: np.dtype) -> Any:
+    return scalar.identity(op, as_dtype(dtype))
 
 
 def reduce(op: str, x: Tensor, axes: Sequence[int] | None = None, keep: bool = False) -> Tensor:

@@ -1,5 +1,6 @@
 """Primitives that compute nothing: each element of the result is an element of an operand."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -204,7 +205,11 @@ class Broadcast(View):
         return Spec(x.dtype, not_negative(self, sizes))
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
-        return np.full(sizes, x, x.dtype) if not x.ndim or math.prod(sizes) < 4096 else np.broadcast_to(x, sizes)
+        if x.ndim and math.prod(sizes) >= 4096:
+            return np.broadcast_to(x, sizes)
+        result = np.empty(sizes, x.dtype)
+        result[...] = x
+        return result
 
     def transpose(self, cotangent: Tensor, x: Tensor, *sizes: Any) -> Tensor:
         return unbroadcast(cotangent, x)
@@ -249,9 +254,7 @@ class Unbroadcast(Linear):
         return Spec(x.dtype, sizes)
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
-        extra = x.ndim - len(sizes)
-        axes = (*range(extra), *(extra + axis for axis, size in enumerate(sizes) if size == 1))
-        return np.add.reduce(wide(x), axes).reshape(sizes)
+        return np.add.reduce(wide(x), _spread_axes(x.ndim, sizes)).reshape(sizes)
 
     def transpose(self, cotangent: Tensor, x: Tensor, *sizes: Any) -> Tensor:
         return broadcast_like(cotangent, x)
@@ -269,6 +272,12 @@ class Unbroadcast(Linear):
             return scalar.reduce("add", summed, lambda r: x[[i + j for i, j in zip((0,) * extra + index, r)]])
 
         return Array(x.dtype, shape, at)
+
+
+@functools.lru_cache(1024)
+def _spread_axes(rank: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
+    extra = rank - len(sizes)
+    return (*range(extra), *(extra + axis for axis, size in enumerate(sizes) if size == 1))
 
 
 @deferrable

@@ -1,0 +1,77 @@
+"""The shortest way for an eager op: one call of its reference, with no shape rule.
+
+It is open to a primitive whose `direct` maps the dtype of the operands to that of the result. For those dtypes the
+reference raises ValueError for any bad shapes, and the `general` way then runs and words the error. Each bytecode
+here costs about 1% of a small op.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from numpy import asarray
+
+from tensorgraph.graph.context import state
+from tensorgraph.graph.convert import convert, convert_alike
+from tensorgraph.graph.ir import Node
+from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike
+
+Op = Callable[..., Tensor]
+_new = object.__new__
+_number = functools.lru_cache(256, typed=True)(convert)  # Users never see an operand, so it may be shared.
+
+
+def unary(primitive: Any, general: Op) -> Op:
+    dtypes, reference = primitive.direct, primitive.reference
+
+    def op(x: Any, name: str | None = None) -> Tensor:
+        thread = state.__dict__  # One look-up of the thread instead of several.
+        if not (idle := thread["idle"]) and (thread["builder"] or thread["device"] is not None):
+            return general(x)
+        if type(x) is not EagerTensor:
+            x = convert(x)
+        if (dtype := dtypes.get(x.dtype)) is None:
+            return general(x)
+        result = _new(EagerTensor)
+        result.dtype = dtype
+        result._array = asarray((idle or thread["quietly"])(reference, x._array))
+        if not idle:
+            for recorder in thread["recorders"]:
+                recorder.record(Node(primitive, (x,), (result,)))
+        return result
+
+    return op
+
+
+def binary(primitive: Any, general: Op) -> Op:
+    dtypes, reference = primitive.direct, primitive.reference
+
+    def op(x: Any, y: Any, name: str | None = None) -> Tensor:
+        thread = state.__dict__
+        if not (idle := thread["idle"]) and (thread["builder"] or thread["device"] is not None):
+            return general(x, y)
+        if type(x) is not EagerTensor:
+            x, y = (_like(x, y), y) if type(y) is EagerTensor else convert_alike(x, y)
+        elif type(y) is not EagerTensor:
+            y = _like(y, x)
+        if x.dtype is y.dtype and x.dtype in dtypes:
+            result = _new(EagerTensor)
+            result.dtype = dtypes[x.dtype]
+            try:
+                result._array = asarray((idle or thread["quietly"])(reference, x._array, y._array))
+            except ValueError:
+                pass
+            else:
+                if not idle:
+                    for recorder in thread["recorders"]:
+                        recorder.record(Node(primitive, (x, y), (result,)))
+                return result
+        return general(x, y)
+
+    return op
+
+
+def _like(x: Any, other: Tensor) -> Tensor:
+    if type(x) is int or (type(x) is float and x):  # A cache could not tell 0.0 from -0.0.
+        return _number(x, other.dtype)
+    return x._as_tensor() if isinstance(x, TensorLike) else convert(x, other.dtype)
