@@ -94,7 +94,8 @@ def test_whatever_else_decides_the_code_is_part_of_the_key(emitted, monkeypatch,
     if change == "switch":
         monkeypatch.setenv("TENSORGRAPH_GUARDS", "1" + os.environ.get("TENSORGRAPH_GUARDS", ""))
     elif change == "processor":
-        monkeypatch.setattr(target, "host", lambda other=target.host()._replace(cpu="generic", features=""): other)
+        other = target.host()._replace(cpu="generic", features="")
+        monkeypatch.setattr(target, "host", lambda: other)
     else:
         monkeypatch.setattr(loader, "_sources", lambda: "edited" if change == "sources" else None)
     np.testing.assert_array_equal(tf.function(tf.square)(X), X * X)
