@@ -54,7 +54,8 @@ def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg], invariant: Co
 
 
 def _bytes(stage: Stage) -> Idx:
-    return math.prod(extents(stage.vars)) * stage.stores[0].buffer.dtype.size
+    buffer = stage.stores[0].buffer
+    return math.prod(buffer.shape) * buffer.dtype.size
 
 
 def _fill(frame: Frame, stage: Stage, memory: Reg, addresses: dict[Buffer, Reg]) -> None:
@@ -80,7 +81,7 @@ def _work(stage: Stage) -> Idx:
     each: Idx = sum(_COSTS.get(expr.op, 1) for expr in stage.expressions())
     for reduction in stage.reductions()[:1]:
         each += math.prod(at_most(reduction.args[1])) * (1 if len(reduction.args) == 4 else each)
-    return each * math.prod(extents(stage.vars))
+    return each * math.prod(at_most(stage.vars))
 
 
 def _launch(frame: Frame, nest: Nest, tasks: Tasks, work: Idx, addresses: dict[Buffer, Reg]) -> None:

@@ -14,16 +14,19 @@ AHEAD = 8  # Steps by which packing asks for memory before it needs it.
 
 
 def all_left(tiling: Tiling, tile: Expr, row: Expr) -> tuple[Stage, Expr]:
-    """A stage that packs the whole factor, and the element that a tile then reads. Some tiles share a cache line."""
-    t, member = tiling, new_var("member", 4)
-    group = new_var("group", (t.tiles + 3) // 4)
+    """A stage that packs the whole factor, and the element that a tile then reads.
+
+    It takes a few steps at a time, so that it both reads and writes whole cache lines.
+    """
+    t, (*others, last), position = tiling, tiling.steps, flat([tile, row])
     batch = [var for var in t.batch if var in t.left.vars]
-    buffer = Buffer(t.dtype, (*extents(batch), group.extent * 4, *extents(t.steps), t.tile_rows))
-    element = buffer[list(map(as_index, [*batch, tile, *t.steps, row]))]
-    position = flat([group, member, row])
+    variables = [*batch, tile, *t.steps, row]
+    element = Buffer(t.dtype, extents(variables))[list(map(as_index, variables))]
     value = scalar.when(scalar.inside(position, t.height), t.at_row(position, t.left), 0)
-    store = Store(substitution({tile: flat([group, member])})(element), value)
-    return Stage((*batch, group, *t.steps, member, row), [store]), element
+    few = new_var("few", (last.extent + 7) // 8)
+    step = new_var("step", scalar.extreme("min", 8, last.extent - 8 * as_index(few)))
+    change = substitution({last: 8 * as_index(few) + as_index(step)})
+    return Stage((*batch, *others, few, tile, step, row), [Store(change(element), change(value))]), element
 
 
 def all_right(tiling: Tiling, panel: Expr, lane: Expr) -> tuple[Stage, Expr]:

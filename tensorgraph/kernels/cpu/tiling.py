@@ -82,7 +82,7 @@ class Tiling:
         step = stride(self.left.args[1], self.steps[-1]) if self.left.op == "load" else None
         far = step is None or abs(likely([step])) >= 128
         fixed = not any(map(vars_of, extents(self.steps)))
-        return far and fixed and not self.depthwise and likely([self.panels]) >= 4
+        return far and fixed and not self.depthwise and likely([self.panels]) >= 4 and likely(extents(self.steps)) > 128
 
     def strip_panels(self, packed: bool) -> int:
         panels = likely([self.panels])
