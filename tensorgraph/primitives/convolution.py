@@ -218,12 +218,12 @@ class ConvInputGrad(Convolution):
         stride, before = self.geometry.strides[axis], self.geometry.before(x[1:-1], w[:-2])[axis]
         moved, border = i % stride + before, (w[axis] - 1) // stride
         count = scalar.extreme("min", (w[axis] - 1 + stride - moved % stride) // stride, border + 1)
-        return count, lambda k: (i // stride + moved // stride + border - k, moved % stride + k * stride)
+        return count, lambda k: (i // stride + moved // stride - before // stride + border - k, moved % stride + k * stride)
 
     def _bordered(self, y: Array, x: Shape, w: Shape) -> Array:
         """The output with as many zeros around it as `_reach_by_phase` reads."""
         strides, befores = self.geometry.strides, self.geometry.before(x[1:-1], w[:-2])
-        borders = [(size - 1) // stride for size, stride in zip(w, strides)]
+        borders = [(size - 1) // s - before // s for size, s, before in zip(w, strides, befores)]
         sizes = [(n - 1 + before) // s + 1 + border for n, before, s, border in zip(x[1:], befores, strides, borders)]
         return _surrounded(y, borders, sizes)
 

@@ -43,13 +43,13 @@ def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg], invariant: Co
         used = {*loaded_by([stage]), *(store.buffer for store in stage.stores)}  # A concat may have hundreds.
         own = {buffer: address for buffer, address in addresses.items() if buffer in used}
         with contextlib.ExitStack() as temporaries:
-            if tasks.once:
-                memory, is_new = frame.kept_by_loop(_bytes(tasks.once))
+            for packing in tasks.once:
+                memory, is_new = frame.kept_by_loop(_bytes(packing))
                 with frame.code.when(is_new):
-                    _fill(frame, tasks.once, memory, own)
-            if tasks.before:
-                size = scope_over(frame.code, own, frame.target).number(_bytes(tasks.before))
-                _fill(frame, tasks.before, temporaries.enter_context(frame.temporary(size)), own)
+                    _fill(frame, packing, memory, own)
+            for packing in tasks.before:
+                size = scope_over(frame.code, own, frame.target).number(_bytes(packing))
+                _fill(frame, packing, temporaries.enter_context(frame.temporary(size)), own)
             _launch(frame, nest, tasks, _work(stage), own)
 
 

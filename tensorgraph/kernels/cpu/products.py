@@ -11,14 +11,14 @@ from tensorgraph.kernels.cpu import packing
 from tensorgraph.kernels.cpu.code import Cell, Reg, vector
 from tensorgraph.kernels.cpu.scope import UNROLL, Scope, memory_type
 from tensorgraph.kernels.cpu.stages import Tasks, in_pieces, is_slow, positioned, store_all
-from tensorgraph.kernels.cpu.tiling import Tiling
+from tensorgraph.kernels.cpu.tiling import STRIP_BYTES, Tiling
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Expr, as_index, new_var, stride, substitution, vars_of, walk
 from tensorgraph.loops.nest import Stage, extents, flat, likely
 
 CACHED_ELEMENTS = 2**16  # A larger result is not in the nearest caches, so the epilogue's memory is prefetched.
-LARGEST_KEPT = 2**22  # Elements of a factor that a loop may keep a packed copy of.
+LARGEST_KEPT = 2**24  # Bytes of a factor that a loop may keep a packed copy of.
 
 
 class Product:
@@ -29,22 +29,26 @@ class Product:
         self.tile, self.row = new_var("tile", t.tiles), new_var("row", t.tile_rows)
         self.panel, self.lane = new_var("whole panel", t.panels), new_var("lane", t.width)
         self.epilogue = stage.changed((), lambda part: t.at_row(flat([self.tile, self.row]), part))
-        self.before, self.left = packing.all_left(t, self.tile, self.row) if t.packs_left() else (None, t.left)
-        kept = t.packs_right() and self._keeps(invariant)
-        self.once, self.right = packing.all_right(t, self.panel, self.lane) if kept else (None, t.right)
-        by_strips = t.packs_right() and not kept
-        self.across = t.strip_panels(by_strips)
-        self.strip = packing.Strip(t, self.across) if by_strips else None
-
-    def _keeps(self, invariant: Collection[Buffer]) -> bool:
-        t = self.tiling
-        sizes = extents([*(var for var in t.batch if var in t.right.vars), *t.steps, t.column])
-        same = all(expr.args[0] in invariant for expr in walk([t.right]) if expr.op == "load")
-        return same and bool(invariant) and all(isinstance(n, int) for n in sizes) and likely(sizes) <= LARGEST_KEPT
+        self.packs_all: list[Stage] = []
+        self.packs_once: list[Stage] = []
+        self.left, self.right, self.strip = t.left, t.right, None
+        if t.packs_left():
+            stage, self.left = packing.all_left(t, self.tile, self.row)
+            self.packs_all.append(stage)
+        same = invariant and all(expr.args[0] in invariant for expr in walk([t.right]) if expr.op == "load")
+        whole = t.right_bytes() <= (LARGEST_KEPT if same else STRIP_BYTES if t.is_interleaved else 0)
+        self.across = t.strip_panels(t.packs_right() and not whole)
+        if t.packs_right() and whole:
+            stage, self.right = packing.all_right(t, self.panel, self.lane)
+            (self.packs_once if same else self.packs_all).append(stage)
+        elif t.packs_right():
+            self.strip = packing.Strip(t, self.across)
 
     def tasks(self) -> Tasks:
         t = self.tiling
-        strips = (t.panels + self.across - 1) // self.across
+        strips = new_var("strip", (t.panels + self.across - 1) // self.across)
+        few = t.is_interleaved and not self.strip and (t.is_ragged or t.right_bytes() <= STRIP_BYTES)
+        order = [self.tile, *t.batch, strips] if few else [*t.batch, strips, self.tile]
 
         def emit(scope: Scope, begin: Any, end: Any) -> None:
             code = scope.code
@@ -53,23 +57,20 @@ class Product:
             memory = code.allocate(f"[{t.tile_rows * self.pitch} x {memory_type(t.dtype)}]", 64)
             memory = memory.at(t.width, memory_type(t.dtype))
             with code.count(begin, end) as task:
-                which = task // scope.number(t.tiles)
-                first = which % scope.number(strips) * self.across
-                here = positioned(scope, t.batch, which // scope.number(strips))
-                even = t.panels == strips * self.across
+                here = positioned(scope, order, task)
+                first = here.firsts[strips] * self.across
+                even = t.panels == strips.extent * self.across
                 count = self.across if even else code.minimum(scope.number(t.panels) - first, self.across)
                 if self.strip:
-                    with code.when(packed.get().differs(which)):
+                    with code.when(packed.get().differs(which := task // scope.number(t.tiles))):
                         self.strip.pack(here.inside(), first * t.width, count)
                         packed.set(which)
-                tile = here.inside(self.tile, task % scope.number(t.tiles))
-                self.prefetch_left(here.inside(self.tile, tile.firsts[self.tile] + 1))
+                self.prefetch_left(here.inside(self.tile, here.firsts[self.tile] + 1))
                 with code.count(0, count) as k:
-                    self.multiply(tile.inside(), first, k, memory)
-                self.finish(tile, first * t.width, memory)
+                    self.multiply(here.inside(), first, k, memory)
+                self.finish(here, first * t.width, memory)
 
-        shape = (*extents(t.batch), strips, t.tiles)
-        return Tasks(shape, emit, [self.strip.buffer] if self.strip else [], self.before, self.once)
+        return Tasks(extents(order), emit, [self.strip.buffer] if self.strip else [], self.packs_all, self.packs_once)
 
     @property
     def pitch(self) -> int:
@@ -100,7 +101,7 @@ class Product:
     def lefts(self) -> list[Expr]:
         """The left factor of each row of a tile. Rows past the end repeat the last one."""
         t = self.tiling
-        if self.before:
+        if self.left is not t.left:
             return [substitution({self.row: k})(self.left) for k in range(t.tile_rows)]
         rows = [as_index(self.tile) * t.tile_rows + k for k in range(t.tile_rows)]
         return [t.at_row(scalar.extreme("min", row, t.height - 1), t.left) for row in rows]
@@ -112,7 +113,7 @@ class Product:
         self.prefetch(scope, start)
         if self.strip:
             scope, right = scope.inside(self.strip.panel, k), self.strip.at(as_index(self.lane))
-        elif self.once:
+        elif self.right is not t.right:
             scope, right = scope.inside(self.panel, first + k), self.right
         else:
             right, start = t.right, code.minimum(start, t.column.extent - t.width)

@@ -23,8 +23,8 @@ class Tasks(NamedTuple):
     shape: Shape
     emit: Callable[[Scope, Any, Any], None]
     scratch: Sequence[Buffer] = ()  # Memory that each thread needs for itself.
-    before: Stage | None = None  # Fills a temporary buffer that all of them read.
-    once: Stage | None = None  # The same, for one that all iterations of the loop around the kernel can share.
+    before: Sequence[Stage] = ()  # Each fills a temporary buffer that all of them read.
+    once: Sequence[Stage] = ()  # The same, for those that all iterations of the loop around the kernel can share.
 
 
 def tidied(stage: Stage, fixed: int = 0) -> Stage:
@@ -69,6 +69,8 @@ def lanes_of(stage: Stage, vector_bytes: int) -> int:
     widest = max(4, *(expr.dtype.size for expr in (*stage.loads(), *(store.value for store in stage.stores))))
     # Several vectors side by side hide the latency of a running total, or of a long formula.
     slow = is_slow(stage) and likely(extents(stage.vars)) >= 2**12
+    if any(len(reduction.args) == 4 for reduction in stage.reductions()) and likely([last.extent]) >= 64:
+        return vector_bytes // widest * UNROLL * 2  # Two units multiply and add.
     return vector_bytes // widest * (UNROLL if slow or stage.reductions() else 1)
 
 

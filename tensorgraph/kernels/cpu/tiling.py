@@ -30,6 +30,8 @@ class Tiling:
         self.height: Idx = math.prod(extents(rows))
         self.lanes = target.vector_bytes // self.dtype.size
         self.depthwise = self.column in left.vars  # Then the left factor is read in whole vectors too.
+        self.is_ragged = any(map(vars_of, extents(self.steps)))  # The length of the sum depends on the batch.
+        self.is_interleaved = stage.vars[-2] in self.batch  # As groups of channels are, which share cache lines.
         shapes = [
             (count, vectors * self.lanes)
             for vectors in range(1, 5)
@@ -74,15 +76,19 @@ class Tiling:
         if not self.is_in_panels(self.right):
             return True
         small = likely([*at_most(self.steps), self.column.extent]) * self.dtype.size <= 2**15
-        rows_are_few = likely([self.height]) <= FEW_ROWS * (4 if any(map(vars_of, extents(self.steps))) else 1)
-        return not (self.depthwise or self.panels == 1 or small or rows_are_few)
+        return not (self.depthwise or self.panels == 1 or small or likely([self.height]) <= FEW_ROWS or self.is_ragged)
+
+    def right_bytes(self) -> float:
+        """Of the whole right factor, or infinity if that is not fixed."""
+        sizes = extents([*(var for var in self.batch if var in self.right.vars), *self.steps, self.column])
+        return math.prod(sizes) * self.dtype.size if all(isinstance(size, int) for size in sizes) else math.inf
 
     def packs_left(self) -> bool:
         """A transposed left factor would meet a new cache line at each step, so it is first copied tile by tile."""
         step = stride(self.left.args[1], self.steps[-1]) if self.left.op == "load" else None
         far = step is None or abs(likely([step])) >= 128
-        fixed = not any(map(vars_of, extents(self.steps)))
-        return far and fixed and not self.depthwise and likely([self.panels]) >= 4 and likely(extents(self.steps)) > 128
+        reused = likely([self.panels]) >= 4 and not self.depthwise
+        return far and reused and not self.is_ragged and likely(extents(self.steps)) > 128
 
     def strip_panels(self, packed: bool) -> int:
         panels = likely([self.panels])
