@@ -57,6 +57,8 @@ def _chunk(reduction: Expr, variables: tuple[Expr, ...]) -> int | None:
     known = all(isinstance(size, int) for size in sizes)
     length = likely(sizes)
     if len(reduction.args) == 4:
+        if results <= 2**16 and 1.5 * PRODUCT_CHUNK <= length < 8 * PRODUCT_CHUNK:
+            return PRODUCT_CHUNK // 2  # The partial results are few, and the factors then stay in cache.
         long = length >= 4 * PRODUCT_CHUNK or (not isinstance(sizes[0], int) and len(sizes) > 1)
         return PRODUCT_CHUNK if long and results * length // PRODUCT_CHUNK <= PARTIALS else None
     if runs_along_rows(reduction, variables):

@@ -218,7 +218,10 @@ class ConvInputGrad(Convolution):
         stride, before = self.geometry.strides[axis], self.geometry.before(x[1:-1], w[:-2])[axis]
         moved, border = i % stride + before, (w[axis] - 1) // stride
         count = scalar.extreme("min", (w[axis] - 1 + stride - moved % stride) // stride, border + 1)
-        return count, lambda k: (i // stride + moved // stride - before // stride + border - k, moved % stride + k * stride)
+        return count, lambda k: (
+            i // stride + moved // stride - before // stride + border - k,
+            moved % stride + k * stride,
+        )
 
     def _bordered(self, y: Array, x: Shape, w: Shape) -> Array:
         """The output with as many zeros around it as `_reach_by_phase` reads."""

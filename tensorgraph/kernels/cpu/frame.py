@@ -16,6 +16,7 @@ from tensorgraph.kernels.cpu.runtime import DIMS, header_bytes
 from tensorgraph.kernels.cpu.target import Target
 from tensorgraph.passes.memory import Plan, byte_count
 
+STACK_ARENA = 2**13  # Bytes.
 POLL_WORK = 2**22  # Scalar operations between two looks at the clock.
 
 
@@ -34,7 +35,10 @@ class Frame:
         self._slots, self._words = Reg(code, "ptr", "%slots"), Reg(code, "ptr", "%words")
         self._slot_count, self._word_count = len(plan.blocks), 0
         self._stack: dict[Value, Reg] = {}
-        self._arena = self.allocate(self.spare(), plan.arena_bytes + 64).at(8) if plan.arena_bytes else self.table
+        if plan.arena_bytes <= STACK_ARENA:
+            self._arena = code.allocate(f"[{plan.arena_bytes} x i8]", 64)
+        else:
+            self._arena = self.allocate(self.spare(), plan.arena_bytes + 64).at(8)
 
     def close(self, attributes: str = "", name: str = "") -> Reg:
         """Ends the function."""

@@ -47,7 +47,7 @@ class Product:
     def tasks(self) -> Tasks:
         t = self.tiling
         strips = new_var("strip", (t.panels + self.across - 1) // self.across)
-        few = t.is_interleaved and not self.strip and (t.is_ragged or t.right_bytes() <= STRIP_BYTES)
+        few = t.is_interleaved and not self.strip and (t.depthwise or t.right_bytes() <= STRIP_BYTES)
         order = [self.tile, *t.batch, strips] if few else [*t.batch, strips, self.tile]
 
         def emit(scope: Scope, begin: Any, end: Any) -> None:
