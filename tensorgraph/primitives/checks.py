@@ -48,10 +48,11 @@ def not_negative(primitive: Primitive, sizes: Dims) -> Dims:
 
 
 def countable(primitive: Primitive, sizes: Dims) -> Dims:
-    """Refuses sizes whose product would wrap around in int64, and so pass for a small one."""
-    if UNKNOWN not in sizes and not all(isinstance(size, int) or is_measured(size) for size in sizes):
+    """Refuses sizes whose product, or a sum of such products, could wrap around in int64 and pass for a small one."""
+    unsure = [size for size in sizes if isinstance(size, Sym)]
+    if not unsure or (UNKNOWN not in unsure and not all(map(is_measured, unsure))):
         total = math.prod(hooks.cast(n.value, float64) if isinstance(n, Sym) else float(n) for n in sizes)
-        require(abs(total) < 2.0**61, "{} got the shape {}, which is too large.", primitive.name, sizes)
+        require(abs(total) < 2.0**52, "{} got the shape {}, which is too large.", primitive.name, sizes)
     return sizes
 
 

@@ -153,6 +153,8 @@ class Cast(Pointwise):
             x = x.real
         if as_dtype(x.dtype).is_floating and self.dtype.is_integer:
             return _float_to_integer(wide(x), self.dtype)
+        if scalar.is_half(self.dtype):  # As in TensorFlow, although it rounds twice.
+            x = x.astype(np.float32, copy=False)
         return x.astype(self.dtype.numpy)
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
@@ -226,6 +228,12 @@ def _natural_exponent(x: Tensor, y: Tensor) -> None:
     _forbid(y < 0, x, "Integers to negative integer powers are not allowed.")
 
 
+def _numpy_floor_mod(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """As in TensorFlow, a zero has the sign of x."""
+    rest = np.mod(x, y)
+    return rest if x.dtype.kind in "iu" else np.where(rest == 0, np.copysign(rest, x), rest)
+
+
 def _floor_mod(x: Expr, y: Expr) -> Expr:
     rest = scalar.apply("rem", x, y)
     crosses = scalar.both(scalar.ne(rest, 0), scalar.ne(scalar.lt(rest, 0), scalar.lt(y, 0)))
@@ -235,6 +243,14 @@ def _floor_mod(x: Expr, y: Expr) -> Expr:
 def _floor_divide(x: Expr, y: Expr) -> Expr:
     adjusted = scalar.ne(_floor_mod(x, y), scalar.apply("rem", x, y))
     return scalar.sub(scalar.div(x, y), scalar.cast(adjusted, x.dtype))
+
+
+def _numpy_power(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """NumPy may take a square root instead, which differs at -0.0 and at minus infinity."""
+    result = np.power(x, y)
+    if x.dtype.kind != "f" or (y.size == 1 and y.item() != 0.5):
+        return result
+    return np.where((y == 0.5) & ((x == 0) | (x == -np.inf)), np.abs(x), result)
 
 
 def _power(x: Expr, y: Expr) -> Expr:
@@ -288,6 +304,14 @@ def _join_parts(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
     return np.stack(np.broadcast_arrays(real, imag), -1).view(f"c{2 * real.itemsize}")[..., 0]
 
 
+class Extreme(Elementwise):
+    """Of 0.0 and -0.0 it gives the second operand, but in float16 the first, as NumPy and TensorFlow do on x86."""
+
+    def element(self, *args: Expr) -> Expr:
+        x, y = (*args, scalar.const(0, args[0].dtype))[:2]  # A lone operand is compared with zero.
+        return super().element(y, x) if x.dtype is dtypes.float16 else super().element(x, y)
+
+
 class MakeComplex(Elementwise):
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         return [unbroadcast(part, x) for part, x in zip((real(*cotangents), imag(*cotangents)), node.args)]
@@ -311,22 +335,27 @@ multiply_no_nan: Elementwise = Elementwise(
 )
 floor_divide = Elementwise("floor_divide", "iu", np.floor_divide, _floor_divide, guard=_nonzero_divisor)
 floor_mod = Elementwise(
-    "floor_mod", REALS, np.mod, _floor_mod, lambda z, x, y: 1, lambda z, x, y: -(x // y), guard=_nonzero_divisor
+    "floor_mod",
+    REALS,
+    _numpy_floor_mod,
+    _floor_mod,
+    lambda z, x, y: 1,
+    lambda z, x, y: -(x // y),
+    guard=_nonzero_divisor,
 )
 power = Elementwise(
     "pow",
     NUMBERS,
-    np.power,
+    _numpy_power,
     _power,
     lambda z, x, y: multiply_no_nan(x ** (y - 1), y),
     lambda z, x, y: multiply_no_nan(z, _log_of_base(x)),
     guard=_natural_exponent,
+    like_ufunc=True,
 )
-maximum = Elementwise("maximum", REALS, np.maximum, "max", lambda z, x, y: x >= y, lambda z, x, y: ~(x >= y))
-minimum = Elementwise("minimum", REALS, np.minimum, "min", lambda z, x, y: x <= y, lambda z, x, y: ~(x <= y))
-relu = Elementwise(
-    "relu", REALS, lambda x: np.maximum(x, 0), lambda x: scalar.apply("max", x, 0), lambda y, x: y > 0, like_ufunc=True
-)
+maximum = Extreme("maximum", REALS, np.maximum, "max", lambda z, x, y: x >= y, lambda z, x, y: ~(x >= y))
+minimum = Extreme("minimum", REALS, np.minimum, "min", lambda z, x, y: x <= y, lambda z, x, y: ~(x <= y))
+relu = Extreme("relu", REALS, lambda x: np.maximum(x, 0), "max", lambda y, x: y > 0, like_ufunc=True)
 absolute: Elementwise = Elementwise(
     "abs", NUMBERS, np.abs, "abs", lambda y, x: conjugate(sign(x)), result=lambda dtype: dtype.real_dtype
 )

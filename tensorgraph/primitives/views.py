@@ -202,7 +202,7 @@ class Broadcast(View):
         for old, new in zip(reversed(x.dims or ()), reversed(sizes)):
             if old != 1 and old != new:
                 require(equal(old, new) | equal(old, 1), *problem)
-        return Spec(x.dtype, not_negative(self, sizes))
+        return Spec(x.dtype, countable(self, not_negative(self, sizes)))
 
     def reference(self, x: np.ndarray, *sizes: int) -> np.ndarray:
         if x.ndim and math.prod(sizes) >= 4096:
@@ -507,7 +507,7 @@ class Iota(Primitive):
     view = True
 
     def infer(self, size: Dim) -> Spec:
-        return Spec(self.dtype, not_negative(self, (size,)))
+        return Spec(self.dtype, countable(self, not_negative(self, (size,))))
 
     def reference(self, size: int) -> np.ndarray:
         return np.arange(size).astype(self.dtype.numpy, copy=False)

@@ -49,11 +49,21 @@ def test_unsigned_indices_are_checked_as_the_positions_that_they_become():
 
 
 @pytest.mark.parametrize(
-    ("op", "sizes"), [(lambda x, s: tf.reshape(x, s)[2**20, 1], [2**62 + 1, 4]), (tf.pad, [[2**63 - 1, 2**63 - 1]])]
+    ("op", "sizes"),
+    [
+        (lambda x, s: tf.reshape(x, s)[2**20, 1], [2**62 + 1, 4]),
+        (tf.pad, [[2**63 - 1, 2**63 - 1]]),
+        (lambda x, s: tf.tile(x, s)[-1], [2**62 + 1]),
+        (lambda x, s: tf.repeat(x, s[0])[-1], [2**62 + 1]),
+        (lambda x, s: tf.size(tf.fill(s, 1.0)), [2**62 + 1, 4]),
+        (lambda x, s: tf.concat([tf.zeros(s)] * 16, 0)[-1], [2**60 + 1]),
+        (lambda x, s: tf.concat([tf.range(s[0])] * 16, 0)[-1], [2**60 + 1]),
+    ],
 )
 def test_sizes_do_not_wrap_around(op, sizes):
-    with pytest.raises(tf.errors.InvalidArgumentError, match="too large"):
-        tf.function(op)(tf.ones([4]), np.array(sizes))
+    for function in (op, tf.function(op)):
+        with pytest.raises(tf.errors.InvalidArgumentError, match="too large"):
+            function(tf.ones([4]), np.array(sizes))
 
 
 def test_nothing_may_be_divided_by_zero():
