@@ -1,291 +1,260 @@
-"""Seeded random programs, for comparing compiled code with eager ops.
+"""Seeded random programs, for comparing the ways in which one can be run.
 
-A program is drawn by running it eagerly: each step picks operands that it can take, and is kept as a function of
-the list of values so far. So it can be replayed in any mode, also where the shapes are not known.
+A program is drawn by running it eagerly. Each step keeps a seed and the types of the values that it saw, so it makes
+the same choices whenever it is replayed, also in a trace that does not know the shapes.
 """
 
 import math
+import random
+from typing import NamedTuple
 
 import numpy as np
+from random_steps import KINDS, SIZES, Kind
 
 import tensorgraph as tf
+from tensorgraph.graph.context import using
 
-SIZES = [1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 24, 33, 40]
-STEPS = []
-
-
-def step(weight=1):
-    return lambda function: STEPS.extend([function] * weight) or function
-
-
-def fit(x, shape):
-    """Any tensor as one of a given shape."""
-    count = math.prod(shape)
-    flat = tf.concat([tf.reshape(x, [-1]), tf.ones([1], x.dtype)], 0)
-    return tf.reshape(tf.gather(flat, tf.range(count) % tf.size(flat)), shape)
+DTYPES = [tf.float32] * 9 + [tf.float64] * 7 + [tf.float16, tf.bfloat16, tf.complex64, tf.complex128, tf.int32] * 2
+DTYPES += [tf.bool, tf.int8, tf.int16, tf.int64, tf.uint8, tf.uint16, tf.uint32, tf.uint64]
+EDGES = [0.0, -0.0, 0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
 
 
 class Program:
-    def __init__(self, seed):
-        self.rng = rng = np.random.default_rng(seed)
-        self.dtype = self.pick(["float64", "float64", "float32", "int32", "int64"])
-        self.floating, self.precise = self.dtype[0] == "f", self.dtype != "float32"
-        shape = self.shape()
-        self.inputs = [self.data(shape), self.data(self.pick([shape, shape[1:], self.shape()]))]
-        self.initial = [self.data(shape), self.data(self.shape())]
-        self.variables = [tf.Variable(value) for value in self.initial]
-        self.depth, self.log = 0, []
-        self.differentiate = self.floating and rng.random() < 0.5
-        self.steps, values = self.draw([*map(tf.constant, self.inputs)], rng.integers(3, 14))
-        self.results = [len(values) - 1, *rng.integers(len(values), size=2)]
+    """Call it with `arguments()`, after `reset()`. A `small` one has no tensor of more than a few hundred elements.
 
-    def pick(self, options):
-        return options[self.rng.integers(len(options))]
+    The seeds take turns to start with each kind of step, so that a few hundred are sure to reach all of them.
+    """
 
-    def shape(self):
+    def __init__(self, seed, small=False):
+        self.random, self.most = random.Random(seed), 300 if small else 120_000
+        first = KINDS[seed % len(KINDS)]
+        with using(interpreting=True):
+            while not self.start(first):
+                pass
+            self.steps += self.draw(
+                self.values, self.random.randint(1, 3) if first.heavy else self.random.randint(2, 6)
+            )
+        # What no step has read is a result, so that nothing is dead. Now and then so is another value.
+        self.results = [k for k in range(2, len(self.values)) if k not in self.read or self.random.random() < 0.1]
+        inexact = any(self.values[k].dtype.kind in "fc" for k in self.results)
+        self.differentiates = inexact and self.random.random() < (0.8 if first.heavy else 0.25)
+        self.trains = self.differentiates and not self.wild and self.random.random() < 0.3
+        self.seeded = self.random.random() < 0.7  # Else each cotangent is 1.
+        del self.values
+
+    def start(self, kind):
+        """Draws the inputs and the variables, and says whether they suit a first step of this kind."""
+        chance, pick = self.random.random, self.random.choice
+        self.dtype = dtype = pick([dtype for dtype in DTYPES if dtype.kind in kind.dtypes])
+        self.wild = dtype.is_floating and chance() < 0.25  # With NaN, infinity and operands out of range.
+        self.log, self.read, self.depth, self.branches, self.writes = [], set(), 0, False, False
+        shape = self.shape(kind.ranks)
+        self.inputs = [self.data(s, dtype, self.random) for s in (shape, pick([shape, shape[1:], self.shape()]))]
+        self.initial = [self.inputs[0], self.data(pick([shape, self.shape()]), dtype, self.random)]
+        self.variables = list(map(tf.Variable, self.initial))
+        self.passed = [pick(self.variables) for _ in range(pick([0, 2]))]  # Perhaps the same one twice.
+        self.in_reach = [*self.variables, *self.passed]
+        self.values = list(map(tf.constant, self.inputs))
+        self.steps = [self.attempt(kind, 0, self.values)]
+        return self.steps[0]
+
+    def shape(self, ranks=range(5)):
+        pick = self.random.choice
         while True:
-            shape = [self.pick(SIZES) for _ in range(self.pick([0, 1, 2, 2, 2, 3, 3, 4]))]
-            if shape and self.rng.random() < 0.1:
-                shape[self.rng.integers(len(shape))] = self.pick([0, 130, 700, 5000, 40000])
-            if math.prod(shape) < 150_000:
+            shape = [pick(SIZES) for _ in range(pick([rank for rank in (0, 1, 2, 2, 2, 3, 3, 4, 4) if rank in ranks]))]
+            if shape and self.random.random() < 0.15:
+                shape[self.random.randrange(len(shape))] = pick([0, 0, 130, 700, 5000, 40000])
+            if math.prod(max(size, 1) for size in shape) <= self.most:
                 return shape
 
-    def data(self, shape):
-        return np.asarray(self.rng.normal(size=shape) * (1 if self.floating else 4)).astype(self.dtype)
+    def data(self, shape, dtype, source, edges=True):
+        rng = np.random.default_rng(source.getrandbits(32))
+        x = rng.standard_normal(math.prod(shape))
+        if dtype.is_complex:
+            x = x + 1j * rng.standard_normal(x.size)
+        elif dtype.is_floating:
+            x = np.rint(x * 2) / 2 if source.random() < 0.2 else x  # With ties and zeros.
+        else:
+            x = x > 0 if dtype.is_bool else (x * 5).astype(np.int64)
+        x = x.astype(dtype.numpy)
+        if edges and x.size and (dtype.is_integer or (dtype.is_floating and self.wild)):
+            for _ in range(source.randint(0, min(x.size // 2 + 1, 12))):
+                x[source.randrange(x.size)] = source.choice([dtype.min, dtype.max] if dtype.is_integer else EDGES)
+        return x.reshape(shape)
 
     def draw(self, values, count):
-        steps, values = [], list(values)
+        """Draws steps, and adds their results to the values."""
+        steps = []
         while len(steps) < count:
-            k = len(values) - 1 - min(len(values) - 1, int(self.rng.exponential(1.5)))
-            kind = self.pick(STEPS)
-            if function := kind(self, values, values[k].shape.as_list()):
-                self.log.append("  " * self.depth + f"{kind.__name__} of {k} {values[k].shape}")
-                steps.append((k, function))
-                values.append(function(values[k], values))
-        return steps, values
+            k = max(0, len(values) - 1 - int(self.random.expovariate(1.2)))
+            kinds = [kind for kind in KINDS if values[k].dtype.kind in kind.dtypes and values[k].ndim in kind.ranks]
+            [kind] = self.random.choices(kinds, [kind.weight for kind in kinds])
+            steps += filter(None, [self.attempt(kind, k, values)])
+        return steps
 
-    def block(self, values, shape):
-        """A function from the values to one of a given shape, for a branch or a loop's body."""
-        self.depth += 1
-        steps, drawn = self.draw(values, self.rng.integers(1, 4))
-        self.depth -= 1
-        same = drawn[-1].shape == shape
-        return lambda values: (lambda y: y if same else fit(y, shape))(replay(steps, values)[-1])
+    def attempt(self, kind, k, values):
+        types = [(value.dtype, value.shape.as_list()) for value in values]
+        step, line = Step(kind, k, self.random.getrandbits(32), types, []), len(self.log)
+        choices = Choices(self, step, values)
+        if (result := kind.function(choices, values[k])) is None:
+            return None
+        self.read |= {j for j in choices.read if j < len(self.values)}
+        self.log.insert(line, f"{'    ' * self.depth}v{len(values)} = {kind.name}(v{k}: {values[k].spec})")
+        values.append(tf.convert_to_tensor(result))
+        return step
 
-    def partner(self, values, shape):
-        """A function that gives a value which broadcasts against a shape."""
-        fitting = [k for k, v in enumerate(values) if broadcasts(v.shape.as_list(), shape)]
-        if self.rng.random() < 0.75:
-            k = self.pick(fitting)
-            return lambda values: values[k]
-        constant = self.data([self.pick([1, size]) for size in shape[self.rng.integers(len(shape) + 1) :]])
-        return lambda values: tf.constant(constant)
-
-    def tame(self, x):
-        return tf.tanh(x) if self.floating else x % 17 - 8
+    def replay(self, steps, values):
+        values = list(values)
+        for step in steps:
+            result = step.kind.function(Choices(self, step, values), values[step.operand])
+            values.append(tf.convert_to_tensor(result))
+        return values
 
     def reset(self):
         for variable, value in zip(self.variables, self.initial):
-            variable.assign(value)
+            variable.assign(value.copy())
 
-    def __call__(self, *inputs):
+    def arguments(self):
+        """The first is the value that a variable has now, which assigning to that variable must not change."""
+        return [self.variables[0].read_value(), tf.constant(self.inputs[1].copy()), *self.passed]
+
+    def __call__(self, x, y, *passed):
+        self.in_reach = [*self.variables[:2], *passed]
+        if not self.differentiates:
+            values = self.replay(self.steps, [x, y])
+            return [values[k] for k in self.results]
+        variables = [v for v in self.variables if v.dtype.kind in "fc"]
+        sources = [*([x, y] if x.dtype.kind in "fc" else []), *variables]
         with tf.GradientTape() as tape:
-            tape.watch(inputs if self.differentiate else [])
-            values = replay(self.steps, inputs)
-            results = [values[k] for k in self.results]
-            if not self.differentiate:
-                return results
-            loss = tf.add_n([tf.reduce_sum(tf.sin(y)) for y in (*results, inputs[0])])
-        gradients = tape.gradient(loss, [*inputs, *self.variables], unconnected_gradients="zero")
-        return results + [tf.convert_to_tensor(gradient) for gradient in gradients]
+            tape.watch(sources)
+            values = self.replay(self.steps, [x, y])
+        results = [values[k] for k in self.results]
+        targets = [result for result in results if result.dtype.kind in "fc"]
+        gradients = tape.gradient(targets, sources, [target + 1 for target in targets] if self.seeded else None)
+        dense = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in gradients]
+        for variable, gradient in zip(variables[::-1], dense[::-1]) if self.trains else ():
+            if gradient is not None:
+                variable.assign_sub(gradient * 2.0**-10)
+        return results + [tf.zeros_like(x) if gradient is None else gradient for x, gradient in zip(sources, dense)]
+
+    def __str__(self):
+        traits = [name for name in ("wild", "differentiates", "trains", "passed") if getattr(self, name)]
+        return "\n".join([*self.log, f"return {', '.join(f'v{k}' for k in self.results)}  # {' '.join(traits)}"])
 
 
-def replay(steps, values):
-    values = list(values)
-    for k, function in steps:
-        values.append(function(values[k], values))
-    return values
+class Step(NamedTuple):
+    kind: Kind
+    operand: int
+    seed: int
+    types: list  # The dtype and shape of each value before it.
+    kept: list  # The blocks and variables that it made when it was drawn.
 
 
-def broadcasts(a, b):
-    pairs = list(zip(a[::-1], b[::-1]))
-    return all(1 in pair or pair[0] == pair[1] for pair in pairs) and math.prod(np.broadcast_shapes(a, b)) < 300_000
+class Choices(random.Random):
+    """What a step decides with. It must ask in the same order each time, so never inside a branch or a loop."""
 
+    def __new__(cls, *args):
+        return super().__new__(cls, 0)
 
-@step(4)
-def unary(p, values, shape):
-    smooth = [tf.tanh, tf.sigmoid, tf.sin, tf.nn.softsign, lambda x: tf.exp(-x * x), lambda x: tf.math.log1p(x * x)]
-    kinked = [tf.abs, tf.nn.relu, lambda x: tf.cast(tf.cast(x * 3, tf.int32), x.dtype)]
-    op = p.pick([tf.negative, lambda x: x * 2 + 1, *smooth * p.floating, *kinked * p.precise])
-    return lambda x, values: op(x)
+    def __init__(self, program, step, values):
+        super().__init__(step.seed)
+        self.program, self.step, self.values = program, step, values
+        self.dtype, self.shape = step.types[step.operand]
+        self.size, self.most, self.wild = math.prod(self.shape), program.most, program.wild
+        self.read, self.asked = {step.operand}, 0
 
+    def pick(self, *options):
+        return self.choice(options)
 
-@step(6)
-def binary(p, values, shape):
-    other, divide = p.partner(values, shape), tf.divide if p.floating else tf.math.floordiv
-    ops = [tf.add, tf.subtract, lambda x, y: x * p.tame(y), lambda x, y: divide(x, p.tame(y) ** 2 + 1)]
-    op = p.pick(ops + [tf.maximum, lambda x, y: tf.where(y > 1, x, -y)] * p.precise)
-    return lambda x, values: op(x, other(values))
+    def chance(self, probability=0.5):
+        return self.random() < probability
 
+    def axis(self):
+        return self.randrange(len(self.shape))
 
-@step(4)
-def reduction(p, values, shape):
-    axes, keep = [axis for axis in range(len(shape)) if p.rng.random() < 0.5], p.rng.random() < 0.6
-    filled = 0 not in shape
-    op = p.pick([tf.reduce_sum, *[tf.reduce_mean] * filled, *[tf.reduce_max, tf.reduce_min] * (filled and p.precise)])
-    return lambda x, values: op(x, axes, keep)
+    def once(self, make):
+        """Makes something when the step is drawn, and gives the same again in a replay."""
+        if self.asked == len(self.step.kept):
+            self.step.kept.append(make())
+        self.asked += 1
+        return self.step.kept[self.asked - 1]
 
+    def constant(self, shape):
+        return tf.constant(self.program.data(shape, self.dtype, self))
 
-@step(2)
-def along_an_axis(p, values, shape):
-    if shape and 0 not in shape:
-        axis, reverse = int(p.rng.integers(len(shape))), p.rng.random() < 0.5
-        ops = [lambda x: p.tame(tf.cumsum(x, axis, reverse, reverse))] * p.precise + [lambda x: tf.reverse(x, [axis])]
-        ops += [lambda x: tf.nn.softmax(x, axis), lambda x: tf.nn.log_softmax(x)] * p.floating
-        ops += [lambda x: tf.sort(x, axis), lambda x: tf.cast(tf.argmax(x, axis), x.dtype)] * (not p.floating)
-        op = p.pick(ops)
-        return lambda x, values: op(x)
+    def partner(self):
+        """A value of the operand's dtype that broadcasts against it."""
 
+        def fits(shape):
+            pairs = list(zip(shape[::-1], self.shape[::-1]))
+            agree = all(1 in pair or pair[0] == pair[1] for pair in pairs)
+            return agree and math.prod(np.broadcast_shapes(shape, self.shape)) <= max(self.size, self.most)
 
-@step(2)
-def transpose(p, values, shape):
-    order = p.rng.permutation(len(shape)).tolist()
-    return lambda x, values: tf.transpose(x, order)
+        fitting = [k for k, (dtype, shape) in enumerate(self.step.types) if dtype is self.dtype and fits(shape)]
+        if self.chance(0.8 if len(fitting) > 1 else 0.2):
+            self.read.add(k := self.choice(fitting))
+            return self.values[k]
+        return self.constant([self.pick(1, size, size) for size in self.shape[self.randint(0, len(self.shape)) :]])
 
+    def weights(self, *shape):
+        """A new variable, scaled so that a product with it keeps its size."""
+        source, program = random.Random(self.random()), self.program
 
-@step(2)
-def reshape(p, values, shape):
-    count, sizes = math.prod(shape), []
-    for _ in range(p.rng.integers(3)):
-        sizes.append(p.pick([n for n in SIZES if count % n == 0]))
-        count //= sizes[-1]
-    sizes.insert(p.rng.integers(len(sizes) + 1), p.pick([count, -1]))
-    return lambda x, values: tf.reshape(x, sizes)
+        def make():
+            scale = 1 / math.sqrt(max(1, math.prod(shape[:-1])))
+            value = program.data(shape, self.dtype, source, edges=source.random() < 0.2)
+            program.initial.append((value * scale).astype(value.dtype) if self.dtype.kind in "fc" else value)
+            program.variables.append(tf.Variable(program.initial[-1]))
+            return program.variables[-1]
 
+        return self.once(make)
 
-@step(2)
-def slicing(p, values, shape):
-    def key(size):
-        start = int(p.rng.integers(size + 1))
-        return p.pick(
-            [
-                slice(None),
-                slice(None),
-                slice(start // 2, None, p.pick([1, 2, -1])),
-                slice(start),
-                *[start - 1] * (size > 0),
-            ]
-        )
+    def variable(self):
+        """One to assign, which is captured or an argument, and the operand in its shape."""
+        self.program.writes = True
+        v = self.choice(self.program.in_reach)
+        return v, fitted(self.values[self.step.operand], self.shape, v.dtype, v.shape.as_list())
 
-    keys = tuple(map(key, shape))
-    return lambda x, values: x[keys]
+    def fit(self, x, shape):
+        return fitted(x, self.shape, self.dtype, shape)
 
+    def nests(self):
+        """Whether there is room for control flow here."""
+        room = self.once(lambda: self.program.depth < 2 and self.size <= self.most // 4)
+        self.program.branches |= room
+        return room
 
-@step(2)
-def growing(p, values, shape):
-    if shape and math.prod(shape) < 20_000:
-        axis, amounts = int(p.rng.integers(len(shape))), p.rng.integers(3, size=(len(shape), 2)).tolist()
-        ops = [
-            lambda x: tf.pad(x, amounts, constant_values=1),
-            lambda x: tf.concat([x, -x], axis),
-            lambda x: tf.tile(x, [2 if k == axis else 1 for k in range(len(shape))]),
-            *[lambda x: tf.stack([x, x + 1], axis)] * (len(shape) < 4),
-        ]
-        op = p.pick(ops)
-        return lambda x, values: op(x)
+    def block(self):
+        """A few steps, as a function from a value like the operand to another, for a branch or a loop's body."""
+        program = self.program
 
+        def make():
+            program.depth += 1
+            values = [*self.values, self.values[self.step.operand]]
+            steps = program.draw(values, program.random.randint(1, 3))
+            program.depth -= 1
+            return steps, values[-1].shape.as_list()
 
-@step(2)
-def indexing(p, values, shape):
-    if shape and 0 not in shape and math.prod(shape) < 20_000:
-        axis = int(p.rng.integers(len(shape)))
-        along, rows = (p.rng.integers(shape[k], size=p.pick([1, 3, 9])) for k in (axis, 0))
-        scatter = p.pick([tf.tensor_scatter_nd_add, tf.tensor_scatter_nd_update])
-        ops = [lambda x: tf.gather(x, along, axis=axis), lambda x: scatter(x, rows[:, None], -tf.gather(x, rows[::-1]))]
-        op = p.pick(ops)
-        return lambda x, values: op(x)
+        steps, shape = self.once(make)
 
-
-@step(1)
-def data_dependent_size(p, values, shape):
-    if p.precise:
-        return lambda x, values: tf.reduce_sum(p.tame(tf.boolean_mask(tf.reshape(x, [-1]), tf.reshape(x, [-1]) > 1)))
-
-
-@step(3)
-def matmul(p, values, shape):
-    if len(shape) == 2 or (len(shape) > 2 and max(shape) < 1000):
-        flip_a, flip_b = map(bool, p.rng.random(2) < 0.4)
-        inner, columns = shape[-2 if flip_a else -1], p.pick(SIZES)
-        if math.prod(shape) // max(inner, 1) * columns < 300_000:
-            w = p.data([*p.pick([[], shape[:-2]]), *([columns, inner] if flip_b else [inner, columns])])
-            return lambda x, values: tf.matmul(p.tame(x), w + tf.reduce_sum(p.tame(values[1])) * 0, flip_a, flip_b)
-
-
-@step(3)
-def windows(p, values, shape):
-    if p.floating and len(shape) == 4 and min(shape[1:]) > 0 and math.prod(shape) < 30_000:
-        kernel = [int(p.rng.integers(1, min(size, 4) + 1)) for size in shape[1:3]]
-        strides, padding = [p.pick([1, 1, 2, 3]) for _ in range(2)], p.pick(["SAME", "VALID"])
-        if p.rng.random() < 0.4:
-            pool = tf.nn.max_pool2d if p.precise and p.rng.random() < 0.6 else tf.nn.avg_pool2d
-            return lambda x, values: pool(x, kernel, strides, padding)
-        groups = p.pick([n for n in (1, 1, 1, 2, 3, shape[3]) if shape[3] % n == 0])
-        w = p.data([*kernel, shape[3] // groups, groups * p.pick([1, 2, 5, 16] if groups < 4 else [1, 2])])
-        dilations = p.pick([1, 2]) if padding == "SAME" else 1
-        return lambda x, values: tf.nn.conv2d(
-            x, w * tf.cos(tf.reduce_sum(values[1]) / 1000), strides, padding, dilations=dilations
-        )
-
-
-@step(3)
-def variables(p, values, shape):
-    v = p.pick(p.variables)
-    same = v.shape == shape
-
-    def update(x, values):
-        before = v.read_value()
-        v.assign(p.tame(x if same else fit(x, v.shape)))
-        return before
-
-    def accumulate(x, values):
-        v.assign_add(p.tame(x if same else fit(x, v.shape)))
-        return v + 1
-
-    def mirror(x, values):
-        v.assign(tf.reverse(v, list(range(v.shape.rank))))
-        return x
-
-    def scatter(x, values):
-        before = v[0]
-        v.scatter_nd_add([[0]], p.tame(fit(x, [1, *v.shape[1:]])))
-        return before
-
-    has_rows = v.shape.rank > 0 and v.shape[0] > 0
-    return p.pick([lambda x, values: v.read_value(), update, accumulate, mirror, *[scatter] * has_rows])
-
-
-@step(1)
-def branch(p, values, shape):
-    if p.depth < 2:
-        sides, limit = [p.block(values, shape) for _ in range(2)], p.pick([-1, 1]) * (0.123 if p.floating else 1)
-        return lambda x, values: tf.cond(
-            tf.reduce_sum(values[0]) > limit, lambda: sides[0](values), lambda: sides[1](values)
-        )
-
-
-@step(1)
-def loop(p, values, shape):
-    if p.depth < 2 and math.prod(shape) < 20_000:
-        body, count, swap = p.block([*values, tf.zeros(shape, p.dtype)], shape), p.pick([0, 1, 3]), p.rng.random() < 0.5
-
-        def run(x, values):
-            def iterate(i, a, b, history):
-                y = p.tame(body([*values, a]))
-                return i + 1, *((b, y) if swap else (y, b + a)), history.write(i + 1, a)
-
-            history = tf.TensorArray(x.dtype, count + 1).write(0, x)
-            _, a, b, history = tf.while_loop(lambda i, *_: i < count, iterate, (0, x, -x, history))
-            return a + b + tf.reduce_sum(history.stack(), 0)
+        def run(x):
+            y = fitted(program.replay(steps, [*self.values, x])[-1], shape, self.dtype, self.shape)
+            return y if y.shape == x.shape else tf.ensure_shape(y, x.shape)
 
         return run
+
+    def cast(self, x, dtype):
+        return fitted(x, self.shape, dtype, self.shape)
+
+
+def fitted(x, shape, dtype, wanted):
+    """A tensor of a shape as one of any dtype and shape. A complex number is always finite."""
+    if dtype.is_complex and x.dtype.is_floating:
+        x = tf.where(tf.abs(x) < 1000, x, tf.ones_like(x))
+    x, size, count = tf.cast(x, dtype), math.prod(shape), math.prod(wanted)
+    if list(shape) == list(wanted):
+        return x
+    if size == 0:
+        return tf.ones(wanted, dtype)
+    flat = tf.reshape(x, [-1]) if size >= count else tf.tile(tf.reshape(x, [-1]), [-(-count // size)])
+    return tf.reshape(flat if size == count else flat[:count], wanted)

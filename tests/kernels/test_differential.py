@@ -1,54 +1,32 @@
-"""Random programs give the same results eagerly, interpreted and compiled, with known sizes and without.
+"""Random programs give the same results in every mode, and would not if the compiler were wrong.
 
-TENSORGRAPH_PROGRAMS=start:stop picks other seeds.
+TENSORGRAPH_PROGRAMS=start:stop picks other seeds. For many of them, run differential.py.
 """
 
 import os
 
-import numpy as np
 import pytest
-from random_programs import Program
+import reach
+from differential import parse_seeds, reports
+from miscompiles import MISCOMPILES
+from random_steps import KINDS
 
-import tensorgraph as tf
-from tensorgraph.graph.context import using
-from tensorgraph.graph.spec import Spec
-from tensorgraph.kernels.executable import Executable
-
-SEEDS = range(*map(int, os.environ.get("TENSORGRAPH_PROGRAMS", "0:80").split(":")))
-
-
-def with_run_time_sizes(concrete, inputs):
-    """Compiles the version that calls of varying shapes end up with."""
-    symbols = {}
-    specs = [Spec(x.dtype, tuple(symbols.setdefault(n, -1 - len(symbols)) for n in x.shape)) for x in inputs]
-    captured = concrete.captured_inputs
-    program = Executable(concrete.graph, specs + [x.spec for x in captured], len(symbols))
-    return program.runner(list(symbols))(*inputs, *captured)
+SEEDS = parse_seeds(os.environ.get("TENSORGRAPH_PROGRAMS", f"0:{len(KINDS)}"))
+ROUNDS = 25  # Of the seeds that start with a kind of step, in which a planted fault must be found.
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_modes_agree(seed):
-    with using(interpreting=True):
-        program = Program(seed)
-    inputs = [tf.constant(x) for x in program.inputs]
-    loose = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in inputs]
-    traced = tf.function(program.__call__, autograph=False)
-    general = tf.function(program.__call__, autograph=False).get_concrete_function(*loose)
+def test_modes_agree_on_programs_that_reach_every_primitive_and_rule():
+    found = list(reports(SEEDS))
+    problems = [f"seed {report.seed}: {report.problem}" for report in found if report.problem]
+    assert not problems, "\n\n".join(problems)
+    if len(SEEDS) >= len(KINDS):
+        assert reach.everything() - found[-1].reached == set(), "random_steps.py needs a step for each of these"
 
-    def outcome(function, interpreting=False):
-        program.reset()
-        with using(interpreting=interpreting):
-            return [x.numpy() for x in (*function(*inputs), *program.variables)]
 
-    expected = outcome(program, interpreting=True)
-    modes = {
-        "interpreted": lambda: outcome(general, interpreting=True),
-        "compiled": lambda: outcome(traced),
-        "run-time sizes": lambda: outcome(lambda *inputs: with_run_time_sizes(general, inputs)),
-    }
-    tolerance = {"float64": 1e-7, "float32": 3e-3}.get(program.dtype, 0)
-    for mode, run in modes.items():
-        for k, (got, want) in enumerate(zip(run(), expected, strict=True)):
-            message = "\n".join([f"{mode}, result {k}", *program.log])
-            scale = tolerance * max(1, np.abs(want).max(initial=0))
-            np.testing.assert_allclose(got, want, 0, scale, err_msg=message, strict=True)
+@pytest.mark.parametrize("name", MISCOMPILES)
+def test_a_planted_miscompile_is_caught(name):
+    plant, first_steps, symptoms = MISCOMPILES[name]
+    seeds = [seed for seed in range(ROUNDS * len(KINDS)) if KINDS[seed % len(KINDS)].name in first_steps]
+    caught = next((report for report in reports(seeds, prepare=plant, share_optimised=0) if report.problem), None)
+    assert caught and caught.problem.startswith(symptoms), caught and caught.problem
+    assert [report.problem for report in reports([caught.seed], share_optimised=0)] == [None]
