@@ -22,20 +22,21 @@ EDGES = [0.0, -0.0, 0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan]
 class Program:
     """Call it with `arguments()`, after `reset()`. A `small` one has no tensor of more than a few hundred elements.
 
-    The seeds take turns to start with each kind of step, so that a few hundred are sure to reach all of them.
+    The seeds take turns to start with each kind of step, so the first round of them is sure to reach all.
     """
 
     def __init__(self, seed, small=False):
         self.random, self.most = random.Random(seed), 300 if small else 120_000
         first = KINDS[seed % len(KINDS)]
         with using(interpreting=True):
-            while not self.start(first):
+            while not (self.start(first) and (self.inputs[0].size > 1 or seed >= len(KINDS))):
                 pass
             self.steps += self.draw(
                 self.values, self.random.randint(1, 3) if first.heavy else self.random.randint(2, 6)
             )
         # What no step has read is a result, so that nothing is dead. Now and then so is another value.
         self.results = [k for k in range(2, len(self.values)) if k not in self.read or self.random.random() < 0.1]
+        self.results += [2] * (seed < len(KINDS) and 2 not in self.results)  # A later step may ignore its operand.
         inexact = any(self.values[k].dtype.kind in "fc" for k in self.results)
         self.differentiates = inexact and self.random.random() < (0.8 if first.heavy else 0.25)
         self.trains = self.differentiates and not self.wild and self.random.random() < 0.3

@@ -10,8 +10,8 @@ import tensorgraph as tf
 
 FLOATS = [tf.float16, tf.bfloat16, tf.float32, tf.float64]
 EDGES = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 3.0, np.inf, -np.inf, np.nan]
-UNARY = """abs negative sign floor ceil rint sqrt rsqrt reciprocal exp expm1 log log1p tanh sigmoid sin cos tan asin acos
-    atan sinh cosh asinh acosh atanh erf erfc lgamma softplus""".split()
+UNARY = """abs negative sign floor ceil rint sqrt rsqrt reciprocal exp expm1 log log1p tanh sigmoid sin cos tan asin
+    acos atan sinh cosh asinh acosh atanh erf erfc lgamma softplus""".split()
 BINARY = """add subtract multiply divide floordiv floormod pow maximum minimum atan2 multiply_no_nan divide_no_nan less
     less_equal equal""".split()
 
