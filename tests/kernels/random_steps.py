@@ -553,8 +553,9 @@ def aliased(c, x):
     """An assignment shows under each other name of the variable."""
     if c.program.passed:
         v, value = c.variable()
+        before = [other.read_value() for other in c.program.in_reach]
         v.assign(tf.reverse(value, list(range(v.shape.rank))))
-        return tf.concat([tf.reshape(other, [-1])[:50] for other in c.program.in_reach], 0)
+        return tf.concat([tf.reshape(other, [-1])[:50] for other in (*before[:2], *c.program.in_reach[:2])], 0)
 
 
 @step(1, turns=2)
