@@ -15,11 +15,10 @@ waiting: dict[int, dict[Any, Callable[[Any, str, Any], None]]] = {}
 ANY_CHILD, SLOTS = object(), object()  # Under SLOTS is what to call when there may be new slot variables.
 
 
-def announce(obj: Any, children: Mapping[str, Any] | None = None) -> None:
-    """Lets a restore that waits on `obj` fill these new children, or else all its children and slots."""
+def announce(obj: Any, children: Mapping[Any, Any]) -> None:
+    """Lets a restore that waits on `obj` fill these new children."""
     if waits := waiting.get(id(obj)):
-        offered: Mapping[Any, Any] = {**obj._trackable_children(), SLOTS: None} if children is None else children
-        for name, child in offered.items():
+        for name, child in children.items():
             if resume := waits.get(name, waits.get(ANY_CHILD)):
                 resume(obj, name, child)
 
@@ -31,6 +30,10 @@ class Trackable:
         """The objects that it holds, by name. Those that cannot be saved are skipped."""
         return {}
 
+    def _optional_children(self) -> Mapping[str, Any]:
+        """More objects, or more names for them, that a restore fills if the file has them and otherwise passes over."""
+        return {}
+
     def _checkpoint_slot(self, variable: Any, name: str) -> Any:
         """The variable of this name that it keeps for another, as a TF2 optimizer does, or None.
 
@@ -40,6 +43,10 @@ class Trackable:
             return self.get_slot(variable, name) if hasattr(self, "get_slot") else None
         except KeyError:
             return None
+
+    def _announce(self) -> None:
+        """To call after it gains children or slots other than by setting an attribute or adding to a list or dict."""
+        announce(self, {**self._trackable_children(), SLOTS: None} if waiting.get(id(self)) else {})
 
     def _saved_values(self) -> Mapping[str, np.ndarray]:
         """Its own state, by name: arrays of numbers, or of `bytes` objects. Loading never unpickles."""

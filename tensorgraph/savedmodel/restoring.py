@@ -150,7 +150,7 @@ class ByEdges(Restoration):
     def fill(self, *starts: Match) -> None:
         matches, seen = list(starts), set()
         for obj, number, *_ in matches:
-            held = members(obj)
+            held = {**obj._optional_children(), **members(obj)} if isinstance(obj, Trackable) else members(obj)
             for name, child in self.edges[number].items():
                 if isinstance(held.get(name), _HOLDERS) and (id(held[name]), child) not in seen:
                     seen.add((id(held[name]), child))

@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
+from tensorgraph.eager.tracking import Trackable
 from tensorgraph.eager.variable import Variable
 from tensorgraph.savedmodel.objects import ObjectGraph, saved_values
 from tensorgraph.savedmodel.restoring import COUNTER, Restoration
@@ -61,10 +62,14 @@ def _few(names: list[str]) -> str:
 
 
 def _unfilled(restoration: Restoration, graph: ObjectGraph) -> str | None:
+    optional = {graph.children[0].get(COUNTER)}
+    for obj, children in zip(graph.objects, graph.children):
+        optional.update(map(children.get, obj._optional_children() if isinstance(obj, Trackable) else ()))
     paths = [
-        path
-        for obj, path in zip(graph.objects, graph.paths)
-        if id(obj) not in restoration.filled and path != COUNTER and (isinstance(obj, Variable) or saved_values(obj))
+        graph.paths[number]
+        for number, obj in enumerate(graph.objects)
+        if id(obj) not in restoration.filled and number not in optional
+        if isinstance(obj, Variable) or saved_values(obj)
     ]
     return f"The checkpoint {restoration.bundle.prefix} has no value for {_few(paths)}." if paths else None
 

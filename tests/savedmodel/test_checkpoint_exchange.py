@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import tensorgraph as tf
-from tensorgraph.eager.tracking import announce
 
 THEIRS = Path(__file__).with_name("from_tensorflow") / "checkpoints"
 
@@ -54,7 +53,7 @@ def test_a_slot_is_filled_once_it_and_its_variable_and_its_optimizer_are_there(l
     checkpoint, optimizer = tf.train.Checkpoint(model=tf.Module()), programs.slot_keeper(tf)
     variables = [tf.Variable(tf.zeros(n)) for n in (3, 2)]
     steps = {
-        "slots": lambda: (optimizer.add_slots(variables), announce(optimizer)),
+        "slots": lambda: (optimizer.add_slots(variables), optimizer._announce()),
         "optimizer": lambda: setattr(checkpoint, "optimizer", optimizer),
         "variables": lambda: [setattr(checkpoint.model, name, v) for name, v in zip("wb", variables)],
     }
