@@ -17,6 +17,11 @@ from tensorgraph.keras.weights import assign_all, new_variable
 _CLIPS = ("clipnorm", "clipvalue", "global_clipnorm")
 _NUMBERS = {"weight_decay", *_CLIPS, "ema_momentum", "ema_overwrite_frequency", "loss_scale_factor"}
 _SWITCHES = {"use_ema", "gradient_accumulation_steps", "nesterov", "amsgrad", "centered"}
+# What Keras 2 called each slot in its checkpoints, and what it may be called here.
+_OLD_SLOTS = {
+    "m": ["momentum"], "v": ["velocity", "norm"], "vhat": ["velocity_hat"], "rms": ["velocity"],
+    "mg": ["average_gradient"], "accum_grad": ["accumulated_grad"], "accum_var": ["accumulated_delta_var"],
+}  # fmt: skip
 
 
 def current_rate(optimizer: Any) -> Any:
@@ -46,6 +51,7 @@ class Optimizer(Configurable, tf.Module):
     name: Any = None
 
     _numbers: tuple[str, ...] = ()  # The subclass's own hyperparameters.
+    _first_values: dict[str, float]  # Of the hyperparameters that are variables.
     _traced = built = False
 
     def _setup(self) -> None:
@@ -77,7 +83,29 @@ class Optimizer(Configurable, tf.Module):
             dtype = tf.float32 if name == "_learning_rate" else tf.float64
             shared = name == "_learning_rate" and isinstance(value, tf.Variable)
             value = value if shared else tf.Variable(tf.cast(value, dtype), trainable=False, name=name.strip("_"))
+            if name != "_learning_rate":
+                with tf.init_scope():
+                    vars(self).setdefault("_first_values", {})[name] = float(value)
         super().__setattr__(name, value)
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        return {name: v for name in vars(self).get("_first_values", ()) if tf.is_tensor(v := vars(self)[name])}
+
+    def _trackable_children(self) -> dict[str, Any]:
+        """Keras saves no hyperparameter but the learning rate. We add those that changed, so that a run can resume."""
+        numbers = self._hyperparameters()
+        with tf.init_scope():
+            changed = {f"_{name}": v for name, v in numbers.items() if float(v) != self._first_values[name]}
+        return {name: value for name, value in vars(self).items() if name not in numbers} | changed
+
+    def _optional_children(self) -> dict[str, Any]:
+        keras_2 = {"iter": self._iterations, "learning_rate": self._learning_rate}
+        keras_3 = {"_trainable_variables": [key.deref() for key in self._slots]}
+        return keras_2 | keras_3 | {f"_{name}": v for name, v in self._hyperparameters().items()}
+
+    def _checkpoint_slot(self, variable: Any, name: str) -> Any:
+        positions = self._slots.get(variable.ref(), {})
+        return next((self._variables[positions[own]] for own in _OLD_SLOTS.get(name, [name]) if own in positions), None)
 
     @property
     def iterations(self) -> Any:
@@ -112,6 +140,7 @@ class Optimizer(Configurable, tf.Module):
 
     def build(self, variables: Sequence[Any]) -> None:
         """Makes the slots for these variables. The first step does so by itself."""
+        known = len(self._variables)
         for variable in variables:
             if tf.is_symbolic_tensor(variable.handle):
                 tf.Variable(0)  # It stands for an argument. Making a variable has the function traced on the real one.
@@ -122,6 +151,8 @@ class Optimizer(Configurable, tf.Module):
                 for name in names:
                     self._slot(variable, name)
         self.built = True
+        if len(self._variables) > known:
+            self._announce()
 
     def _slot_names(self) -> list[list[str]]:
         """In groups. `variables` has a group's slots for one variable after another, and then the next group's."""

@@ -1,0 +1,34 @@
+"""Optimizers and Keras models in a tf.train.Checkpoint, ours and real Keras's."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorgraph as tf
+
+THEIRS = Path(__file__).with_name("from_tensorflow") / "keras_checkpoints"
+pytestmark = pytest.mark.usefixtures("interpreted")
+
+
+@pytest.mark.parametrize("built", [True, False])
+@pytest.mark.parametrize("wrap", [lambda step: step, tf.function], ids=["eager", "traced"])
+def test_adam_goes_on_from_the_slots_of_keras_2(built, wrap):
+    w, optimizer = tf.Variable(tf.zeros(3)), tf.keras.optimizers.Adam()
+    if built:
+        optimizer.build([w])
+    status = tf.train.Checkpoint(model=tf.train.Checkpoint(w=w), optimizer=optimizer).read(THEIRS / "keras_2_adam")
+    wrap(lambda: optimizer.apply_gradients([(w * w, w)]))()
+    status.assert_existing_objects_matched()
+    np.testing.assert_allclose(w, [0.61013412, 1.60358155, 2.60207796], 1e-5)
+
+
+def test_a_hyperparameter_is_saved_once_it_has_changed(tmp_path):
+    optimizer = tf.keras.optimizers.Adam(beta_2=0.75)
+    optimizer.beta_1 = 0.5
+    for beta_2 in (0.25, 0.125):
+        prefix = tf.train.Checkpoint(optimizer=optimizer).write(tmp_path / "c")
+        optimizer = tf.keras.optimizers.Adam(beta_2=beta_2)
+        optimizer.epsilon = 1e-3
+        tf.train.Checkpoint(optimizer=optimizer).read(prefix).assert_consumed()
+        assert (float(optimizer.beta_1), float(optimizer.beta_2)) == (0.5, beta_2)
