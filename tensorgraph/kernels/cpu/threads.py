@@ -14,7 +14,7 @@ from tensorgraph.kernels.cpu.runtime import POOL_WORDS, WORDS, atomic, peek
 IN_USE, STARTED, NUMBERED, SLEEPING, FUNCTION, ARGUMENTS, TASKS, SHARE_COUNT = range(8)
 SHARES, DONE, MUTEX, WAKE = 16, 24, 32, 48
 SHARES_PER_THREAD = 4
-SPIN_NANOSECONDS = 200_000
+SPIN_NANOSECONDS, LATE_NANOSECONDS = 200_000, 30_000
 
 
 def now(code: Code) -> Reg:
@@ -50,8 +50,9 @@ def _worker(code: Code, table: Reg) -> None:
         _work(code, pool, thread, from_front=False)
         deadline = now(code) + SPIN_NANOSECONDS
         with code.forever() as awake:
-            with code.count(0, 256):
+            with code.count(0, 2**13):
                 code.jump_if(_has_shares(peek(pool.at(SHARES))), awake)
+            code.call("i32", "sched_yield")  # If another thread wants this core, the best time is between jobs.
             with code.when(now(code) > deadline):
                 code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
                 atomic("add", pool.at(SLEEPING), 1)
@@ -60,6 +61,17 @@ def _worker(code: Code, table: Reg) -> None:
                 atomic("sub", pool.at(SLEEPING), 1)
                 code.call("i32", "pthread_mutex_unlock", pool.at(MUTEX))
                 code.jump(awake)
+
+
+def _wait(code: Code, pool: Reg, count: Reg, start: Reg) -> None:
+    """A worker that is late has lost its core to another process. Sleeping lets it finish on this one."""
+    finished = now(code)
+    deadline = finished + ((finished - start) >> 1) + LATE_NANOSECONDS
+    with code.forever() as done:
+        with code.count(0, 1024):
+            code.jump_if(peek(pool.at(DONE)).equals(count), done)
+        with code.when(now(code) > deadline):
+            code.call("i32", "usleep", code.constant("i32", 20))
 
 
 def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg) -> None:
@@ -80,15 +92,13 @@ def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg) 
     for word, value in [(FUNCTION, function), (ARGUMENTS, arguments), (TASKS, tasks), (SHARE_COUNT, count), (DONE, 0)]:
         pool.at(word).store(value)
     atomic("xchg", pool.at(SHARES), count << 16)
+    start = now(code)
     with code.when(peek(pool.at(SLEEPING)) > 0):
         code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
         code.call("i32", "pthread_cond_broadcast", pool.at(WAKE))
         code.call("i32", "pthread_mutex_unlock", pool.at(MUTEX))
     _work(code, pool, code.integer(0), from_front=True)
-    with code.forever() as done:
-        with code.count(0, 2**14):
-            code.jump_if(peek(pool.at(DONE)).equals(count), done)
-        code.call("i32", "sched_yield")
+    _wait(code, pool, count, start)
     atomic("xchg", pool.at(IN_USE), 0)
 
 
