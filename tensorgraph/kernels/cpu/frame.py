@@ -35,10 +35,11 @@ class Frame:
         self._slots, self._words = Reg(code, "ptr", "%slots"), Reg(code, "ptr", "%words")
         self._slot_count, self._word_count = len(plan.blocks), 0
         self._stack: dict[Value, Reg] = {}
+        self.arena_top = self._arena_bytes = plan.arena_bytes  # The current kernel's temporaries go above the top.
         if plan.arena_bytes <= STACK_ARENA:
             self._arena = code.allocate(f"[{plan.arena_bytes} x i8]", 64)
         else:
-            self._arena = self.allocate(self.spare(), plan.arena_bytes + 64).at(8)
+            self._arena = self.allocate(self.spare(), Reg(code, "i64", "%arena")).at(8)
 
     def close(self, attributes: str = "", name: str = "") -> Reg:
         """Ends the function."""
@@ -50,6 +51,7 @@ class Frame:
         code.leave(self._status.get())
         with code.at_start():  # Only now is it known how many there are.
             code.line(f"%slots = alloca [{self._slot_count} x ptr]\n%words = alloca [{self._word_count} x i64]")
+            code.line(f"%arena = add {code.integer(self._arena_bytes + 64)}, 0")
             code.clear(self._slots, 8 * self._slot_count)
         return code.module.define(code, attributes, name)
 
@@ -179,6 +181,11 @@ class Frame:
     def temporary(self, size: Any) -> Iterator[Reg]:
         if size == 0:
             yield self.code.constant("ptr", 0)
+        elif isinstance(size, int) and self.plan.arena_bytes > STACK_ARENA:
+            start, self.arena_top = self.arena_top, self.arena_top + -(-size // 64) * 64
+            self._arena_bytes = max(self._arena_bytes, self.arena_top)
+            yield self._arena.at(start, "i8")
+            self.arena_top = start
         else:
             yield self.allocate(slot := self.spare(), size + 64).at(8)
             self.release(slot)

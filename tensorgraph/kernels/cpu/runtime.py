@@ -171,6 +171,6 @@ def define(module: Module, functions: list[Callable[..., None]]) -> None:
         result, parameters = SIGNATURES[function.__name__]
         code = Code(module, result, parameters.split())
         function(code, *code.parameters)
-        main.parameters[0].at(WORDS[function.__name__]).store(module.define(code))
+        main.parameters[0].at(WORDS[function.__name__]).store(module.define(code, "noinline"))
     main.leave(OK)
     module.define(main, name="main")
