@@ -110,7 +110,7 @@ def _bytes_of(array: np.ndarray) -> np.ndarray:
 def _written(array: np.ndarray, data: BinaryIO) -> Iterator[np.ndarray]:
     """Writes an array of any strides, and yields its bytes."""
     for box in slices.cut(array.shape, _CHUNK // array.itemsize):
-        yield (chunk := _bytes_of(array[(*box, ...)]))
+        yield (chunk := _bytes_of(slices.view(array, box)))
         batch = data.tell() // _BATCH
         data.write(chunk.data)
         if data.tell() // _BATCH > batch and hasattr(os, "posix_fadvise"):
@@ -200,7 +200,7 @@ class Bundle:
         """Checks every tensor against its checksum, and keeps none."""
         readable = [name for name in self._names if tensors.is_plain(self._entry(name).dtype)]
         jobs = [(name, entry) for name in readable for _, entry in self._pieces(name)]
-        for _ in _mapped(lambda job: self._read(*job, None), jobs, sum(entry.size for _, entry in jobs)):
+        for _ in _mapped(lambda job: self._read(job[0], job[1], None), jobs, sum(entry.size for _, entry in jobs)):
             pass
 
     def read(self, name: str, out: np.ndarray | None = None) -> np.ndarray:
@@ -211,7 +211,7 @@ class Bundle:
         except MemoryError:
             raise ResourceExhaustedError(None, None, f"No memory for {name} of {self.prefix}: {shape}.") from None
         for box, entry in pieces:
-            part = whole[(*box, ...)]
+            part = slices.view(whole, box)
             if part.flags.c_contiguous:
                 self._read(name, entry, part)
             else:

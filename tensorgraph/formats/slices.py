@@ -43,6 +43,10 @@ def sizes_of(box: Box) -> list[int]:
     return [span.stop - span.start for span in box]
 
 
+def view(array: np.ndarray, box: Box) -> np.ndarray:
+    return array[box] if box else array  # Indexing would copy a scalar out.
+
+
 def cut(shape: Sequence[int], most: int) -> Iterator[Box]:
     """Boxes of at most `most` elements, in row-major order, each of them contiguous."""
     if math.prod(shape) <= most:

@@ -53,7 +53,8 @@ class _Decoder:
         self.limit = min(MAX_BYTES, MAX_GROWTH * len(data) + (1 << 20))
 
     def table(self) -> dict[bytes, bytes]:
-        footer, table = Cursor(self.data[-_HANDLES_SIZE - len(_MAGIC) :]), {}
+        footer = Cursor(self.data[-_HANDLES_SIZE - len(_MAGIC) :])
+        table: dict[bytes, bytes] = {}
         self.block(footer)  # The metaindex, which is empty.
         index = self.block(footer)
         if any(footer.data[footer.position : _HANDLES_SIZE]):
