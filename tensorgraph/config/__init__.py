@@ -9,6 +9,7 @@ from tensorgraph.eager.devices import (
     get_visible_devices,
     list_logical_devices,
     list_physical_devices,
+    set_default_device,
     set_logical_device_configuration,
     set_visible_devices,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "list_logical_devices",
     "list_physical_devices",
     "run_functions_eagerly",
+    "set_default_device",
     "set_logical_device_configuration",
     "set_visible_devices",
     "threading",

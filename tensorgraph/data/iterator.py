@@ -10,7 +10,7 @@ import numpy as np
 from tensorgraph.data.stages import Element, Stage
 from tensorgraph.data.structure import OBJECT, Opaque, OpaqueSpec, Structure, new_object, on_host
 from tensorgraph.eager.tracking import Trackable
-from tensorgraph.graph.context import state
+from tensorgraph.graph.context import on_device, state
 from tensorgraph.graph.dtypes import bool_
 from tensorgraph.graph.errors import InvalidArgumentError, OutOfRangeError
 from tensorgraph.graph.spec import Spec
@@ -30,6 +30,9 @@ class Cursor:
         self.stage, self.at, self.lock = stage, stage.start(), threading.RLock()
 
     def next(self) -> Element | None:
+        if state.device is not None:  # Pipelines run on the CPU.
+            with on_device(None):
+                return self.next()
         with self.lock:
             return self.stage.next(self.at)
 

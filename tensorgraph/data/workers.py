@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorgraph.data.stages import Element, OneToOne, Stage, State
+from tensorgraph.graph.context import on_device
 from tensorgraph.graph.errors import AbortedError, CancelledError
 
 _NAME = "tensorgraph-data"
@@ -67,7 +68,8 @@ def _serve(tasks: queue.SimpleQueue, stopped: threading.Event) -> None:
         if stopped.is_set():
             task.finish(None, CancelledError(None, None, "The iterator was closed."))
         else:
-            task.run()
+            with on_device(None):
+                task.run()
         del task
     tasks.put(None)  # For the next thread.
 

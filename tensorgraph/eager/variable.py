@@ -24,7 +24,7 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.ir import Node, Value
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Spec, dims_of, is_static
-from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike, show
+from tensorgraph.graph.tensor import CPU_NAME, EagerTensor, Tensor, TensorLike, show
 from tensorgraph.primitives import variables, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import Elementwise, add, subtract
@@ -96,6 +96,7 @@ class Variable(TensorLike, metaclass=_Intercepted):
     """
 
     __hash__: Any = None
+    _device = CPU_NAME  # Where it was made. Its value moves to the device that uses it.
 
     def __init__(
         self,
@@ -135,6 +136,8 @@ class Variable(TensorLike, metaclass=_Intercepted):
         spec = value.spec if shape is None else Spec(value.dtype, dims_of(shape))
         self.handle: Tensor = variables.new_handle(variables.aligned_copy(value._array), spec)  # DLPack may share it.
         self.dtype, self._serial = value.dtype, next(_serials)
+        if state.device is not None and value.dtype.kind != "s":
+            self._device = state.device.name
         if state.builder is not None:
             state.builder.variable_created(self)
 
@@ -150,7 +153,7 @@ class Variable(TensorLike, metaclass=_Intercepted):
     constraint = property(operator.attrgetter("_constraint"))
     synchronization = property(operator.attrgetter("_synchronization"))
     aggregation = property(operator.attrgetter("_aggregation"))
-    device = property(operator.attrgetter("handle.device"))
+    device = property(operator.attrgetter("_device"))
     ndim = property(operator.attrgetter("shape.rank"))
 
     @property
@@ -228,6 +231,8 @@ class Variable(TensorLike, metaclass=_Intercepted):
 
     def __dlpack__(self, **options: Any) -> Any:
         """A copy of the value."""
+        if type(value := self.read_value()) is not EagerTensor:
+            return value.__dlpack__(**options | {"copy": True})  # type: ignore[attr-defined]
         return self.__array__().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -46,9 +46,11 @@ class State(threading.local):
 
     builder: Any = _Handler()
     recorders: Any = _Handler()  # A tuple, of those of the current builder alone.
-    device: Any = _Handler()  # Where eager ops run. None is the CPU.
+    device: Any = _Handler()  # Where eager ops run. None is the CPU. Change it with `on_device`.
     trace_context: Any = _Handler()  # A tuple that is part of every trace's key. Extend it with `using`.
     interpreting: Any = _Handler()  # Run nothing compiled: the oracle of the tests.
+    default_device: ClassVar[Any] = None
+    threads: ClassVar[dict[int, dict[str, Any]]] = {}  # The attributes of each.
 
     def __init__(self) -> None:
         self.__dict__.update(builder=None, recorders=(), device=None, trace_context=(), interpreting=False)
@@ -58,6 +60,16 @@ class State(threading.local):
         silent.run(np.seterr, all="ignore")
         self.quietly = silent.run
         self.idle: Any = self.quietly  # None while any handler is set, so that a short way has one thing to ask.
+        self.placed = False  # Whether a block has chosen the device.
+        State.threads[threading.get_ident()] = self.__dict__
+        _move(self.__dict__, State.default_device)
+
+
+def _move(thread: dict[str, Any], device: Any) -> None:
+    if (old := thread["device"]) is not device:
+        others = [part for part in thread["trace_context"] if old is None or part is not old]
+        thread.update(device=device, trace_context=(*[device] * (device is not None), *others))
+        _settle(thread)
 
 
 state = State()
@@ -74,6 +86,27 @@ def using(**settings: Any) -> Iterator[None]:
     finally:
         thread.update(before)
         _settle(thread)
+
+
+@contextlib.contextmanager
+def on_device(device: Any) -> Iterator[None]:
+    """A block whose ops and functions run on a GPU, or with None on the CPU."""
+    thread = state.__dict__
+    outer, placed, thread["placed"] = thread["device"], thread["placed"], True
+    _move(thread, device)
+    try:
+        yield
+    finally:
+        thread["placed"] = placed
+        _move(thread, outer if placed else State.default_device)
+
+
+def use_by_default(device: Any) -> None:
+    """For every thread, wherever no block chooses."""
+    State.default_device = device
+    for thread in list(State.threads.values()):
+        if not thread["placed"]:
+            _move(thread, device)
 
 
 def eagerly() -> contextlib.AbstractContextManager[None]:

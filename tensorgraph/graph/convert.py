@@ -39,6 +39,8 @@ def convert(value: Any, dtype: Any = None, hint: Any = None) -> Tensor:
         return from_array(state.quietly(np.array, value, dtype.numpy), dtype)
     if isinstance(value, list | tuple) and (inside := first_tensor(value)) is not None:
         return hooks.stack([convert(item, dtype or inside.dtype) for item in value])
+    if state.device is not None and hasattr(value, "__cuda_array_interface__"):
+        return convert(state.device.copied(value), dtype)
     return from_array(*to_array(value, dtype, hint and as_dtype(hint)))
 
 
@@ -70,7 +72,10 @@ def _yields(x: TensorLike, dtype: DType) -> bool:
 
 def from_array(array: np.ndarray, dtype: DType) -> Tensor:
     """A tensor of an array that nobody will change."""
-    return EagerTensor(array, dtype) if state.builder is None else Constant(array, dtype)()
+    thread = state.__dict__
+    if thread["builder"] is None and thread["device"] is None:
+        return EagerTensor(array, dtype)
+    return Constant(array, dtype)()
 
 
 def first_tensor(values: Sequence[Any]) -> TensorLike | None:

@@ -80,7 +80,7 @@ class Primitive:
             return thread["builder"].apply(self, args)
         if self.operands is not None:
             args = (*args[: self.operands], *map(operator.index, args[self.operands :]))
-        outputs = self.execute(*args)
+        outputs = self.execute(*args) if thread["device"] is None else thread["device"].execute(self, args)
         for recorder in thread["recorders"]:
             recorder.record(Node(self, args, outputs))
         return outputs

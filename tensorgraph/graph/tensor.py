@@ -11,6 +11,8 @@ from tensorgraph.graph.dtypes import DType
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Spec
 
+CPU_NAME = "/job:localhost/replica:0/task:0/device:CPU:0"
+
 
 class TensorLike:
     """Whatever converts to a tensor and has its operators, which higher layers install."""
@@ -94,7 +96,7 @@ class Tensor(TensorLike):
 
     @property
     def device(self) -> str:
-        return "/job:localhost/replica:0/task:0/device:CPU:0"
+        return CPU_NAME
 
     def __len__(self) -> int:
         if self.dims == ():
@@ -123,6 +125,10 @@ class EagerTensor(Tensor):
     dims: Any = property(operator.attrgetter("_array.shape"))
     known: Any = property(operator.attrgetter("_array"))
     spec: Any = property(lambda self: Spec(self.dtype, self._array.shape))
+
+    def _alias(self) -> "EagerTensor":
+        """The same value as a tensor that a tape can tell apart."""
+        return concrete(self._array, self.spec)
 
     def numpy(self) -> Any:
         """A copy of the value: a NumPy array, or a scalar for rank 0."""

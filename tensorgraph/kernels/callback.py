@@ -66,7 +66,7 @@ class RunningCall(Writing):
         node, words = self.program.sites[site], ctypes.cast(address, blocks.WORDS)
         if isinstance(node.primitive, Check):
             failed_check(self.program.sites, site, address, pointers)
-        with _blamed_on(node):
+        with blamed_on(node):
             primitive, operands, count = node.primitive.primitive, [], 0
             for arg in node.args:
                 if isinstance(arg, Value) and arg.spec.is_variable:
@@ -79,7 +79,7 @@ class RunningCall(Writing):
             with self._lending(pointers) if reaches_variables else contextlib.nullcontext(), eagerly():
                 results = primitive.execute(*tensors, *map(int, operands[len(tensors) :]))
             for result, output in zip(results, node.outputs, strict=True):
-                _check_result(primitive, result, output.spec)
+                check_result(primitive, result, output.spec)
             for k, (result, output) in enumerate(zip(results, node.outputs)):
                 words[count + k] = blocks.give(result._array, output.spec)
 
@@ -101,18 +101,18 @@ class RunningCall(Writing):
 
 
 def failed_check(sites: Sequence[Node], site: int, address: int, pointers: int) -> None:
-    with _blamed_on(node := sites[site]):
+    with blamed_on(node := sites[site]):
         node.primitive.reference(False, *ctypes.cast(address, blocks.WORDS)[: len(node.args) - 1])
 
 
-def _check_result(primitive: Any, result: Tensor, spec: Spec) -> None:
+def check_result(primitive: Any, result: Tensor, spec: Spec) -> None:
     """The program relies on the type that was promised."""
     if result.dtype is not spec.dtype or (spec.element is None and not spec.covers(result.spec)):
         raise OperandError(f"{primitive} gave a {result.spec} where a {spec} was expected.")
 
 
 @contextlib.contextmanager
-def _blamed_on(node: Node) -> Iterator[None]:
+def blamed_on(node: Node) -> Iterator[None]:
     """Adds the user's line to an error, since the traceback of a compiled call cannot show it."""
     try:
         yield

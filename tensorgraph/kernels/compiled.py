@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensorgraph.graph.builder import Builder
-from tensorgraph.graph.context import eagerly
+from tensorgraph.graph.context import eagerly, state
 from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import Spec
@@ -27,7 +27,7 @@ Types = tuple[Any, ...]  # For each argument its Spec, or the position of an ear
 class Compiled:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._programs: dict[Types, Executable] = {}
+        self._programs: dict[Any, dict[Types, Executable]] = {}  # For each device.
         self._runners: dict[Types, Runner] = {}
 
     def __call__(self, args: Sequence[Tensor]) -> list[Tensor]:
@@ -36,11 +36,11 @@ class Compiled:
     def specialised(self, args: Sequence[Tensor]) -> Runner:
         """A function of any arguments that have these types, and repeat the same variables."""
         types = _types(args)
-        runner = self._runners.get(types)
+        runner = self._runners.get(key := (state.device, types))
         if runner is None:
             with loader.lock:
                 program, sizes = self._program(types)
-                runner = _remember(self._runners, types, program.runner(sizes), RUNNERS)
+                runner = _remember(self._runners, key, program.runner(sizes), RUNNERS)
         return runner
 
     def explain(self, args: Sequence[Tensor]) -> str:
@@ -48,10 +48,11 @@ class Compiled:
             return explain(self._program(_types(args))[0].optimised)
 
     def _program(self, types: Types) -> tuple[Executable, list[int]]:
-        relatives = [known for known in self._programs if _outline(known) == _outline(types)]
+        programs = self._programs.setdefault(state.device, {})
+        relatives = [known for known in programs if _outline(known) == _outline(types)]
         for known in relatives:
             if (sizes := _bind(known, types)) is not None:
-                return self._programs[known], sizes
+                return programs[known], sizes
         symbols: dict[int, int] = {}
         wanted = list(types)
         for k, spec in enumerate(types):
@@ -60,8 +61,8 @@ class Compiled:
                 dims = [symbols.setdefault(n, -1 - len(symbols)) if v else n for n, v in zip(spec.dims, varied)]
                 wanted[k] = spec._replace(dims=tuple(dims))
         with _without_collections():
-            program = Executable(self.graph, wanted, len(symbols))
-        return _remember(self._programs, tuple(wanted), program, PROGRAMS), list(symbols)
+            program = (state.device.executable if state.device else Executable)(self.graph, wanted, len(symbols))
+        return _remember(programs, tuple(wanted), program, PROGRAMS), list(symbols)
 
 
 @contextlib.contextmanager

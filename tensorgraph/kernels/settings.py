@@ -1,8 +1,8 @@
-"""How many threads compiled code uses, and whether it checks itself."""
+"""How many threads compiled code uses, whether it checks itself, and how exactly a GPU multiplies."""
 
 import os
 
-_threads, _started = 0, False
+_threads, _started, _tensor_float_32 = 0, False, True
 MOST_THREADS = 1024
 
 
@@ -31,6 +31,17 @@ def start_threads() -> int:
 def threads_wanted() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return _threads or min(cores or 1, MOST_THREADS)
+
+
+def enable_tensor_float_32_execution(enabled: bool) -> None:
+    """Whether a GPU may round float32 to 10 bits of fraction in matmul and convolution. By default it may."""
+    global _tensor_float_32
+    _tensor_float_32 = bool(enabled)
+
+
+def tensor_float_32_execution_enabled() -> bool:
+    """What `enable_tensor_float_32_execution` has set."""
+    return _tensor_float_32
 
 
 def guards() -> bool:

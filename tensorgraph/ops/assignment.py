@@ -46,7 +46,7 @@ def _by_rows(merge: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Callable[...,
         if not isinstance(sparse_delta, IndexedSlices):
             raise TypeError(f"sparse_delta must be a tf.IndexedSlices, not {sparse_delta!r}.")
         indices, values = as_indices(sparse_delta.indices), convert(sparse_delta.values, self.dtype)
-        if state.builder is not None:
+        if state.builder is not None or state.device is not None:
             return self._update(lambda x: merge(x, indices, _for_rows(values, x, indices)))
         storage = self.handle._array
         with storage.lock, eagerly():  # In place, so that the cost is that of the rows and not of the table.

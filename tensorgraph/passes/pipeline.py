@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.spec import Spec
@@ -20,8 +20,11 @@ class Optimised(NamedTuple):
     plan: Plan
 
 
-def optimise(traced: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> Optimised:
-    """Takes the arguments of `specialise`. With TENSORGRAPH_VERIFY set, the verifier runs after every pass."""
+def optimise(traced: Graph, specs: Sequence[Spec | int], symbols: int = 0, target: Any = None) -> Optimised:
+    """Takes the arguments of `specialise`, and a `placement.Target` unless it is for the CPU.
+
+    With TENSORGRAPH_VERIFY set, the verifier runs after every pass.
+    """
 
     def checked(graph: Graph, after: str) -> Graph:
         if os.environ.get("TENSORGRAPH_VERIFY"):
@@ -32,5 +35,7 @@ def optimise(traced: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> Op
     for step in (prune, hoist):
         step(graph)
         checked(graph, step.__name__)
+    if target is not None:
+        target.place(graph)
     fused = checked(fuse(graph), "fuse")
     return Optimised(graph, fused, plan_memory(fused))

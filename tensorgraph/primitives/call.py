@@ -15,7 +15,7 @@ from tensorgraph.graph.errors import InternalError
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Cotangents, Effect, Primitive
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import Tensor, concrete
+from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives.indexing import Rows
 from tensorgraph.primitives.regions import Backward, copied
 
@@ -121,7 +121,7 @@ def _unpacked(tensors: Sequence[Tensor]) -> Any:
 
 def _distinct(y: Any) -> Tensor:
     """A tape goes by identity, and a graph may return an input, a constant or one value twice."""
-    return y if y.dtype is resource else concrete(y._array, y.spec)
+    return y if y.dtype is resource else y._alias()
 
 
 class CallBackward(Backward):
