@@ -9,12 +9,15 @@ from pathlib import Path
 from grpc_tools import protoc
 
 SOURCES = Path(__file__).resolve().parent
+WELL_KNOWN = Path(protoc.__file__).with_name("_proto")
 SHIPPED = SOURCES.parent / "tensorgraph" / "formats" / "descriptors.pb"
 
 
 def generate(target: Path) -> None:
     names = sorted(path.name for path in SOURCES.glob("*.proto"))
-    if protoc.main(["protoc", f"-I{SOURCES}", "--include_imports", f"--descriptor_set_out={target}", *names]):
+    if protoc.main(
+        ["protoc", f"-I{SOURCES}", f"-I{WELL_KNOWN}", "--include_imports", f"--descriptor_set_out={target}", *names]
+    ):
         raise SystemExit("protoc failed.")
 
 

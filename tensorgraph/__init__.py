@@ -15,6 +15,7 @@ from tensorgraph.graph.context import hooks as _hooks
 from tensorgraph.version import VERSION as __version__  # noqa: F401
 
 _hooks.import_ops = lambda: _importlib.import_module(f"{__name__}.ops")
+_hooks.graph_def = lambda *args: _importlib.import_module(f"{__name__}.savedmodel.graphdefs").as_graph_def(*args)
 
 if _typing.TYPE_CHECKING:
     from tensorgraph.api import *  # noqa: F403

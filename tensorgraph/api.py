@@ -11,6 +11,7 @@ from tensorgraph import (
     dtypes,
     errors,
     experimental,
+    graph_util,
     image,
     io,
     keras,
@@ -217,3 +218,4 @@ from tensorgraph.ops.transcendental import (
     tanh,
 )
 from tensorgraph.primitives.reports import get_logger
+from tensorgraph.savedmodel.graphdefs import import_graph_def

@@ -4,7 +4,9 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from tensorgraph.graph.errors import OpError
 from tensorgraph.version import VERSION
 
 
@@ -18,6 +20,27 @@ def _demo(args: argparse.Namespace) -> None:
     from tensorgraph.demo import run
 
     run(args.data, args.out, args.epochs)
+
+
+def _show(args: argparse.Namespace) -> None:
+    from tensorgraph.savedmodel.commands import show
+
+    show(args.folder, args.tags)
+
+
+def _run(args: argparse.Namespace) -> None:
+    from tensorgraph.savedmodel.commands import run
+
+    run(args.folder, args.inputs, args.signature, args.tags, args.out)
+
+
+def _add_model_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a SavedModel")
+    parser.add_argument(
+        "--tags", type=lambda text: text.replace(",", " ").split(), help="which graph, if it has several: serve,gpu"
+    )
+    return parser
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,17 +62,36 @@ def _parser() -> argparse.ArgumentParser:
         "--out", type=Path, metavar="DIR", help="where to keep the SavedModel (default: a temporary folder)"
     )
     demo.set_defaults(run=_demo)
+    _add_model_command(commands, "show", "print a model's signatures, variables and ops").set_defaults(run=_show)
+    run = _add_model_command(commands, "run", "call a signature of a model on arrays from files")
+    run.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="NAME=FILE.npy, a FILE.npz of arrays by name, or FILE.npy if there is only one input",
+    )
+    run.add_argument("--signature", metavar="KEY", help="which one (default: serving_default, or the only one)")
+    run.add_argument("--out", type=Path, metavar="FILE", help="write the results to this .npz file, not to the screen")
+    run.set_defaults(run=_run)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status."""
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    if rest and (args.command != "run" or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:  # argparse takes no more positional arguments once it has seen an option.
+        args.inputs += rest
     try:
         args.run(args)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         print(f"tensorgraph: error: {cause}", file=sys.stderr)
+        return 1
+    except (OpError, ValueError) as error:
+        print(f"tensorgraph: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

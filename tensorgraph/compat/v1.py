@@ -1,4 +1,4 @@
-"""TensorFlow 1's ways to make and name variables. There are no sessions and no collections."""
+"""TensorFlow 1's ways to make and name variables, and its GraphDef. There are no sessions and no collections."""
 
 import contextlib
 import contextvars
@@ -13,12 +13,13 @@ from typing import Any
 from tensorgraph.eager import variable
 from tensorgraph.eager.naming import name_scope
 from tensorgraph.eager.variable import VariableAggregation, VariableSynchronization
+from tensorgraph.formats.messages import GraphDef
 from tensorgraph.graph.absent import absent
 from tensorgraph.graph.dtypes import as_dtype, float32
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.ops.initializers import random_uniform_initializer, zeros_initializer
 
-__all__ = ["AUTO_REUSE", "Variable", "get_variable", "get_variable_scope", "variable_scope"]
+__all__ = ["AUTO_REUSE", "GraphDef", "Variable", "get_variable", "get_variable_scope", "variable_scope"]
 
 AUTO_REUSE = "auto"
 

@@ -56,6 +56,8 @@ class ConcreteFunction(SteadyCalls):
         self.watchers: list[Any] = []  # Weak references that drop the trace when its arguments are gone.
         self._leaves = [kind if type(kind) is Identity else leaf for kind, leaf in zip(self.kinds, leaves)]
         self._names = _given_names(arguments)
+        self.graph.captured = self.captured_inputs
+        self.graph.input_names = [n for n, k in zip(self._input_names, self.kinds) if type(k) in (Spec, VariableKind)]
         own = {id(leaf) for leaf, kind in zip(leaves, self.kinds) if type(kind) is VariableKind}
         self._variables = [ref for key, ref in trace.variables.items() if key not in own]
         for source, name in () if self.created else trace.draws.items():

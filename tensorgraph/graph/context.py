@@ -145,6 +145,7 @@ class Hooks:
     compile: Callable[..., Any]  # (graph) -> a callable from eager tensors to eager tensors
     compile_primitive: Callable[..., Any]  # (primitive, args) -> eager tensors
     vectorized_map: Callable[..., Any]
+    graph_def: Callable[..., Any]  # (graph, add_shapes) -> a GraphDef message
 
 
 hooks = Hooks()

@@ -8,7 +8,7 @@ the values of the graphs around it.
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from tensorgraph.graph.context import Source
+from tensorgraph.graph.context import Source, hooks
 from tensorgraph.graph.errors import OperatorNotAllowedInGraphError
 from tensorgraph.graph.spec import Dim, Spec, Sym, dims_of
 from tensorgraph.graph.tensor import Tensor
@@ -33,6 +33,17 @@ class Value(Tensor):
 
     def retype(self, spec: Spec) -> None:
         self.spec, self.dtype, self.dims = spec, spec.dtype, spec.dims
+
+    @property
+    def name(self) -> str:
+        """What `as_graph_def` calls an argument or a result of a function."""
+        for x, name in zip(self.graph.inputs, self.graph.input_names):
+            if x is self:
+                return f"{name}:0"
+        for k, y in enumerate(self.graph.outputs):
+            if y is self:
+                return f"Identity_{k}:0" if k else "Identity:0"
+        raise AttributeError("Only the arguments and the results of a concrete function have a `name`.")
 
     def set_shape(self, shape: Any) -> None:
         merged = self.shape.merge_with(shape)
@@ -119,6 +130,12 @@ class Graph:
         self.inputs: list[Value] = []
         self.nodes: list[Node] = []
         self.outputs: list[Value] = []
+        self.input_names: Sequence[str] = ()  # Of a function's trace: those of its arguments,
+        self.captured: Sequence[Tensor] = ()  # and the tensors for its other inputs.
+
+    def as_graph_def(self, from_version: None = None, add_shapes: bool = False) -> Any:
+        """The graph in TensorFlow's ops, as a GraphDef message."""
+        return hooks.graph_def(self, add_shapes)
 
     def get_operations(self) -> list[Node]:
         return list(self.nodes)

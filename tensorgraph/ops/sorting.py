@@ -3,23 +3,19 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import as_dtype, float32, int32, int64
-from tensorgraph.graph.primitive import Effect
-from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_axis, as_indices, as_size, larger, of_kind, positions, smaller, with_axis
 from tensorgraph.ops.gathering import take, true_positions
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import deferrable
-from tensorgraph.primitives.host import Callback
 from tensorgraph.primitives.indexing import Gather, Scatter
 from tensorgraph.primitives.loop import loop, repeat
 from tensorgraph.primitives.reductions import ArgSort, reduce, scan
+from tensorgraph.primitives.strings import NumberStrings
 
 
 class TopKV2(NamedTuple):
@@ -147,11 +143,7 @@ def _sortable(x: Tensor) -> Tensor:
     """Numbers that are equal where the elements of a vector are."""
     if x.dtype.kind != "s":
         return ew.cast(x, int32) if x.dtype.is_bool else x
-
-    def number(strings: Tensor) -> list[Tensor]:
-        return [convert(np.unique(strings._array, return_inverse=True)[1], int64)]
-
-    return Callback("number strings", number, [Spec(int64, (UNKNOWN,))], Effect.NONE)(x)[0]
+    return NumberStrings()(x)
 
 
 def unique(x: Any, out_idx: Any = int32, name: str | None = None) -> Unique:

@@ -1,4 +1,4 @@
-"""FarmHash's Fingerprint64, which decides the bucket of a string in TensorFlow and so in its saved models."""
+"""The hashes that decide the bucket of a string in TensorFlow, and so in its saved models."""
 
 K0, K1, K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 MASK = 2**64 - 1
@@ -19,6 +19,7 @@ def _combine(u: int, v: int, factor: int) -> int:
 
 
 def fingerprint64(text: bytes) -> int:
+    """FarmHash's."""
     size = len(text)
     factor = K2 + 2 * size
 
@@ -70,3 +71,35 @@ def _long(text: bytes) -> int:
         v, w = fold(words[:4], v[1] * factor, x + w[0]), fold(words[4:], z + w[1], y + words[2])
         x, z = z, x
     return _combine(_combine(v[0], w[0], factor) + _mix(y) * K0 + z, _combine(v[1], w[1], factor) + x, factor)
+
+
+def murmur64(text: bytes) -> int:
+    """MurmurHash64A, with TensorFlow's seed."""
+    factor, whole = 0xC6A4A7935BD1E995, len(text) // 8 * 8
+    state = 0xDECAFCAFFE ^ len(text) * factor
+    for at in range(0, whole, 8):
+        state = (state ^ _mix(int.from_bytes(text[at : at + 8], "little") * factor) * factor) * factor & MASK
+    if whole < len(text):
+        state = (state ^ int.from_bytes(text[whole:], "little")) * factor
+    return _mix(_mix(state) * factor)
+
+
+def siphash(text: bytes, *key: int) -> int:
+    """SipHash-2-4, under a key of two words."""
+    start = b"somepseudorandomlygeneratedbytes"
+    v = [int.from_bytes(start[8 * k : 8 * k + 8], "big") ^ key[k % 2] & MASK for k in range(4)]
+
+    def rounds(count: int) -> None:
+        for a, b, bits, turn in [(0, 1, 13, 32), (2, 3, 16, 0), (0, 3, 21, 0), (2, 1, 17, 32)] * count:
+            total = v[a] + v[b] & MASK
+            v[a], v[b] = _rotate(total, turn), _rotate(v[b], 64 - bits) ^ total
+
+    padded = text + bytes(7 - len(text) % 8) + bytes([len(text) % 256])
+    for at in range(0, len(padded), 8):
+        word = int.from_bytes(padded[at : at + 8], "little")
+        v[3] ^= word
+        rounds(2)
+        v[0] ^= word
+    v[2] ^= 0xFF
+    rounds(4)
+    return v[0] ^ v[1] ^ v[2] ^ v[3]

@@ -20,7 +20,7 @@ from tensorgraph.primitives.strings import PerString, parse_number
 LISTS = {"float32": "float_list", "int64": "int64_list", "string": "bytes_list"}
 
 
-def _message(kind: str, data: bytes) -> Any:
+def message(kind: str, data: bytes) -> Any:
     from tensorgraph.formats import messages
 
     try:
@@ -55,7 +55,7 @@ class ParseTensor(Primitive):
     def reference(self, serialized: np.ndarray) -> np.ndarray:
         from tensorgraph.formats.tensors import from_proto
 
-        proto = _message("TensorProto", serialized.item())
+        proto = message("TensorProto", serialized.item())
         if proto.dtype != self.out_type.as_datatype_enum:
             found = as_dtype(proto.dtype).name if proto.dtype else "none"
             raise OperandError(f"The serialized tensor has dtype {found}, not {self.out_type.name}.")
@@ -149,7 +149,7 @@ class Feature(NamedTuple):
     listed: bool  # Has any number of steps of that shape, and is padded with its default.
 
 
-def _values(entry: Any, feature: Feature) -> Sequence[Any] | None:
+def values_of(entry: Any, feature: Feature) -> Sequence[Any] | None:
     """What a Feature message holds, or None if there is no message, or it has no list."""
     kind = entry and entry.WhichOneof("kind")
     if kind and kind != LISTS[feature.dtype.name]:
@@ -184,12 +184,12 @@ class ParseExample(Primitive):
         return [Spec(f.dtype, _extended(serialized, *[UNKNOWN] * f.listed, *f.shape)) for f in self.features]
 
     def reference(self, serialized: np.ndarray, *defaults: np.ndarray) -> list[np.ndarray]:
-        examples = [_message("Example", data).features.feature for data in serialized.flat]
+        examples = [message("Example", data).features.feature for data in serialized.flat]
         columns = [self._column(examples, *pair) for pair in zip(self.features, defaults)]
         return [column.reshape(serialized.shape + column.shape[1:]) for column in columns]
 
     def _column(self, examples: list[Any], feature: Feature, default: np.ndarray) -> np.ndarray:
-        found = [_values(example.get(feature.key), feature) for example in examples]
+        found = [values_of(example.get(feature.key), feature) for example in examples]
         if feature.listed:
             return _padded([_shaped(values or [], feature, -1) for values in found], feature, default)
         result = np.empty((len(found), *feature.shape), feature.dtype.numpy)
@@ -212,10 +212,10 @@ class ParseFeatureLists(Primitive):
         return [Spec(feature.dtype, (UNKNOWN, *feature.shape)) for feature in self.features]
 
     def reference(self, serialized: np.ndarray) -> list[np.ndarray]:
-        lists, results = _message("SequenceExample", serialized.item()).feature_lists.feature_list, []
+        lists, results = message("SequenceExample", serialized.item()).feature_lists.feature_list, []
         for feature in self.features:
             if feature.key not in lists and not feature.listed:
                 raise OperandError(f"The feature list {feature.key!r} is required, but the example lacks it.")
-            steps = [_shaped(_values(entry, feature) or [], feature, 1) for entry in lists[feature.key].feature]
+            steps = [_shaped(values_of(entry, feature) or [], feature, 1) for entry in lists[feature.key].feature]
             results.append(np.concatenate([_shaped([], feature, 0), *steps]))
         return results

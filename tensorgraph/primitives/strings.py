@@ -178,6 +178,18 @@ class ReduceJoin(Primitive):
         return result
 
 
+@dataclass(frozen=True)
+class NumberStrings(Primitive):
+    """For each string of a vector, how many distinct ones come before its first appearance."""
+
+    def infer(self, x: Tensor) -> Spec:
+        return Spec(int64, x.dims)
+
+    def reference(self, x: np.ndarray) -> list[int]:
+        numbers: dict[bytes, int] = {}
+        return [numbers.setdefault(text, len(numbers)) for text in x]
+
+
 class Pieces(Primitive):
     """`each(text, *items)` gives the vector that one string is taken apart into."""
 

@@ -8,7 +8,7 @@ import functools
 import operator
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorgraph.graph import known
 from tensorgraph.graph.basics import Constant, require
@@ -19,6 +19,7 @@ from tensorgraph.graph.dtypes import DType, float32, int32, int64
 from tensorgraph.graph.errors import NotYetKnown, OpError
 from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.primitive import Effect, Primitive
+from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Handle, Tensor
 from tensorgraph.ops.arguments import as_scalar
@@ -183,11 +184,21 @@ def _constant_or(outer: Tensor, inner: Tensor) -> Tensor:
     return inner if value is None else convert(value, outer.dtype)
 
 
+class Gradient(NamedTuple):
+    """A custom gradient, as TensorFlow calls it: on a cotangent for each output of an IdentityN."""
+
+    function: str
+    arguments: list[TensorSpec]
+    results: list[TensorSpec | None]
+    captures: range  # The outputs that it takes after those.
+
+
 class Library:
     """The functions of a file."""
 
     def __init__(self) -> None:
         self.functions: dict[str, Any] = {}
+        self.gradients: dict[str, Gradient] = {}  # By the `_gradient_op_type` of their IdentityN.
 
     def add_graph(self, graph: Graph) -> FunctionName:
         return self.add(graph.name, [x.spec for x in graph.inputs], lambda *args: replay(graph, args))

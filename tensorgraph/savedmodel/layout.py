@@ -69,8 +69,3 @@ def opened(folder: Path) -> Iterator[Export]:
 def variables(folder: Path) -> bundles.Bundle:
     with files.reading(folder / MODEL) as locate:
         return bundles.Bundle(str(folder / VARIABLES), locate)
-
-
-def read(folder: Path) -> tuple[Any, Any]:
-    with opened(folder) as export:
-        return export.model, export.bundle

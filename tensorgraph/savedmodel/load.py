@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,21 +14,28 @@ from tensorgraph.eager.tracking import AutoTrackable
 from tensorgraph.eager.variable import Variable
 from tensorgraph.formats import tensors
 from tensorgraph.formats.bundles import Bundle
+from tensorgraph.graph import nest
 from tensorgraph.graph.context import eagerly, note_variable
 from tensorgraph.graph.dtypes import as_dtype
-from tensorgraph.graph.errors import DataLossError, UnimplementedError
+from tensorgraph.graph.errors import DataLossError, NotFoundError, UnimplementedError
 from tensorgraph.graph.tensor import EagerTensor, Tensor
-from tensorgraph.savedmodel import forms, layout  # noqa: F401
+from tensorgraph.ops.lookup import MutableHashTable, Table
+from tensorgraph.savedmodel import layout, limits
+from tensorgraph.savedmodel.assets import Asset
 from tensorgraph.savedmodel.checkpoint import PathLike, as_path
-from tensorgraph.savedmodel.importing import Library, unsupported
+from tensorgraph.savedmodel.forms.tables import TABLES, new_table
+from tensorgraph.savedmodel.functions import Library, active_tensor, initialize
+from tensorgraph.savedmodel.importing import unsupported
+from tensorgraph.savedmodel.legacy import GraphReader
+from tensorgraph.savedmodel.limits import damaged
 from tensorgraph.savedmodel.objects import VARIABLE_VALUE
 from tensorgraph.savedmodel.parameters import decode_parameters
-from tensorgraph.savedmodel.restored import RestoredFunction, SavedTrace
+from tensorgraph.savedmodel.restored import ANY_ARGUMENTS, RestoredFunction, SavedTrace, concrete_or_failing
 from tensorgraph.savedmodel.restoring import stored_objects
 from tensorgraph.savedmodel.signatures import SignatureMap
 from tensorgraph.savedmodel.structures import decode_structure
 
-_ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
+_LIFE_CYCLE = ("_create_resource", "_initialize", "_destroy_resource")
 
 
 @dataclass
@@ -47,170 +54,221 @@ class CallableLoaded(Loaded):
         return vars(self)["__call__"](*args, **kwargs)
 
 
-@dataclass
-class Asset:
-    """A file that came with a loaded model."""
+class LoadedTable(Loaded):
+    """A mutable table, whose entries a checkpoint saves and restores."""
 
-    asset_path: Tensor
+    def __init__(self, table: Table) -> None:
+        self._saved_values, self._prepare_restore = table._saved_values, table._prepare_restore  # type: ignore[method-assign]
 
 
 def _tensor(array: Any) -> Tensor:
     return EagerTensor(array, as_dtype(array.dtype))
 
 
-class Reader:
-    def __init__(self, folder: Path, meta_graph: Any, bundle: Bundle) -> None:
-        self.origin = folder / layout.MODEL
+class ObjectReader:
+    """Reads a TensorFlow 2 model."""
+
+    def __init__(self, meta_graph: Any, library: Library, asset: Callable[[str], Asset]) -> None:
         self.nodes, self.traces = (meta_graph.object_graph_def.nodes, meta_graph.object_graph_def.concrete_functions)
         self.top_level = {node.name: node for node in meta_graph.graph_def.node}
-        names = [Path(asset.filename) for asset in meta_graph.asset_file_def]
-        if any(name.is_absolute() or ".." in name.parts for name in names):
-            raise self._damaged("an asset lies outside its folder")
-        assets = [str(folder / layout.ASSETS / name) for name in names]
-        self.library = Library(meta_graph.graph_def.library.function, assets)
+        self.library, self.assets = library, [asset(file.filename) for file in meta_graph.asset_file_def]
         references = [edge.node_id for node in self.nodes for edge in node.children]
         references += [number for trace in self.traces.values() for number in trace.bound_inputs]
         if not all(0 <= number < len(self.nodes) for number in references):
-            raise self._damaged("its objects refer to one that is missing")
-        self.handles: dict[int, Tensor] = {}  # Of the resources, by their nodes.
-        self.objects: dict[int, Any] = self._variables(bundle)
+            raise damaged("its objects refer to one that is missing")
+        for entry in meta_graph.graph_def.library.registered_gradients:
+            library.gradients[entry.registered_op_type] = functools.partial(self._gradient, entry.gradient_func)
+        for captured in (node.captured_tensor for node in self.nodes if node.HasField("captured_tensor")):
+            library.kept.setdefault(captured.concrete_function, []).append(captured.name.partition(":")[0])
+        self.objects: dict[int, Any] = {}
+        self.tables: dict[int, Table] = {}  # Of the resources that we could make and fill.
+        self._entries: dict[int, dict[str, np.ndarray]] = {}  # Of the mutable ones.
+        self._depth = 0
 
-    def _damaged(self, reason: str) -> DataLossError:
-        return DataLossError(None, None, f"{self.origin} is damaged: {reason}.")
+    def load(self, bundle: Bundle) -> Any:
+        for number, twin in self._twins(stored_objects(bundle)).items():
+            saved = self.nodes[number].variable
+            for name, key in ((value.name, value.checkpoint_key) for value in twin.attributes):
+                if name == VARIABLE_VALUE and self.nodes[number].HasField("variable"):
+                    shape, name = tensors.shape_from_proto(saved.shape), f"{saved.name or 'Variable'}/"
+                    value = _tensor(bundle.read(key))
+                    self.objects[number] = Variable(value, saved.trainable, name=name, dtype=saved.dtype, shape=shape)
+                elif f"{key}-keys" in bundle:
+                    self._entries[number] = {f"table-{x}": bundle.read(f"{key}-{x}") for x in ("keys", "values")}
+        return self.object(0)
 
-    def _variables(self, bundle: Bundle) -> dict[int, Variable]:
-        """Finds each one's value by following the same edges through the bundle's objects."""
-        stored, twins, pending, variables = stored_objects(bundle), {0: 0}, [0], {}
+    def _twins(self, stored: Any) -> dict[int, Any]:
+        """Finds each object among the bundle's by following the same edges, and then optimizers' slots."""
+        twins, pending = {0: 0}, [0]
         for number in pending:
-            node, twin = self.nodes[number], stored[twins[number]]
-            edges = {edge.local_name: edge.node_id for edge in twin.children}
-            for edge in node.children:
+            edges = {edge.local_name: edge.node_id for edge in stored[twins[number]].children}
+            for edge in self.nodes[number].children:
                 if edge.node_id not in twins and edge.local_name in edges:
                     twins[edge.node_id] = edges[edge.local_name]
                     pending.append(edge.node_id)
-            keys = [value.checkpoint_key for value in twin.attributes if value.name == VARIABLE_VALUE]
-            if node.HasField("variable") and keys:
-                saved, value = node.variable, _tensor(bundle.read(keys[0]))
-                shape, name = tensors.shape_from_proto(saved.shape), f"{saved.name or 'Variable'}/"
-                variables[number] = Variable(value, saved.trainable, name=name, dtype=saved.dtype, shape=shape)
-        return variables
+        for number in pending:
+            slots = {(x.original_variable_node_id, x.slot_name): x for x in stored[twins[number]].slot_variables}
+            for slot in self.nodes[number].slot_variables:
+                if twin := slots.get((twins.get(slot.original_variable_node_id), slot.slot_name)):
+                    twins[slot.slot_variable_node_id] = twin.slot_variable_node_id
+        return {number: stored[twin] for number, twin in twins.items()}
 
+    @limits.readable
     def object(self, number: int, name: str = "function") -> Any:
         if number not in self.objects:
-            node = self.nodes[number]
-            match node.WhichOneof("kind"):
-                case "variable":
-                    raise self._damaged(f"the variable {node.variable.name} has no saved value")
-                case "constant":
-                    value = self.top_level[node.constant.operation].attr["value"].tensor
-                    self.objects[number] = _tensor(tensors.from_proto(value))
-                case "asset":
-                    path = self.library.assets[node.asset.asset_file_def_index]
-                    self.objects[number] = Asset(_tensor(np.array(os.fsencode(path), object)))
-                case "resource":
-                    self._resource(number, node)
-                case "function":
-                    self.objects[number] = self._function(name, node.function)
-                case "bare_concrete_function":
-                    self.objects[number] = self._concrete(name, node.bare_concrete_function)
-                case _:
-                    self._container(number, node)
+            self._depth += 1
+            try:
+                limits.check(self._depth, limits.OBJECT_NESTING, "objects inside one another")
+                self.objects[number] = self._new(number, self.nodes[number], name)
+            finally:
+                self._depth -= 1
         return self.objects[number]
 
-    def _container(self, number: int, node: Any) -> None:
-        """Notes the container before it fills it, since its children may lead back to it."""
-        children = {
-            edge.local_name: functools.partial(self.object, edge.node_id, edge.local_name) for edge in node.children
-        }
-        match node.user_object.identifier:
-            case "signature_map":
-                self.objects[number] = SignatureMap(children)
-            case "trackable_list_wrapper" | "trackable_tuple_wrapper" as kind:
-                items = self.objects[number] = []
-                count = max((int(name) + 1 for name in children if name.isdecimal()), default=0)
-                items += [children[str(k)]() if str(k) in children else None for k in range(count)]
-                self.objects[number] = items if kind == "trackable_list_wrapper" else tuple(items)
-            case "trackable_dict_wrapper":
-                self.objects[number] = {}
-                self.objects[number].update({name: child() for name, child in children.items()})
-            case _:
-                self.objects[number] = CallableLoaded() if "__call__" in children else Loaded()
-                vars(self.objects[number]).update({name: child() for name, child in children.items()})
+    def _new(self, number: int, node: Any, name: str) -> Any:
+        match node.WhichOneof("kind"):
+            case "variable":
+                raise damaged(f"the variable {node.variable.name} has no saved value")
+            case "constant":
+                return _tensor(tensors.from_proto(self.top_level[node.constant.operation].attr["value"].tensor))
+            case "asset":
+                return self.assets[node.asset.asset_file_def_index]
+            case "resource":
+                return self._resource(number, node)
+            case "function":
+                return self._function(name, node.function)
+            case "bare_concrete_function":
+                return self._concrete(name, node.bare_concrete_function)
+        return self._container(number, node.user_object.identifier, self._children(node))
 
-    def _resource(self, number: int, node: Any) -> None:
-        """Runs the functions that make and fill it. If we lack their ops, only its users fail."""
-        self._container(number, node)
-        functions = {edge.local_name: self.nodes[edge.node_id].function.concrete_functions for edge in node.children}
-        names = [name for step in ("_create_resource", "_initialize") for name in functions.get(step, [])[:1]]
-        if len(names) == 2 and not self.library.missing_ops(names):
-            with eagerly():
-                [self.handles[number]] = self._run(names[0])
-                self._run(names[1])
+    def _children(self, node: Any) -> dict[str, Callable[[], Any]]:
+        return {x.local_name: functools.partial(self.object, x.node_id, x.local_name) for x in node.children}
+
+    def _container(self, number: int, identifier: str, children: Mapping[str, Callable[[], Any]]) -> Any:
+        """Notes the container before it fills it, since its children may lead back to it."""
+        if identifier == "signature_map":
+            return SignatureMap(children)
+        if identifier in ("trackable_list_wrapper", "trackable_tuple_wrapper"):
+            items = self.objects[number] = []
+            count = max((int(name) + 1 for name in children if name.isdecimal()), default=0)
+            limits.check(count - len(children), limits.COUNT, "gaps in a list")
+            items += [children[str(k)]() if str(k) in children else None for k in range(count)]
+            return items if identifier == "trackable_list_wrapper" else tuple(items)
+        is_dict = identifier == "trackable_dict_wrapper"
+        made = self.objects[number] = {} if is_dict else CallableLoaded() if "__call__" in children else Loaded()
+        (made if isinstance(made, dict) else vars(made)).update({name: child() for name, child in children.items()})
+        return made
+
+    def _resource(self, number: int, node: Any) -> Any:
+        """Makes and fills a table. If it is something else, or we lack the ops, only its users fail."""
+        children = {name: child for name, child in self._children(node).items() if name not in _LIFE_CYCLE}
+        made = self._container(number, "", children)
+        traces = {edge.local_name: self.nodes[edge.node_id].function.concrete_functions[:1] for edge in node.children}
+        create, fill = ([self.library[name] for name in traces.get(step, [])] for step in _LIFE_CYCLE[:2])
+        ops = [op for op in self.library.reached(create) if op.op in TABLES]
+        if len(ops) != 1 or self.library.missing_ops(fill):
+            return made
+        table = self.tables[number] = new_table(ops[0])
+        initialize(lambda: [self._run(function.name) for function in fill])
+        if not isinstance(table, MutableHashTable):
+            return made
+        if number in self._entries:
+            table._prepare_restore(self._entries.pop(number))()
+        return LoadedTable(table)
 
     def _run(self, name: str, *args: Tensor) -> list[Tensor]:
-        if self.library.missing_ops([name]):
+        if self.library.missing_ops([self.library[name]]):
             raise self._lacking()
         return self.library[name](*args, *map(self._captured, self.traces[name].bound_inputs))
 
     def _lacking(self) -> Exception:
-        return unsupported("the ops " + ", ".join(self.library.missing_ops(list(self.traces))))
+        return self.library.lacking(self.library[name] for name in self.traces)
 
     def _function(self, name: str, saved: Any) -> RestoredFunction:
         signature = decode_parameters(saved.function_spec)
-        declared = saved.function_spec.input_signature
+        try:
+            declared = decode_structure(saved.function_spec.input_signature)
+        except UnimplementedError:  # A call says so.
+            declared = None
         return RestoredFunction(
-            name,
-            signature,
-            decode_structure(declared),
-            lambda: [self._trace(trace, signature) for trace in saved.concrete_functions],
+            name, signature, declared, lambda: [self._trace(trace, signature) for trace in saved.concrete_functions]
         )
 
     def _concrete(self, name: str, saved: Any) -> Any:
         has_parameters = saved.function_spec.HasField("fullargspec")
-        signature = decode_parameters(saved.function_spec) if has_parameters else _ANY_ARGUMENTS
-        trace = functools.partial(self._trace, saved.concrete_function_name, signature)
-        try:
-            return trace().concrete(name)
-        except UnimplementedError:  # The rest of the model still works, and a call of this raises again.
-            return RestoredFunction(name, signature, None, lambda: [trace()])
+        signature = decode_parameters(saved.function_spec) if has_parameters else ANY_ARGUMENTS
+        return concrete_or_failing(name, lambda: self._trace(saved.concrete_function_name, signature), signature)
 
     def _trace(self, name: str, signature: inspect.Signature) -> SavedTrace:
         if name not in self.traces:
-            raise self._damaged(f"the function {name} is missing")
+            raise damaged(f"the function {name} is missing")
         saved = self.traces[name]
         arguments, results = map(decode_structure, (saved.canonicalized_input_signature, saved.output_signature))
         return SavedTrace(functools.partial(self._run, name), arguments, results, signature)
 
-    def _captured(self, number: int) -> Tensor:
+    def _captured(self, number: int) -> Any:
+        node = self.nodes[number]
+        if node.HasField("captured_tensor"):
+            return active_tensor(node.captured_tensor.concrete_function, node.captured_tensor.name)
         obj = self.object(number)
         if isinstance(obj, Variable):
             note_variable(obj)
             return obj.handle
-        if self.nodes[number].HasField("resource") and number not in self.handles:
+        if node.HasField("resource") and number not in self.tables:
             raise self._lacking()
-        tensor = obj.asset_path if isinstance(obj, Asset) else self.handles.get(number, obj)
-        if not isinstance(tensor, Tensor):
-            raise unsupported(f"a captured {self.nodes[number].WhichOneof('kind')}")
+        tensor = obj.asset_path if isinstance(obj, Asset) else self.tables.get(number, obj)
+        if not isinstance(tensor, Tensor | Table):
+            raise unsupported(f"a captured {node.WhichOneof('kind')}")
         return tensor
+
+    def _gradient(self, name: str) -> tuple[Callable[..., list[Any]], list[Any]] | None:
+        """A custom gradient, from the cotangents and its captures to tensors and Nones, and those captures."""
+        if name not in self.traces:
+            return None
+        captured = list(map(self._captured, self.traces[name].bound_inputs))
+
+        def gradient(*args: Tensor) -> list[Any]:
+            found = iter(self.library[name](*args))
+            return [x and next(found) for x in nest.flatten(decode_structure(self.traces[name].output_signature))]
+
+        return (gradient, captured) if all(isinstance(x, Tensor) for x in captured) else None
+
+
+def choose_graph(model: Any, tags: str | Iterable[str] | None, folder: Path) -> Any:
+    if not model.meta_graphs:
+        raise DataLossError(None, None, f"{folder / layout.MODEL} is damaged: it holds no graph.")
+    wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
+    graphs = [graph for graph in model.meta_graphs if wanted in (None, set(graph.meta_info_def.tags))]
+    if len(graphs) != 1:
+        offered = [list(graph.meta_info_def.tags) for graph in model.meta_graphs]
+        raise ValueError(f"tags={tags!r} must pick one graph of {folder}, whose tags are {offered}.")
+    return graphs[0]
+
+
+@limits.readable
+def _read(meta_graph: Any, export: Any, folder: Path) -> Any:
+    library = Library(meta_graph.graph_def.library.function, folder.resolve())
+
+    def asset(name: str) -> Asset:
+        return Asset(os.path.abspath(export.asset(name)))
+
+    if not meta_graph.object_graph_def.nodes:
+        return GraphReader(meta_graph, library, asset).load(export.bundle)
+    if export.bundle is None:
+        raise NotFoundError(None, None, f"{folder / layout.VARIABLES}.index is missing.")
+    return ObjectReader(meta_graph, library, asset).load(export.bundle)
 
 
 def load(export_dir: PathLike, tags: str | Iterable[str] | None = None, options: LoadOptions | None = None) -> Any:
     """The object that was saved: its variables, its functions, the objects that it held, and `signatures`."""
-    with eagerly():
-        folder = Path(as_path(export_dir))
-        model, bundle = layout.read(folder)
-        if not model.meta_graphs:
-            raise DataLossError(None, None, f"{folder / layout.MODEL} is damaged: it holds no graph.")
-        wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
-        graphs = [graph for graph in model.meta_graphs if wanted in (None, set(graph.meta_info_def.tags))]
-        if len(graphs) != 1:
-            offered = [list(graph.meta_info_def.tags) for graph in model.meta_graphs]
-            raise ValueError(f"tags={tags!r} must pick one graph of {folder}, whose tags are {offered}.")
-        if not graphs[0].object_graph_def.nodes:
-            raise unsupported("the format of TensorFlow 1")
-        return Reader(folder, graphs[0], bundle).object(0)
+    folder = Path(as_path(export_dir))
+    with eagerly(), layout.opened(folder) as export:
+        try:
+            return _read(choose_graph(export.model, tags, folder), export, folder)
+        except DataLossError as error:
+            message = error.message.replace("The graph", str(folder / layout.MODEL), 1)
+            raise DataLossError(None, None, message) from error.__cause__
 
 
 def contains_saved_model(export_dir: PathLike) -> bool:
     """Whether a folder seems to hold a SavedModel."""
-    return Path(as_path(export_dir), layout.MODEL).is_file()
+    return layout.exists(Path(as_path(export_dir)))

@@ -9,12 +9,15 @@ from tensorgraph.function.arguments import Arguments, Kwargs, covers, fit
 from tensorgraph.function.concrete import ConcreteFunction
 from tensorgraph.function.function import Function
 from tensorgraph.graph import nest
+from tensorgraph.graph.errors import FailedPreconditionError, UnimplementedError
 from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import views
+from tensorgraph.savedmodel.limits import damaged, readable
 
 Call = tuple[tuple[Any, ...], Kwargs]
+ANY_ARGUMENTS = inspect.signature(lambda *args, **kwargs: None)
 
 
 class SavedTrace:
@@ -41,9 +44,12 @@ class SavedTrace:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(map(id, nest.flatten(self.arguments)), nest.flatten((args, kwargs))))
-        outputs = iter(self.body(*[given[key] for key in self._order]))
+        outputs = self.body(*[given[key] for key in self._order])
+        if len(outputs) != sum(isinstance(leaf, TensorSpec) for leaf in nest.flatten(self.results)):
+            raise damaged("a function does not return what its description says")
+        remaining = iter(outputs)
         return nest.map_structure(
-            lambda leaf: _as_declared(next(outputs), leaf) if isinstance(leaf, TensorSpec) else leaf, self.results
+            lambda leaf: _as_declared(next(remaining), leaf) if isinstance(leaf, TensorSpec) else leaf, self.results
         )
 
     def concrete(self, name: str) -> ConcreteFunction:
@@ -51,6 +57,8 @@ class SavedTrace:
 
 
 def _as_declared(x: Tensor, spec: TensorSpec) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise damaged("a function returns something that is not a tensor")
     return x if x.shape.is_subtype_of(spec.shape) else views.ensure_shape(x, dims_of(spec.shape))
 
 
@@ -67,7 +75,7 @@ class RestoredFunction(Function):
     def __init__(
         self, name: str, signature: inspect.Signature, input_signature: Any, saved: Callable[[], list[SavedTrace]]
     ) -> None:
-        self._saved = functools.cache(saved)
+        self._saved = functools.cache(readable(saved))
         super().__init__(_named(self._run, name, signature), input_signature, autograph=False)
 
     def _choose(self, call: Call) -> tuple[SavedTrace, Call]:
@@ -118,3 +126,16 @@ class RestoredFunction(Function):
 
     def __deepcopy__(self, memo: Any) -> NoReturn:
         self.__reduce__()
+
+
+def concrete_or_failing(name: str, trace: Callable[[], SavedTrace], signature: inspect.Signature) -> Any:
+    """If the trace cannot be made, a function that says why when it is called: the rest of the model works."""
+    try:
+        return readable(trace)().concrete(name)
+    except (UnimplementedError, FailedPreconditionError) as error:
+        problem = error
+
+    def fail(*args: Any, **kwargs: Any) -> NoReturn:
+        raise problem
+
+    return Function(_named(fail, name, signature), autograph=False)

@@ -15,11 +15,11 @@ from tensorgraph.function.concrete import ConcreteFunction
 from tensorgraph.function.function import Function
 from tensorgraph.graph import nest
 from tensorgraph.graph.dtypes import resource
-from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import Spec, dims_of
 from tensorgraph.graph.tensor import EagerTensor, Handle, Tensor
 from tensorgraph.savedmodel import forms, layout  # noqa: F401
+from tensorgraph.savedmodel.assets import Asset, AssetFiles, AssetPath
 from tensorgraph.savedmodel.attributes import FunctionName
 from tensorgraph.savedmodel.checkpoint import PathLike, as_path
 from tensorgraph.savedmodel.exporting import Library, Unsaveable
@@ -31,6 +31,7 @@ from tensorgraph.savedmodel.signatures import ATTRIBUTE, Signature, SignatureMap
 from tensorgraph.savedmodel.structures import encode_structure
 
 CAPTURED = "_captured_variables"  # The root's list of the variables that only functions refer to.
+TABLES = "_captured_tables"  # And that of the mutable tables, which a checkpoint of the loaded model must reach.
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Objects(ObjectGraph):
     """A graph of objects that has functions too."""
 
     def __init__(self, root: Any, attached: Mapping[str, Any]) -> None:
-        super().__init__(root, attached, (*STATEFUL, Function, ConcreteFunction, Signature))
+        super().__init__(root, attached, (*STATEFUL, Function, ConcreteFunction, Signature, SavedTable))
 
     def members(self, obj: Any) -> Mapping[Any, Any]:
         return {name: x for name, x in _with_methods(obj).items() if not isinstance(x, SignatureMap)}
@@ -79,10 +80,10 @@ class Writer:
         self.signatures, self.library = dict(signatures), Library()
         self.graph = Objects(root, {ATTRIBUTE: self.signatures})
         self.message = messages.SavedObjectGraph()
-        self.serving = ServingGraph()
+        self.serving, self.assets = ServingGraph(), AssetFiles()
         self._names: dict[int, str] = {}  # Of the functions written, by the ids of their graphs.
         self._problems: list[str] = []
-        self._captured: dict[int, Any] = self._find_variables()
+        self._captured: dict[int, Any] = self._find_variables() | self._find_tables()
 
     def _find_variables(self) -> dict[int, Variable]:
         """By the ids of their handles. Those that no attribute leads to are attached to the root."""
@@ -99,6 +100,18 @@ class Writer:
             self.graph.attach(CAPTURED, list(loose.values()))
         return tracked | loose
 
+    def _find_tables(self) -> dict[int, SavedTable]:
+        """By the ids of their handles."""
+        tables = {}
+        for trace in [trace for obj in self.graph.objects for trace in _traces(obj)]:
+            for outer, inner in zip(trace.captured_inputs[::-1], trace.graph.inputs[::-1]):
+                is_new = isinstance(outer, Handle) and not outer.spec.is_variable and id(outer) not in tables
+                if is_new and (uses := table_uses(trace.graph, inner)):
+                    tables[id(outer)] = SavedTable(outer, uses[0], f"table_{uuid.uuid4()}")
+        if mutable := [table for table in tables.values() if table.type.mutable]:
+            self.graph.attach(TABLES, mutable)
+        return tables
+
     def write(self) -> Any:
         """The MetaGraphDef."""
         for number, obj in enumerate(self.graph.objects):  # Captured constants join the list on the way.
@@ -110,6 +123,7 @@ class Writer:
         if self._problems:
             raise Unsaveable("\n".join(["The model was not saved, because of these functions:", *self._problems]))
         meta_graph = self.serving.finish(self.library)
+        self._add_gradients(meta_graph.graph_def.library)
         meta_graph.object_graph_def.CopyFrom(self.message)
         return meta_graph
 
@@ -119,6 +133,8 @@ class Writer:
             node.variable.shape.CopyFrom(tensors.shape_to_proto(obj.shape))
             node.variable.name = obj.name.removesuffix(":0")
             self.serving.add_variable(number, obj, self.graph.key(number))
+        elif isinstance(obj, Asset | AssetPath):
+            node.asset.asset_file_def_index = self.serving.add_asset(number, self.assets.add(obj))
         elif isinstance(obj, Tensor):
             node.constant.operation = self.serving.add_constant(number, obj)
         elif isinstance(obj, SavedTable):
@@ -165,9 +181,7 @@ class Writer:
 
     def _bind(self, name: str, trace: ConcreteFunction, arguments: Any, results: Any) -> dict[int, Any]:
         """Notes what a function takes and returns. Gives the nodes that it captures, with their dtypes."""
-        captured = trace.captured_inputs
-        inner = trace.graph.inputs[len(trace.graph.inputs) - len(captured) :]
-        bound = {self._node_of(x, trace.graph, value): x.dtype for x, value in zip(captured, inner)}
+        bound = {self._node_of(x): x.dtype for x in trace.captured_inputs}
         self._note(name, list(bound), arguments, results)
         return bound
 
@@ -180,11 +194,21 @@ class Writer:
         except TypeError as error:
             raise Unsaveable(str(error)) from None
 
-    def _node_of(self, captured: Tensor, graph: Graph, inner: Value) -> int:
+    def _add_gradients(self, library: Any) -> None:
+        for function in library.function:
+            for op in (op for op in function.node_def if "_gradient_op_type" in op.attr):
+                kind = op.attr["_gradient_op_type"].s.decode()
+                gradient, first = self.library.gradients[kind], len(self.message.nodes)
+                for k in gradient.captures:
+                    tensor = {"name": f"{op.name}:{k}", "concrete_function": function.signature.name}
+                    self.message.nodes.add(captured_tensor=tensor)
+                bound = list(range(first, len(self.message.nodes)))
+                self._note(gradient.function, bound, (tuple(gradient.arguments), {}), gradient.results)
+                library.registered_gradients.add(gradient_func=gradient.function, registered_op_type=kind)
+
+    def _node_of(self, captured: Tensor) -> int:
         if isinstance(captured, Handle) and id(captured) not in self._captured:
-            if not (uses := table_uses(graph, inner)):
-                raise Unsaveable(f"it uses a {type(captured._array).__name__}, which a SavedModel cannot hold")
-            self._captured[id(captured)] = SavedTable(captured, uses, f"table_{uuid.uuid4()}")
+            raise Unsaveable(f"it uses a {type(captured._array).__name__}, which a SavedModel cannot hold")
         return self.graph.add(self._captured.get(id(captured), captured), "")
 
     def _add_table(self, number: int, table: SavedTable, node: Any) -> None:
@@ -198,7 +222,7 @@ class Writer:
         for step, function, bound, result in steps:
             node.children.add(local_name=step, node_id=self.graph.add(function, ""))
             self._note(function.name, bound, ((), {}), result)
-        self.serving.add_table(number, table.attrs, initialize)
+        self.serving.add_table(number, table.op, table.attrs, initialize)
 
 
 def _variable_like(handle: Tensor) -> Variable:
@@ -238,4 +262,4 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
         raise ValueError(f"The attribute `{ATTRIBUTE}` is reserved in a SavedModel. Rename it, or pass it to save.")
     writer = Writer(obj, choose_signatures(signatures, _with_methods(obj)))
     model = messages.SavedModel(saved_model_schema_version=1, meta_graphs=[writer.write()])
-    layout.write(folder, model, writer.graph.arrays())
+    layout.write(folder, model, writer.graph.arrays(), writer.assets.files)

@@ -54,8 +54,18 @@ class ServingGraph:
     def add_constant(self, number: int, tensor: Tensor) -> str:
         return self._add(_object(number), "Const", dtype=tensor.dtype, value=np.asarray(tensor._array))
 
-    def add_table(self, number: int, attrs: Mapping[str, Any], initializer: FunctionName) -> None:
-        table = self._add(_object(number), "HashTableV2", **attrs)
+    def add_asset(self, number: int, filename: str) -> int:
+        """A loader feeds the path only while it initializes, so a variable keeps it. Returns the asset's index."""
+        name, scalar = _object(number), {"dtype": string, "shape": TensorShape([])}
+        path = self._add(f"{name}/path", "Placeholder", **scalar)
+        handle = self._add(f"{name}/kept", "VarHandleOp", shared_name=name, **scalar)
+        self._initializers.append(self._add(f"{name}/keep", "AssignVariableOp", handle, path, dtype=string))
+        self._add(name, "ReadVariableOp", handle, dtype=string)
+        self.message.asset_file_def.add(tensor_info={"name": f"{path}:0"}, filename=filename)
+        return len(self.message.asset_file_def) - 1
+
+    def add_table(self, number: int, kind: str, attrs: Mapping[str, Any], initializer: FunctionName) -> None:
+        table = self._add(_object(number), kind, **attrs)
         call = "StatefulPartitionedCall"
         self._initializers.append(self._add(f"{table}/fill", call, table, f=initializer, Tin=[resource], Tout=[]))
 

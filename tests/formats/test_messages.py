@@ -55,7 +55,7 @@ def facts(files):
 
 @pytest.mark.skipif("TF_PYTHON" not in os.environ, reason="set TF_PYTHON to a Python with TensorFlow")
 def test_fields_are_those_of_tensorflow(tmp_path):
-    names = [kind.name for file in OURS.file for kind in file.message_type]
+    names = [kind.name for file in OURS.file if file.package == "tensorflow" for kind in file.message_type]
     subprocess.run([os.environ["TF_PYTHON"], "-c", DUMP_TENSORFLOW, tmp_path / "set", *names], check=True)
     theirs = facts(descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()))
     assert facts(OURS) == {name: theirs.get(name) for name in facts(OURS)}

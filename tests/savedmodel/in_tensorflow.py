@@ -28,6 +28,27 @@ def gradients(path, inputs):
     return [tf.convert_to_tensor(g).numpy() for g in tape.gradient(total, list(loaded.weights))]
 
 
+def exported(name, path):
+    import tensorflow_models
+
+    return tensorflow_models.record(name, path)
+
+
+def served(path, requests):
+    loaded = tf.saved_model.load(path)
+    replies = [loaded.signatures["serving_default"](**tf.nest.map_structure(tf.constant, x)) for x in requests]
+    return tf.nest.map_structure(lambda y: y.numpy(), replies)
+
+
+def graph_def(*run):
+    """A case of the op tables as a GraphDef, and the names of its inputs and outputs."""
+    import op_tables
+
+    function = op_tables.traced(tf, *run)
+    names = [[x if x is None else x.name for x in side] for side in (function.inputs, function.structured_outputs)]
+    return function.graph.as_graph_def().SerializeToString(), *names
+
+
 def op_signatures(names):
     """For each op, what gives the type of each input, and the name and type of each output."""
 

@@ -65,7 +65,6 @@ def test_loaded_by_tensorflow(in_tensorflow, name, sizes):
 
 def test_op_table_agrees_with_tensorflow(tensorflow):
     theirs = tensorflow({"ops": ("op_signatures", [*OPDEFS, *RULES])})["ops"]
-    theirs["ParseExampleV2"][1][:] = [("dense_values", "Tdense[]")]  # Its other outputs are empty lists.
     assert {name: (op.inputs, list(op.outputs.items())) for name, op in OPDEFS.items()} == {
         name: theirs[name] for name in OPDEFS
     }

@@ -5,17 +5,23 @@ An attribute that starts with an underscore is ours alone, and TensorFlow passes
 """
 
 from tensorgraph.savedmodel.forms import (  # noqa: F401
+    arrays,
     composed,
     control,
     elementwise,
+    gradients,
+    images,
     indexing,
     linalg,
     lists,
     parsing,
+    random,
     reductions,
     shapes,
+    sparse,
     state,
     strings,
     tables,
+    text,
     windows,
 )

@@ -2,24 +2,22 @@
 
 import math
 from collections.abc import Callable
+from string import ascii_letters
 from typing import Any
 
 import tensorgraph.math as maths
 from tensorgraph import linalg, nn
 from tensorgraph.graph.basics import dims, rank
+from tensorgraph.graph.context import hooks
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import int64
+from tensorgraph.graph.dtypes import int32, int64
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops import creation, gathering, rearranging, scattering, sorting
+from tensorgraph.ops import creation, elementwise, gathering, rearranging, scattering, segments, shapes, sorting
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import variables, views
+from tensorgraph.primitives import views
+from tensorgraph.primitives.lists import ListLength, ListNew
+from tensorgraph.primitives.reductions import reduce
 from tensorgraph.savedmodel.importing import loads
-
-
-def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A rule that wants no attributes."""
-    return lambda *inputs: function(*inputs)
-
 
 # The op's inputs are the function's first arguments.
 PLAIN: dict[str, Callable[..., Any]] = {
@@ -29,7 +27,7 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "IsNan": maths.is_nan, "IsInf": maths.is_inf, "IsFinite": maths.is_finite, "Digamma": maths.digamma,
     "Softplus": maths.softplus, "Softsign": nn.softsign, "Relu6": nn.relu6, "Elu": nn.elu, "Selu": nn.selu,
     "Rsqrt": maths.rsqrt, "L2Loss": nn.l2_loss,
-    "ZerosLike": creation.zeros_like, "OnesLike": creation.ones_like,
+    "OnesLike": creation.ones_like,
     "Tile": rearranging.tile, "ReverseV2": rearranging.reverse, "Roll": rearranging.roll,
     "GatherNd": gathering.gather_nd, "Where": gathering.where, "ScatterNd": scattering.scatter_nd,
     "TensorScatterSub": scattering.tensor_scatter_nd_sub, "InvertPermutation": sorting.invert_permutation,
@@ -37,18 +35,42 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "UnsortedSegmentMax": maths.unsorted_segment_max, "UnsortedSegmentMin": maths.unsorted_segment_min,
     "UnsortedSegmentProd": maths.unsorted_segment_prod,
     "ClipByValue": lambda x, low, high: ew.maximum(ew.minimum(x, high), low),
-    "ReluGrad": lambda gradient, x: ew.where(x > 0, gradient, 0),
-    "TanhGrad": lambda y, gradient: gradient * ew.conjugate(1 - y * y),
-    "SigmoidGrad": lambda y, gradient: gradient * ew.conjugate(y * (1 - y)),
-    "SqrtGrad": lambda y, gradient: 0.5 * gradient / ew.conjugate(y),
-    "RsqrtGrad": lambda y, gradient: -0.5 * gradient * ew.conjugate(y * y * y),
+    "SegmentSum": maths.segment_sum, "SegmentProd": maths.segment_prod, "SegmentMean": maths.segment_mean,
+    "SegmentMax": maths.segment_max, "SegmentMin": maths.segment_min,
+    "TruncateDiv": elementwise.truncatediv, "TruncateMod": elementwise.truncatemod, "Mod": elementwise.truncatemod,
+    "Div": lambda x, y: elementwise.truncatediv(x, y) if x.dtype.is_integer else x / y,
+    "Angle": maths.angle, "Erfinv": maths.erfinv, "Ndtri": maths.ndtri, "NextAfter": maths.nextafter,
+    "BesselI0": maths.bessel_i0, "BesselI0e": maths.bessel_i0e, "BesselI1": maths.bessel_i1,
+    "BesselI1e": maths.bessel_i1e, "Betainc": maths.betainc, "Igamma": maths.igamma, "Igammac": maths.igammac,
+    "Polygamma": maths.polygamma, "Zeta": maths.zeta, "AccumulateNV2": lambda *terms: maths.add_n(terms),
+    "BroadcastArgs": shapes.broadcast_dynamic_shape, "UnravelIndex": gathering.unravel_index,
+    "ConjugateTranspose": lambda x, order: shapes.transpose(x, order, True), "LinSpace": creation.linspace,
+    "Cross": linalg.cross, "Diag": linalg.tensor_diag, "DiagPart": linalg.tensor_diag_part,
+    "MatrixDiag": linalg.diag, "MatrixDiagPart": linalg.diag_part, "MatrixSetDiag": linalg.set_diag,
+    "MatrixDeterminant": linalg.det, "MatrixSquareRoot": linalg.sqrtm, "BiasAddV1": maths.add,
+    "InTopKV2": lambda predictions, targets, k: maths.in_top_k(targets, predictions, k),
+    "Gather": lambda x, indices: gathering.gather(x, indices), "Concat": lambda axis, *xs: rearranging.concat(xs, axis),
 }  # fmt: skip
 for _kind, _function in PLAIN.items():
-    loads(_kind)(_plain(_function))
+    loads(_kind)(_function)
 
+loads("MatrixInverse", attrs=["adjoint"])(linalg.inv)
+loads("MatrixSolveLs", attrs=["fast"])(linalg.lstsq)
+loads("HistogramFixedWidth", attrs=["dtype"])(segments.histogram_fixed_width)
+loads("DynamicPartition", attrs=["num_partitions"])(scattering.dynamic_partition)
+loads("DynamicStitch", "ParallelDynamicStitch")(lambda *xs, N: scattering.dynamic_stitch(xs[:N], xs[N:]))
+loads("InTopK")(lambda predictions, targets, *, k: maths.in_top_k(targets, predictions, k))
+loads("LowerBound")(lambda sequence, x, *, out_type=int32: sorting.searchsorted(sequence, x, "left", out_type))
+loads("UpperBound")(lambda sequence, x, *, out_type=int32: sorting.searchsorted(sequence, x, "right", out_type))
+loads("EuclideanNorm")(lambda x, axes, *, keep_dims=False: maths.reduce_euclidean_norm(x, axes, keep_dims))
+loads("Empty")(lambda shape, *, dtype: creation.zeros(shape, dtype))
+loads("ZerosLike")(lambda x: ListNew(x.spec.element)(ListLength()(x)) if x.spec.is_list else hooks.zero_cotangent(x))
+for _version, _align in [("V2", "LEFT_LEFT"), ("V3", "RIGHT_LEFT")]:
+    loads("MatrixDiag" + _version)(lambda x, *args, align=_align: linalg.diag(x, None, *args, align=align))
+    loads("MatrixDiagPart" + _version)(lambda x, *args, align=_align: linalg.diag_part(x, None, *args, align=align))
+    loads("MatrixSetDiag" + _version)(lambda x, new, k, *, align=_align: linalg.set_diag(x, new, None, k, align))
 loads("Mean")(lambda x, axes, *, keep_dims=False: maths.reduce_mean(x, axes, keep_dims))
 loads("LeakyRelu")(lambda x, *, alpha=0.2: nn.leaky_relu(x, alpha))
-loads("Einsum")(lambda *inputs, equation: linalg.einsum(equation, *inputs))
 loads("Unpack")(lambda x, *, num, axis=0: rearranging.unstack(x, num, axis))
 loads("Split")(lambda axis, x, *, num_split: rearranging.split(x, num_split, axis))
 loads("SplitV")(lambda x, sizes, axis, *, num_split: rearranging.split(x, sizes, axis, num_split))
@@ -59,21 +81,37 @@ loads("ReverseSequence")(
 )
 
 
-@loads("ResourceGather", pure=False)
-def gather_rows(handle: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
-    return gathering.gather(variables.read(handle), indices, axis=batch_dims, batch_dims=batch_dims)
+@loads("Einsum")
+def einsum(*inputs: Tensor, equation: str) -> Tensor:
+    """In a gradient, a label may repeat in the output. The result is then zero off that diagonal."""
+    left, _, right = equation.partition("->")
+    repeats = [k for k, label in enumerate(right) if label in right[:k].replace(".", "")]
+    if not repeats:
+        return linalg.einsum(equation, *inputs)
+    new = dict(zip(repeats, sorted(set(ascii_letters) - set(equation))))
+    once = "".join(label for k, label in enumerate(right) if k not in new)
+    y = linalg.einsum(f"{left}->{once}", *inputs)
+    sizes = dict(zip(once.replace("...", "." * (rank(y) - len(once.replace(".", "")))), dims(y)))
+    terms = ",".join([once, *(right[k] + label for k, label in new.items())])
+    eyes = [creation.eye(sizes[right[k]], dtype=y.dtype) for k in new]
+    return linalg.einsum(f"{terms}->{''.join(new.get(k, label) for k, label in enumerate(right))}", y, *eyes)
+
+
+@loads("ListDiff")
+def difference(x: Tensor, others: Tensor, *, out_idx: Any = int32) -> list[Tensor]:
+    kept = gathering.true_positions(reduce("min", x[:, None] != others, [1]))
+    return [gathering.gather(x, kept), ew.cast(kept, out_idx)]
 
 
 def _per_channel(vector: Tensor, x: Tensor, data_format: str) -> Tensor:
     return views.reshape(vector, [-1, *[1] * (rank(x) - 2)]) if data_format.startswith("NC") else vector
 
 
-def _all_but_channels(x: Tensor, data_format: str) -> list[int]:
+def all_but_channels(x: Tensor, data_format: str) -> list[int]:
     return [axis for axis in range(rank(x)) if axis != (1 if data_format.startswith("NC") else rank(x) - 1)]
 
 
 loads("BiasAdd")(lambda x, bias, *, data_format="NHWC": x + _per_channel(bias, x, data_format))
-loads("BiasAddGrad")(lambda y, *, data_format="NHWC": maths.reduce_sum(y, _all_but_channels(y, data_format)))
 
 
 @loads("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
@@ -90,7 +128,7 @@ def batch_norm(
     is_training: bool = True,
 ) -> list[Tensor]:
     """Also returns the new running mean and variance. The other results are scratch space for a gradient."""
-    wide, running, axes = ew.cast(x, scale.dtype), [mean, variance], _all_but_channels(x, data_format)
+    wide, running, axes = ew.cast(x, scale.dtype), [mean, variance], all_but_channels(x, data_format)
     if is_training:
         mean, variance = nn.moments(wide, axes)
         count = ew.cast(convert(math.prod(dims(x)[axis] for axis in axes), int64), scale.dtype)

@@ -4,14 +4,17 @@ import string as templates
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorgraph.graph.basics import Check, dims, require
 from tensorgraph.graph.builder import Builder, replay
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import bool_, int32, int64, resource, string
+from tensorgraph.graph.dtypes import bool_, float32, int32, int64, resource, string
 from tensorgraph.graph.known import constant_value
-from tensorgraph.graph.shapes import TensorShape
+from tensorgraph.graph.shapes import TensorShape, TensorSpec
 from tensorgraph.graph.spec import Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops import debugging
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import reports, views
 from tensorgraph.primitives.branch import If, branch
@@ -19,8 +22,9 @@ from tensorgraph.primitives.custom import CustomGradient
 from tensorgraph.primitives.host import Raise
 from tensorgraph.primitives.loop import While, loop
 from tensorgraph.savedmodel.attributes import decode_attr
-from tensorgraph.savedmodel.exporting import library, number, ops, saves
-from tensorgraph.savedmodel.importing import Library, StoredFunction, loads
+from tensorgraph.savedmodel.exporting import Gradient, library, number, ops, saves
+from tensorgraph.savedmodel.functions import Library, StoredFunction
+from tensorgraph.savedmodel.importing import ALL, dereferenced, loads
 
 
 @loads("PartitionedCall", "StatefulPartitionedCall", pure=False)
@@ -42,19 +46,23 @@ def _truth(x: Tensor) -> Tensor:
     return views.ensure_shape(x if x.dtype is bool_ else x != views.zeros_like(x), None if x.dims == () else ())
 
 
-@loads("If", "StatelessIf", pure=False)
+@loads("If", "StatelessIf", pure=False, references=ALL)
 def choose(condition: Tensor, *args: Tensor, then_branch: StoredFunction, else_branch: StoredFunction) -> Any:
-    return branch(_truth(condition), lambda: then_branch(*args), lambda: else_branch(*args))
+    return branch(_truth(dereferenced(condition)), lambda: then_branch(*args), lambda: else_branch(*args))
 
 
-@loads("Case", "StatelessCase", pure=False)
+@loads("Case", "StatelessCase", pure=False, references=ALL)
 def case(index: Tensor, *args: Tensor, branches: Sequence[StoredFunction]) -> Any:
-    def from_on(k: int) -> Any:
-        if k == len(branches) - 1:  # Also for an index out of range.
-            return branches[k](*args)
-        return branch(index == k, lambda: branches[k](*args), lambda: from_on(k + 1))
+    """An index out of range picks the last branch."""
+    index = views.ensure_shape(dereferenced(index), ())
 
-    return from_on(0)
+    def among(first: int, last: int) -> Any:
+        if first == last:
+            return branches[first](*args)
+        middle = (first + last) // 2
+        return branch((index >= 0) & (index <= middle), lambda: among(first, middle), lambda: among(middle + 1, last))
+
+    return among(0, max(len(branches) - 1, 0))
 
 
 @saves(While)
@@ -81,21 +89,23 @@ def save_while(primitive: While, start: Tensor, *args: Tensor) -> list[Tensor]:
 
 def _counts(body: StoredFunction, start: Tensor) -> bool:
     """Whether the first loop variable is the number of the iteration."""
-    node = body.origin(body.results[0])
-    if getattr(node, "op", "") != "AddV2" or not start.dtype.is_integer or start.dims != ():
+    flow = body.flow
+    node = flow.needed.get(flow.origin(flow.results[0]).node)
+    if not node or node.op not in ("Add", "AddV2") or not start.dtype.is_integer or start.dims != ():
         return False
-    variable, step = map(body.origin, node.input[:2])
-    is_one = getattr(step, "op", "") == "Const" and decode_attr(step.attr["value"]).tolist() == 1
-    return is_one and variable == body.arguments[0] and constant_value(start) == 0
+    variable, step = flow.origin(node.inputs[0]), flow.needed.get(flow.origin(node.inputs[1]).node)
+    is_one = step is not None and step.op == "Const" and np.array_equal(decode_attr(step.attr["value"]), 1)
+    return is_one and variable == flow.arguments[0] and constant_value(start) == 0
 
 
-@loads("While", "StatelessWhile", pure=False)
+@loads("While", "StatelessWhile", pure=False, references=ALL)
 def repeat(
     *args: Tensor, cond: StoredFunction, body: StoredFunction, output_shapes: Sequence[TensorShape] = ()
 ) -> list[Tensor]:
-    counts = _counts(body, args[0])
-    changing = [body.origin(result) != name for result, name in zip(body.results, body.arguments)]
-    carried = [k for k, x in enumerate(args) if changing[k] and x.dtype is not resource and k >= counts]
+    counts, flow = _counts(body, args[0]), body.flow
+    changing = [flow.origin(y) != x for x, y in zip(flow.arguments, flow.results, strict=True)]
+    values = [k for k, x in enumerate(args) if isinstance(x, Tensor) and x.dtype is not resource]
+    carried = [k for k in values if changing[k] and k >= counts]
     specs = [args[k].spec for k in carried]
     for position, k in enumerate(carried if output_shapes else ()):
         if output_shapes[k] and args[k].dtype.kind != "h":
@@ -143,18 +153,29 @@ def check(condition: Tensor, *data: Tensor, summarize: int = 3, _is_sentence: bo
 
 @saves(CustomGradient)
 def save_custom_gradient(primitive: CustomGradient, *args: Tensor) -> list[Tensor]:
-    """TensorFlow differentiates the ops in front of this one. We find the gradient by its attributes."""
-    results, needed = args[: primitive.results], args[primitive.results + primitive.inputs :]
-    attrs: dict[str, Any] = {"_results": primitive.results, "_inputs": primitive.inputs}
+    """We find the gradient by our own attributes, and TensorFlow by `_gradient_op_type`."""
+    count, end = primitive.results, primitive.results + primitive.inputs
+    attrs: dict[str, Any] = {"_results": count, "_inputs": primitive.inputs}
     try:
         with Builder("gradient") as builder:
-            found = primitive.backward(*[builder.input(x.spec) for x in (*results, *needed)])
+            found = primitive.backward(*[builder.input(x.spec) for x in (*args[:count], *args[end:])])
             graph = builder.finish([x for x in found if x is not None])
         if not builder.captured:
             attrs |= {"_gradient": library().add_graph(graph).name, "_given": [x is not None for x in found]}
+            unused, specs = [Spec(float32)] * (len(args) - count), [x.spec for x in graph.inputs]
+            specs[count:count] = unused
+            theirs = library().add("gradient", specs, lambda *xs: replay(graph, [*xs[:count], *xs[len(args) :]]))
+            results = [None if x is None else TensorSpec.from_tensor(x) for x in found]
+            attrs["_gradient_op_type"] = kind = f"CustomGradient-{len(library().gradients)}"
+            library().gradients[kind] = Gradient(
+                theirs.name,
+                [TensorSpec(spec.shape, spec.dtype) for spec in specs[: len(args)]],
+                [*[None] * count, *results, *[None] * (len(args) - count - len(results))],
+                range(end, len(args)),
+            )
     except Exception:  # Like a gradient without a form, it is an error only if somebody asks for it.
         pass
-    return ops("IdentityN", *args, out=[x.spec for x in args], **attrs)[: primitive.results]
+    return ops("IdentityN", *args, out=[x.spec for x in args], **attrs)[:count]
 
 
 @loads("IdentityN", pure=False)
@@ -168,11 +189,17 @@ def identities(
     _gradient_op_type: str = "",
 ) -> list[Tensor]:
     def backward(*values: Tensor) -> list[Any]:
-        if not _gradient:
+        if _gradient not in library:
             raise LookupError("This function had a custom gradient, which cannot be loaded from its file.")
         found = iter(library[_gradient](*values))
         return [next(found) if given else None for given in _given]
 
-    if _gradient_op_type:  # TensorFlow's own.
-        return list(CustomGradient(backward, len(args), len(args))(*args, *args))
+    if _gradient_op_type and _gradient not in library:
+        theirs, captured = library.gradients.get(_gradient_op_type, lambda: None)() or (backward, [])
+        return list(CustomGradient(theirs, len(args), len(args))(*args, *args, *captured))
     return [*CustomGradient(backward, _results, _inputs)(*args), *args[_results:]] if _results else list(args)
+
+
+@loads("CheckNumerics", "CheckNumericsV2", pure=False)
+def check_numerics(x: Tensor, *, message: str) -> Tensor:
+    return debugging.check_numerics(x, message)

@@ -7,6 +7,7 @@ from tensorgraph.graph.basics import dims, rank
 from tensorgraph.graph.context import hooks
 from tensorgraph.graph.dtypes import DType
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops import casts
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import operators, special, views
 from tensorgraph.savedmodel.exporting import op, saves
@@ -85,4 +86,8 @@ def cast(x: Tensor, *, DstT: DType, Truncate: bool = False) -> Tensor:
 
 @loads("Bitcast")
 def bitcast(x: Tensor, *, type: DType) -> Tensor:
-    return ew.Bitcast(type)(x)
+    return (
+        ew.Bitcast(type)(x)
+        if type.size == x.dtype.size and x.dtype.kind != "c" != type.kind
+        else casts.bitcast(x, type)
+    )

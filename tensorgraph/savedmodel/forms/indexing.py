@@ -10,12 +10,14 @@ from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import gathering, scattering
 from tensorgraph.ops.arguments import pick
+from tensorgraph.ops.indexing import locate
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import indexing, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.savedmodel.exporting import number, op, saves, vector
-from tensorgraph.savedmodel.importing import loads, made_by, sizes_of, stacked, unsupported
+from tensorgraph.savedmodel.importing import loads, made_by, sizes_of, stacked
 
+MASKS = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"]
 SCATTERS = {"set": "Update", "add": "Add", "max": "Max", "min": "Min"}
 
 
@@ -56,19 +58,16 @@ def window(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     return views.Slice()(x, *starts, *counts, *[1] * len(starts))
 
 
-@loads("StridedSlice")
-def strided_slice(
-    x: Tensor,
+def _key(
     begin: Tensor,
     end: Tensor,
     strides: Tensor,
-    *,
     begin_mask: int = 0,
     end_mask: int = 0,
     ellipsis_mask: int = 0,
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
-) -> Tensor:
+) -> tuple[Any, ...]:
     key: list[Any] = []
     for k, (start, stop, step) in enumerate(zip(*map(sizes_of, (begin, end, strides)))):
         if ellipsis_mask >> k & 1 or new_axis_mask >> k & 1:
@@ -77,10 +76,25 @@ def strided_slice(
             key.append(start)
         else:
             key.append(slice(None if begin_mask >> k & 1 else start, None if end_mask >> k & 1 else stop, step))
-    scalars = stacked(x)
+    return tuple(key)
+
+
+@loads("StridedSlice", attrs=MASKS)
+def strided_slice(x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, **masks: int) -> Tensor:
+    key, scalars = _key(begin, end, strides, **masks), stacked(x)
     if scalars and len(key) == 1 and type(key[0]) is int and -len(scalars) <= key[0] < len(scalars):
         return scalars[key[0]]
-    return x[tuple(key)]
+    return x[key]
+
+
+def with_slice(x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: int) -> Tensor:
+    sizes, shape = locate(dims(x), _key(begin, end, strides, **masks))
+    return views.Update()(x, views.reshape(views.broadcast(value, shape), views.thirds(sizes)[1]), *sizes)
+
+
+@loads("StridedSliceGrad", attrs=MASKS)
+def slice_gradient(shape: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: int) -> Tensor:
+    return with_slice(views.zeros(sizes_of(shape), value.dtype), begin, end, strides, value, **masks)
 
 
 @saves(views.Update)
@@ -93,13 +107,21 @@ def save_update(primitive: views.Update, x: Tensor, update: Tensor, *sizes: Any)
     return op("TensorStridedSliceUpdate", x, *window, update, _fits=True, _adds=primitive.adds)
 
 
-@loads("TensorStridedSliceUpdate")
+@loads("TensorStridedSliceUpdate", attrs=MASKS)
 def update(
-    x: Tensor, begin: Tensor, end: Tensor, steps: Tensor, value: Tensor, *, _fits: bool = False, _adds: bool = False
+    x: Tensor,
+    begin: Tensor,
+    end: Tensor,
+    steps: Tensor,
+    value: Tensor,
+    *,
+    _fits: bool = False,
+    _adds: bool = False,
+    **masks: int,
 ) -> Tensor:
     """`_fits` says that the value fills a window inside `x`, and `_adds` that it is that window plus more."""
     if not _fits:
-        raise unsupported("TensorStridedSliceUpdate")
+        return with_slice(x, begin, end, steps, value, **masks)
     if _adds:
         value = made_by(value, ew.Elementwise).args[1]
     return views.Update(_adds)(x, value, *sizes_of(begin), *dims(value), *sizes_of(steps))

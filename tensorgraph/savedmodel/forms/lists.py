@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorgraph.graph.dtypes import DType, float32, int32, variant
+from tensorgraph.graph.basics import dims, require
+from tensorgraph.graph.dtypes import DType, float32, int32, int64, variant
 from tensorgraph.graph.ir import Node
+from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import UNKNOWN, Dim, Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops.arguments import larger
 from tensorgraph.primitives import views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.elementwise import maximum
-from tensorgraph.primitives.indexing import check_indices
+from tensorgraph.primitives.indexing import Gather, check_indices
 from tensorgraph.primitives.lists import ListGet, ListGetOr, ListHas, ListLength, ListNew, ListSet
 from tensorgraph.primitives.loop import repeat
+from tensorgraph.primitives.reductions import scan
 from tensorgraph.primitives.stacking import ListAdd, ListStack, ListUnstack
 from tensorgraph.savedmodel.exporting import number, op, result_spec, saves, vector
 from tensorgraph.savedmodel.forms.shapes import shape_vector
@@ -65,7 +69,7 @@ def _declared(shape: Tensor, dtype: DType) -> Spec:
     return Spec(dtype, tuple(n if type(n) is int and n >= 0 else UNKNOWN for n in sizes_of(shape)))
 
 
-def _shape_operand(element: Spec) -> Tensor:
+def shape_operand(element: Spec) -> Tensor:
     if element.dims is None:
         return _any_shape()
     return vector([-1 if size is UNKNOWN else size for size in element.dims], int32)
@@ -169,7 +173,7 @@ def save_stack(primitive: ListStack, items: Tensor, count: Any, *sizes: Any) -> 
     element = items.spec.element
     if items.spec.empty:
         return primitive.expand(items, count, *sizes)
-    shape = vector(sizes, int32) if sizes else _shape_operand(element)
+    shape = vector(sizes, int32) if sizes else shape_operand(element)
     return op("TensorListStack", ListResize()(items, count), shape)
 
 
@@ -192,3 +196,56 @@ loads("TensorListFromTensor")(lambda x, shape: ListUnstack()(x))
 def save_add(primitive: ListAdd, a: Tensor, b: Tensor) -> Tensor:
     lengths = ListLength()(a), ListLength()(b)
     return op("AddN", *[ListResize()(items, maximum(*lengths)) for items in (a, b)])
+
+
+loads("TensorListElementShape")(lambda items, *, shape_type: number(shape_operand(items.spec.element), shape_type))
+
+
+def _is_in_order(indices: Tensor) -> bool:
+    """Whether they are known to be 0, 1, 2 and so on."""
+    value = constant_value(indices)
+    return bool(made_by(indices, views.Iota)) if value is None else value.tolist() == list(range(value.size))
+
+
+@loads("TensorListGather")
+def gather(items: Tensor, indices: Tensor, shape: Tensor) -> Tensor:
+    if _is_in_order(indices):
+        count = dims(indices)[0]
+        require(count <= ListLength()(items), "Cannot take {} items from a list of {}.", count, ListLength()(items))
+        return ListStack()(items, count, *_given_sizes(shape) or ())
+    return Gather(0)(stack(items, shape), indices)
+
+
+@loads("TensorListScatterIntoExistingList")
+def scatter_into(items: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
+    def put_row(k: Tensor, items: Tensor) -> list[Tensor]:
+        return [ListSet()(items, views.row(rows, k), size_of(views.row(indices, k)))]
+
+    return repeat(dims(indices)[0], [items], put_row)[0]
+
+
+@loads("TensorListScatter", "TensorListScatterV2")
+def scatter(rows: Tensor, indices: Tensor, shape: Tensor, length: Tensor | None = None) -> Tensor:
+    items = ListNew(_declared(shape, rows.dtype))(0 if length is None else larger(size_of(length), 0))
+    return scatter_into(items, rows, indices)
+
+
+@loads("TensorListConcat", "TensorListConcatV2")
+def concat(items: Tensor, *hints: Tensor) -> list[Tensor]:
+    def join(k: Tensor, whole: Tensor, lengths: Tensor) -> list[Tensor]:
+        item = ListGet()(items, k + 1)
+        return [views.Concat(0)(whole, item), views.Concat(0)(lengths, views.stack([number(dims(item)[0])]))]
+
+    first = ListGet()(items, 0)
+    return repeat(ListLength()(items) - 1, [first, views.stack([number(dims(first)[0])])], join)
+
+
+@loads("TensorListSplit")
+def split(x: Tensor, shape: Tensor, lengths: Tensor) -> Tensor:
+    lengths = number(lengths, int64)
+    starts, count = scan("add", lengths, 0, True), dims(lengths)[0]
+
+    def put_part(k: Tensor, items: Tensor) -> list[Tensor]:
+        return [ListSet()(items, views.slice_axis(x, 0, views.row(starts, k), views.row(lengths, k)), k)]
+
+    return repeat(count, [ListNew(_declared(shape, x.dtype))(count)], put_part)[0]

@@ -8,16 +8,18 @@ import numpy as np
 from tensorgraph.graph.basics import dims, rank
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import DType, as_dtype, int32, int64
+from tensorgraph.graph.known import constant_value
+from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import sorting
-from tensorgraph.ops.arguments import as_axis
+from tensorgraph.ops.arguments import as_axis, with_any_rank
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import reductions, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.savedmodel.exporting import number, op, ops, ranked, result_spec, saves, vector
 from tensorgraph.savedmodel.forms.shapes import shape_vector
-from tensorgraph.savedmodel.importing import loads, sizes_of
+from tensorgraph.savedmodel.importing import loads, made_by, sizes_of
 
 REDUCTIONS = {"add": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
 LOGICAL = {"max": "Any", "min": "All"}
@@ -41,14 +43,36 @@ def save_unbroadcast(primitive: views.Unbroadcast, x: Tensor, *sizes: Any) -> Te
     return op("Reshape", op("Sum", x, summed, out=Spec(x.dtype, None)), target)
 
 
-@dataclass
-class BroadcastAxes:
-    """Stands for the axes along which a shape was broadcast. A gradient sums over them and reshapes."""
+@dataclass(frozen=True)
+class BroadcastAxes(Primitive):
+    """The axes along which the first of two shapes is broadcast. A gradient sums over them, and reshapes."""
 
-    shape: Tensor
+    def infer(self, shape: Tensor, other: Tensor) -> Spec:
+        return ranked(shape.dtype, 1)
+
+    def reference(self, shape: Any, other: Any) -> np.ndarray:
+        sizes = [*[1] * (len(other) - len(shape)), *shape]
+        return np.flatnonzero(np.equal(sizes, 1) & (not np.array_equal(shape, other))).astype(shape.dtype)
+
+    def expand(self, shape: Tensor, other: Tensor) -> Tensor | None:
+        values = constant_value(shape), constant_value(other)
+        return None if any(value is None for value in values) else convert(self.reference(*values))
 
 
-loads("BroadcastGradientArgs")(lambda a, b: [BroadcastAxes(a), BroadcastAxes(b)])
+saves(BroadcastAxes)(lambda primitive, *shapes: ops("BroadcastGradientArgs", *shapes, out=[result_spec()] * 2)[0])
+
+
+@loads("BroadcastGradientArgs")
+def broadcast_axes(a: Tensor, b: Tensor) -> list[Tensor]:
+    known = [BroadcastAxes().expand(*pair) for pair in [(a, b), (b, a)]]
+    return known if known[0] is not None else [BroadcastAxes()(a, b), BroadcastAxes()(b, a)]  # type: ignore[return-value]
+
+
+def _unbroadcast(x: Tensor, shape: Tensor, other: Tensor) -> Tensor:
+    """Sums over the BroadcastAxes, which may be among the leading axes alone, and keeps them."""
+    sizes = sizes_of(shape)
+    count = max(len(sizes), len(sizes_of(other)))
+    return views.Unbroadcast()(x, *[1] * (count - len(sizes)), *sizes, *dims(x)[count:])
 
 
 def axes_of(x: Tensor, axes: Tensor) -> list[int]:
@@ -57,8 +81,8 @@ def axes_of(x: Tensor, axes: Tensor) -> list[int]:
 
 def _reduce(how: str) -> Any:
     def reduce(x: Tensor, axes: Any, *, keep_dims: bool = False) -> Tensor:
-        if isinstance(axes, BroadcastAxes) and how == "add":
-            return views.Unbroadcast()(x, *sizes_of(axes.shape))
+        if how == "add" and (broadcast := made_by(axes, BroadcastAxes)):
+            return with_any_rank(_unbroadcast, x, *broadcast.args)
         return reductions.reduce(how, x, axes_of(x, axes), keep_dims)
 
     return reduce
@@ -113,7 +137,7 @@ def save_argsort(primitive: reductions.ArgSort, x: Tensor) -> Tensor:
     return ops("TopKV2", keys, number(dims(x)[-1], int32), out=[x.spec, result_spec()])[1]
 
 
-@loads("TopKV2")
+@loads("TopK", "TopKV2", attrs=["k"])
 def top_k(x: Tensor, k: Tensor, *, index_type: DType = int32) -> list[Tensor]:
     values, indices = sorting.top_k(x, k)
     return [values, ew.cast(indices, index_type)]

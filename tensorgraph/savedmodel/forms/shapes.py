@@ -9,16 +9,19 @@ import numpy as np
 from tensorgraph.graph.basics import Size, dims, rank, require
 from tensorgraph.graph.convert import convert, from_array
 from tensorgraph.graph.dtypes import DType, as_dtype, int32, int64
+from tensorgraph.graph.errors import OperandError
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import UNKNOWN, Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import creation
 from tensorgraph.ops.arguments import as_axis
+from tensorgraph.ops.shapes import squeeze as squeezed
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.savedmodel.exporting import number, op, ranked, saves, vector
+from tensorgraph.savedmodel.flows import Node
 from tensorgraph.savedmodel.importing import loads, size_of, sizes_of
 
 
@@ -30,7 +33,7 @@ def shape_vector(x: Tensor, dtype: DType = int64) -> Tensor:
 @loads("Const")
 def constant(*, value: np.ndarray) -> Tensor:
     dtype = as_dtype(value.dtype)
-    if value.size > 256 and not any(value.strides):  # One value, repeated.
+    if value.size > 256 and dtype.kind != "s" and not any(value.strides):  # One value, repeated.
         return views.broadcast(from_array(np.array(value.flat[0], value.dtype), dtype), value.shape)
     return from_array(value, dtype)
 
@@ -57,9 +60,15 @@ def size(x: Tensor, *, out_type: DType = int32) -> Tensor:
 
 
 loads("Rank")(lambda x: convert(rank(x), int32))
-loads("Identity", "Snapshot", "PreventGradient")(lambda x: x)
+loads("Identity", pure=False, references=1)(lambda x: x)
+loads("Snapshot", "PreventGradient", "PlaceholderWithDefault", "DeepCopy", "GuaranteeConst")(lambda x: x)
 loads("StopGradient")(lambda x: views.stop_gradient(x))
-loads("NoOp")(lambda: [])
+loads("NoOp", "ControlTrigger")(lambda: [])
+
+
+@loads("Placeholder", "PlaceholderV2", pure=False)
+def unfed(*, node: Node) -> None:
+    raise OperandError(f"The placeholder {node.name} is needed, but it is given no value.")
 
 
 @saves(views.Identity)
@@ -98,8 +107,9 @@ def expand_dims(x: Tensor, axis: Tensor) -> Tensor:
 
 @loads("Squeeze")
 def squeeze(x: Tensor, *, squeeze_dims: Sequence[int] = ()) -> Tensor:
+    if not squeeze_dims:
+        return squeezed(x)
     axes = [as_axis(axis, rank(x)) for axis in squeeze_dims]
-    axes = axes or [axis for axis, size in enumerate(dims(x)) if static(size) == 1]
     return views.reshape(x, [size for axis, size in enumerate(dims(x)) if axis not in axes])
 
 

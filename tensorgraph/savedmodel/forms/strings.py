@@ -3,16 +3,15 @@
 import dataclasses
 from typing import Any
 
-from tensorgraph.graph.basics import dims, require
+from tensorgraph.graph.basics import dims
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import DType, float32, int32, int64, string
+from tensorgraph.graph.dtypes import float32, int32, int64, string
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import strings as public
 from tensorgraph.primitives import reports, strings, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.indexing import Gather
-from tensorgraph.primitives.reductions import reduce
 from tensorgraph.savedmodel.exporting import Unsaveable, number, op, ops, ranked, result_spec, saves
 from tensorgraph.savedmodel.importing import RULES, Rule, loads, unsupported
 
@@ -57,38 +56,15 @@ def save_split(primitive: strings.StringSplit, x: Tensor, separator: Tensor) -> 
     return ops("StringSplitV2", views.reshape(x, [1]), separator, out=results, maxsplit=primitive.maxsplit)[1]
 
 
-def _only(x: Tensor) -> Tensor:
-    if x.dims != (1,):
-        raise unsupported("a ragged tensor of the parts of strings")
-    return views.reshape(x, [])
-
-
-@loads("StringSplitV2")
-def split(x: Tensor, separator: Tensor, *, maxsplit: int = -1) -> list[Tensor]:
-    """Returns a sparse tensor of one row."""
-    parts = strings.StringSplit(maxsplit)(_only(x), separator)
-    columns = views.Iota(int64)(*dims(parts))
-    return [views.stack([columns * 0, columns], 1), parts, views.stack([number(1), number(*dims(parts))])]
+@saves(strings.NumberStrings)
+def save_numbers(primitive: strings.NumberStrings, x: Tensor) -> Tensor:
+    return ops("Unique", x, out=[ranked(string, 1), result_spec()])[1]
 
 
 @saves(strings.UnicodeDecode)
 def save_decode(primitive: strings.UnicodeDecode, x: Tensor) -> Tensor:
     results = [ranked(int64, 1), result_spec()]
     return ops("UnicodeDecode", views.reshape(x, [1]), out=results, **dataclasses.asdict(primitive))[1]
-
-
-@loads("UnicodeDecode")
-def decode(
-    x: Tensor,
-    *,
-    input_encoding: str,
-    errors: str = "replace",
-    replacement_char: int = 0xFFFD,
-    replace_control_characters: bool = False,
-    Tsplits: DType = int64,
-) -> list[Tensor]:
-    codes = public.unicode_decode(_only(x), input_encoding, errors, replacement_char, replace_control_characters)
-    return [views.stack([number(n, Tsplits) for n in (0, *dims(codes))]), codes]
 
 
 @saves(strings.UnicodeEncode)
@@ -102,15 +78,6 @@ def save_encode(primitive: strings.UnicodeEncode, x: Tensor) -> Tensor | None:
     splits = views.Iota(int64)(dims(codes)[0] + 1)
     encoded = op("UnicodeEncode", codes, splits, out=ranked(string, 1), **dataclasses.asdict(primitive))
     return views.reshape(encoded, dims(x))
-
-
-@loads("UnicodeEncode")
-def encode(
-    codes: Tensor, splits: Tensor, *, output_encoding: str, errors: str = "replace", replacement_char: int = 0xFFFD
-) -> Tensor:
-    count = dims(codes)[0]
-    require(reduce("min", splits == views.Iota(splits.dtype)(count + 1)), "Each row must have one code point.")
-    return strings.UnicodeEncode(output_encoding, errors, replacement_char)(codes)
 
 
 @loads("StaticRegexReplace")
@@ -159,3 +126,9 @@ def show(text: Tensor, *, output_stream: str = "stderr", end: str = "\n") -> Any
     if output_stream not in ("stdout", "stderr", "log(info)", "log(warning)", "log(error)"):
         raise unsupported(f"tf.print to {output_stream}")
     return reports.Print(output_stream, end)(text)
+
+
+@loads("Print", pure=False)
+def show_in_passing(x: Tensor, *data: Tensor, message: str = "", summarize: int = 3) -> Tensor:
+    show(reports.StringFormat((message, *[""] * len(data)), summarize)(*data))
+    return x

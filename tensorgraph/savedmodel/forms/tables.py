@@ -1,32 +1,38 @@
-"""Lookup tables that never change. A file holds one as a function that makes it and one that fills it."""
+"""Lookup tables and assets. A file holds a table as a function that makes it and one that fills it."""
 
 import os
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from tensorgraph.graph.context import state
+import numpy as np
+
 from tensorgraph.graph.convert import from_array
-from tensorgraph.graph.dtypes import DType, int64, resource, string
+from tensorgraph.graph.dtypes import resource, string
+from tensorgraph.graph.errors import PermissionDeniedError
 from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.primitive import Effect
+from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import Handle, Tensor
-from tensorgraph.ops.lookup import TextFileInitializer
-from tensorgraph.primitives import tables
-from tensorgraph.primitives.deferred import static
+from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops.lookup import MutableHashTable, Table, TextFileInitializer
+from tensorgraph.primitives import files, tables
+from tensorgraph.primitives.host import Callback
 from tensorgraph.primitives.regions import Control
+from tensorgraph.savedmodel import limits
+from tensorgraph.savedmodel.attributes import decode_attr
 from tensorgraph.savedmodel.exporting import op, ops, saves
-from tensorgraph.savedmodel.importing import Library, loads, unsupported
+from tensorgraph.savedmodel.flows import Node
+from tensorgraph.savedmodel.functions import Library
+from tensorgraph.savedmodel.importing import loads, unsupported
 
-OPS = {
-    tables.LookupTableFind: "LookupTableFindV2",
-    tables.LookupTableSize: "LookupTableSizeV2",
-    tables.LookupTableExport: "LookupTableExportV2",
-}
+STATIC = ("HashTable", "HashTableV2", "AnonymousHashTable")
+TABLES = (*STATIC, "MutableHashTable", "MutableHashTableV2", "MutableHashTableOfTensorsV2")
 
 
-@saves(*OPS)
-def save_reading(primitive: tables.TableOp, *args: Tensor) -> list[Tensor] | None:
-    return None if primitive.mutable else ops(OPS[type(primitive)], *args, effect=Effect.READ)
+@saves(tables.TableOp)
+def save_table_op(primitive: tables.TableOp, *args: Tensor) -> list[Tensor]:
+    return ops(f"{primitive.name}V2", *args, effect=primitive.effect or Effect.READ)
 
 
 def table_uses(graph: Graph, handle: Value) -> list[tables.TableOp]:
@@ -41,41 +47,66 @@ def table_uses(graph: Graph, handle: Value) -> list[tables.TableOp]:
 class SavedTable:
     """A table's entries, and the bodies of its two functions."""
 
-    def __init__(self, handle: Tensor, uses: list[tables.TableOp], name: str) -> None:
-        use: Any = handle._array if isinstance(handle._array, Entries) else uses[0]
-        self.attrs = {"key_dtype": use.key_dtype, "value_dtype": use.value_dtype, "shared_name": name}
-        self._arrays = tables.LookupTableExport(use.key_dtype, use.value_dtype, (), False).reference(handle._array)
+    def __init__(self, handle: Tensor, use: tables.TableOp, name: str) -> None:
+        self.type, self.op = use, "MutableHashTableV2" if use.mutable else "HashTableV2"
+        self.attrs: dict[str, Any] = {"key_dtype": use.key_dtype, "value_dtype": use.value_dtype, "shared_name": name}
+        if use.value_shape:
+            self.op, self.attrs["value_shape"] = "MutableHashTableOfTensorsV2", TensorShape(use.value_shape)
+        self._arrays = tables.LookupTableExport(**vars(use)).reference(handle._array)
 
     def create(self) -> list[Tensor]:
-        return [op("HashTableV2", out=Spec(resource), effect=Effect.WORLD, **self.attrs)]
+        return [op(self.op, out=Spec(resource), effect=Effect.WORLD, **self.attrs)]
 
     def initialize(self, handle: Tensor) -> list[Tensor]:
-        keys, values = map(from_array, self._arrays, (self.attrs["key_dtype"], self.attrs["value_dtype"]))
+        keys, values = map(from_array, self._arrays, (self.type.key_dtype, self.type.value_dtype))
         return ops("LookupTableImportV2", handle, keys, values, out=[], effect=Effect.WORLD)
 
 
-class Entries(dict):
-    """What the handle of a loaded table holds."""
-
-    def __init__(self, key_dtype: DType, value_dtype: DType) -> None:
-        self.key_dtype, self.value_dtype = key_dtype, value_dtype
-
-
-@loads("HashTableV2", pure=False)
-def create(*, key_dtype: DType, value_dtype: DType) -> Tensor:
-    if state.builder is not None:
-        raise unsupported("a table that is made inside a function")
-    return Handle(Entries(key_dtype, value_dtype), Spec(resource))
+def new_table(node: Node) -> Table:
+    """An empty one, for a node of one of the `TABLES`. It stands for the handle in the rules below."""
+    key_dtype, value_dtype = decode_attr(node.attr["key_dtype"]), decode_attr(node.attr["value_dtype"])
+    shape = decode_attr(node.attr["value_shape"]).as_list() if "value_shape" in node.attr else []
+    limits.check(limits.size_in_bytes(shape, value_dtype), limits.BYTES, "bytes in each value of a table")
+    zero = np.array(b"" if value_dtype is string else 0, value_dtype.numpy)
+    default = from_array(np.broadcast_to(zero, shape), value_dtype)
+    if node.op in STATIC:
+        return Table(key_dtype, value_dtype, default, node.name, False)
+    return MutableHashTable(key_dtype, value_dtype, default, node.name)
 
 
-@loads("LookupTableImportV2", "InitializeTableV2", pure=False)
-def fill(table: Tensor, keys: Tensor, values: Tensor) -> Any:
-    return tables.LookupTableInsert(keys.dtype, values.dtype, (), True)(table, keys, values)
+@loads(*TABLES, "Variable", "VariableV2", "VarHandleOp", pure=False)
+def create(*, node: Node) -> None:
+    raise unsupported(f"state that no SavedModel has given a value, the {node.op} op {node.name}")
 
 
-@loads("InitializeTableFromTextFileV2", pure=False)
+def _on_table(kind: Any) -> Any:
+    return lambda table, *args: kind(*table._type)(table.resource_handle, *args)
+
+
+for _kind in tables.TableOp.__subclasses__():
+    loads(f"{_kind.__name__}V2", *[_kind.__name__] * (_kind is not tables.LookupTableRemove), pure=False)(
+        _on_table(_kind)
+    )
+
+
+@loads("LookupTableImport", "LookupTableImportV2", "InitializeTable", "InitializeTableV2", pure=False)
+def fill(table: Table, keys: Tensor, values: Tensor) -> Any:
+    kind, handle = (*table._type[:3], True), table.resource_handle
+    tables.LookupTableRemove(*kind)(handle, tables.LookupTableExport(*kind)(handle)[0])
+    return tables.LookupTableInsert(*kind)(handle, keys, values)
+
+
+def _asset(name: bytes, folder: Path | None) -> str:
+    """A path that leads into the model's folder, links included."""
+    path = os.path.abspath(os.fsdecode(name))
+    if folder is None or "\0" in path or not Path(path).resolve().is_relative_to(folder):
+        raise PermissionDeniedError(None, None, f"A loaded model may read only its own assets, and not {path!r}.")
+    return path
+
+
+@loads("InitializeTableFromTextFile", "InitializeTableFromTextFileV2", pure=False)
 def fill_from_file(
-    table: Tensor,
+    table: Table,
     filename: Tensor,
     *,
     library: Library,
@@ -84,25 +115,24 @@ def fill_from_file(
     vocab_size: int = -1,
     delimiter: str = "\t",
     offset: int = 0,
-) -> list[Tensor]:
-    if state.builder is not None or (path := os.fsdecode(static(filename))) not in library.assets:
-        raise unsupported("a file that is not one of its assets")
-    entries, size = table._array, None if vocab_size < 0 else vocab_size
-    columns = entries.key_dtype, key_index, entries.value_dtype, value_index
-    entries.update(TextFileInitializer(path, *columns, size, delimiter, None, offset)._entries())
-    return []
+) -> Any:
+    def read(name: Tensor) -> list[Tensor]:
+        columns, size = (table.key_dtype, key_index, table.value_dtype, value_index), vocab_size
+        path = _asset(name.numpy(), library.folder)
+        lines = TextFileInitializer(path, *columns, None if size < 0 else size, delimiter, None, offset)
+        table.resource_handle._array.update(lines._entries())
+        return []
+
+    return Callback("InitializeTableFromTextFile", read)(filename)
 
 
-@loads("LookupTableFindV2", pure=False)
-def find(table: Tensor, keys: Tensor, default: Tensor) -> Tensor:
-    return tables.LookupTableFind(keys.dtype, default.dtype, (), False)(table, keys, default)
+@dataclass(frozen=True)
+class ReadAsset(files.ReadFile):
+    folder: Path | None
+
+    def reference(self, name: np.ndarray) -> bytes:
+        return super().reference(np.array(_asset(name.item(), self.folder), object))
 
 
-@loads("LookupTableExportV2", pure=False)
-def export(table: Tensor, *, Tkeys: DType, Tvalues: DType) -> Any:
-    return tables.LookupTableExport(Tkeys, Tvalues, (), False)(table)
-
-
-@loads("LookupTableSizeV2", pure=False)
-def size(table: Tensor) -> Tensor:
-    return tables.LookupTableSize(string, int64, (), False)(table)  # It does not look at the dtypes.
+saves(files.ReadFile)(lambda primitive, name: op("ReadFile", name))
+loads("ReadFile", pure=False)(lambda name, *, library: ReadAsset(library.folder)(name))

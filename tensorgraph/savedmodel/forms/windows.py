@@ -15,6 +15,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops import scalar
 from tensorgraph.primitives import views
 from tensorgraph.primitives.convolution import Conv, ConvFilterGrad, ConvInputGrad, Convolution
+from tensorgraph.primitives.deferred import static
 from tensorgraph.primitives.pooling import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolGradGrad, Pool
 from tensorgraph.primitives.windows import Geometry
 from tensorgraph.savedmodel.exporting import op, saves, vector
@@ -197,3 +198,8 @@ for _primitive, _kinds in OPS.items():
     loads(*_kinds)(_load(_primitive, depthwise=False))
 for _primitive, _kind in DEPTHWISE.items():
     loads(_kind)(_load(_primitive, depthwise=True))
+
+
+@loads("MaxPoolV2", attrs=["padding", "data_format"])
+def max_pool(x: Tensor, ksize: Tensor, strides: Tensor, **attrs: Any) -> Tensor:
+    return _load(MaxPool, depthwise=False)(x, ksize=static(ksize), strides=static(strides), **attrs)

@@ -1,0 +1,76 @@
+"""TensorFlow 1's TensorArrays and the optional values of TensorFlow 2's gradients, both as lists.
+
+An array's ops pass on a float, the flow, to order them. Here the flow is the list itself.
+"""
+
+from dataclasses import dataclass
+
+from tensorgraph.graph.dtypes import DType, float32, int32
+from tensorgraph.graph.shapes import TensorShape
+from tensorgraph.graph.spec import Spec, dims_of
+from tensorgraph.graph.tensor import Tensor
+from tensorgraph.primitives.indexing import check_indices
+from tensorgraph.primitives.lists import ListGet, ListHas, ListLength, ListNew, ListSet
+from tensorgraph.savedmodel.exporting import number
+from tensorgraph.savedmodel.forms import lists
+from tensorgraph.savedmodel.importing import loads, size_of
+
+ANY = TensorShape(None)
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """Stands for the handle."""
+
+    element: Spec
+    grows: bool
+
+    def shape(self, given: TensorShape = ANY) -> Tensor:
+        """As the `element_shape` operand of a list op."""
+        return lists.shape_operand(self.element._replace(dims=dims_of(self.element.shape.merge_with(given))))
+
+    def checked(self, indices: Tensor, items: Tensor) -> Tensor:
+        return indices if self.grows else check_indices(indices, ListLength()(items))
+
+
+@loads("TensorArrayV3", pure=False)
+def new(size: Tensor, *, dtype: DType, element_shape: TensorShape = ANY, dynamic_size: bool = False) -> list[object]:
+    element = Spec(dtype, dims_of(element_shape))
+    return [Array(element, dynamic_size), ListNew(element)(size_of(size))]
+
+
+@loads("TensorArrayWriteV3")
+def write(array: Array, index: Tensor, item: Tensor, items: Tensor) -> Tensor:
+    return ListSet()(items, item, size_of(array.checked(index, items)))
+
+
+@loads("TensorArrayReadV3")
+def read(array: Array, index: Tensor, items: Tensor) -> Tensor:
+    return lists.get(items, index, array.shape(), element_dtype=array.element.dtype)
+
+
+@loads("TensorArrayGatherV3")
+def gather(array: Array, indices: Tensor, items: Tensor, *, element_shape: TensorShape = ANY) -> Tensor:
+    return lists.gather(items, indices, array.shape(element_shape))
+
+
+@loads("TensorArrayScatterV3")
+def scatter(array: Array, indices: Tensor, rows: Tensor, items: Tensor) -> Tensor:
+    return lists.scatter_into(items, rows, array.checked(indices, items))
+
+
+loads("TensorArrayConcatV3")(lambda array, items: lists.concat(items))
+loads("TensorArraySplitV3")(lambda array, x, lengths, items: lists.split(x, array.shape(), lengths))
+loads("TensorArraySizeV3")(lambda array, items: number(ListLength()(items), int32))
+loads("TensorArrayCloseV3")(lambda array: [])
+
+loads("OptionalNone")(lambda: ListNew(Spec(float32, None))(0))
+loads("OptionalFromValue")(lambda x: ListSet()(ListNew(x.spec.forgetting(lambda size: True))(1), x, 0))
+loads("OptionalHasValue")(lambda optional: ListHas()(optional, 0))
+
+
+@loads("OptionalGetValue")
+def value(optional: Tensor, *, output_types: list[DType], output_shapes: list[TensorShape]) -> Tensor:
+    if optional.spec.empty:  # Nothing was put in on any path, so this branch is never taken.
+        optional = ListNew(Spec(*output_types, dims_of(*output_shapes)))(0)
+    return ListGet()(optional, 0)
