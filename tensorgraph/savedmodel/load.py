@@ -22,12 +22,12 @@ from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.ops.lookup import MutableHashTable, Table
 from tensorgraph.savedmodel import layout, limits
 from tensorgraph.savedmodel.assets import Asset
-from tensorgraph.savedmodel.checkpoint import PathLike, as_path
 from tensorgraph.savedmodel.forms.tables import TABLES, new_table
 from tensorgraph.savedmodel.functions import Library, active_tensor, initialize
 from tensorgraph.savedmodel.importing import unsupported
 from tensorgraph.savedmodel.legacy import GraphReader
 from tensorgraph.savedmodel.limits import damaged
+from tensorgraph.savedmodel.listing import PathLike, as_path
 from tensorgraph.savedmodel.objects import VARIABLE_VALUE
 from tensorgraph.savedmodel.parameters import decode_parameters
 from tensorgraph.savedmodel.restored import ANY_ARGUMENTS, RestoredFunction, SavedTrace, concrete_or_failing

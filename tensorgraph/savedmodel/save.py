@@ -21,9 +21,9 @@ from tensorgraph.graph.tensor import EagerTensor, Handle, Tensor
 from tensorgraph.savedmodel import forms, layout  # noqa: F401
 from tensorgraph.savedmodel.assets import Asset, AssetFiles, AssetPath
 from tensorgraph.savedmodel.attributes import FunctionName
-from tensorgraph.savedmodel.checkpoint import PathLike, as_path
 from tensorgraph.savedmodel.exporting import Library, Unsaveable
 from tensorgraph.savedmodel.forms.tables import SavedTable, table_uses
+from tensorgraph.savedmodel.listing import PathLike, as_path
 from tensorgraph.savedmodel.objects import STATEFUL, ObjectGraph, members
 from tensorgraph.savedmodel.parameters import encode_parameters
 from tensorgraph.savedmodel.serving import ServingGraph
