@@ -30,7 +30,7 @@ class Plan:
     arena: dict[Value, int] = field(default_factory=dict)  # Offsets.
     blocks: dict[Value, int] = field(default_factory=dict)  # Numbers of the slots that hold them.
     arena_bytes: int = 0
-    tops: dict[Node, int] = field(default_factory=dict)  # While a node runs, the arena is free from here on.
+    gaps: dict[Node, list[tuple[int, float]]] = field(default_factory=dict)  # Of the arena, while a node runs.
     dying: dict[Node | Graph, list[Value]] = field(default_factory=dict)  # Blocks, after a node or on entry.
 
 
@@ -79,7 +79,7 @@ class _Planner:
         for node in graph.nodes:
             for value in node.outputs:
                 self.house(value, isinstance(node.primitive, Kernel) and value not in handed_on)
-            dead, plan.tops[node] = deaths.get(node, []), self.gaps[-1][0]
+            dead, plan.gaps[node] = deaths.get(node, []), list(self.gaps)
             plan.dying[node] = [value for value in dead if value in plan.blocks]
             for region in node.primitive.regions:
                 for value in region.inputs:

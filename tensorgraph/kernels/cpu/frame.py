@@ -35,7 +35,8 @@ class Frame:
         self._slots, self._words = Reg(code, "ptr", "%slots"), Reg(code, "ptr", "%words")
         self._slot_count, self._word_count = len(plan.blocks), 0
         self._stack: dict[Value, Reg] = {}
-        self.arena_top = self._arena_bytes = plan.arena_bytes  # The current kernel's temporaries go above the top.
+        self.gaps: Sequence[tuple[int, float]] = ()  # Of the arena, where the current kernel's temporaries may go.
+        self._arena_bytes = plan.arena_bytes
         if plan.arena_bytes <= STACK_ARENA:
             self._arena = code.allocate(f"[{plan.arena_bytes} x i8]", 64)
         else:
@@ -182,10 +183,12 @@ class Frame:
         if size == 0:
             yield self.code.constant("ptr", 0)
         elif isinstance(size, int) and self.plan.arena_bytes > STACK_ARENA:
-            start, self.arena_top = self.arena_top, self.arena_top + -(-size // 64) * 64
-            self._arena_bytes = max(self._arena_bytes, self.arena_top)
-            yield self._arena.at(start, "i8")
-            self.arena_top = start
+            gaps, size = self.gaps, -(-size // 64) * 64
+            taken = next(start for start, end in gaps if end - start >= size)
+            self.gaps = [(start + size * (start == taken), end) for start, end in gaps]
+            self._arena_bytes = max(self._arena_bytes, taken + size)
+            yield self._arena.at(taken, "i8")
+            self.gaps = gaps
         else:
             yield self.allocate(slot := self.spare(), size + 64).at(8)
             self.release(slot)

@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -18,6 +18,7 @@ from tensorgraph.kernels.cpu.target import Target
 
 PART_LINES = 700  # A part costs as much to set up as some 40 lines do to compile.
 _unlocked = ffi.lib._lib  # llvmlite's own calls take turns, since they usually share one context.
+_machines: dict[tuple[Target, int], list[Any]] = {}
 _DEFINITION, _NAME = re.compile(r"^define .*?^}", re.MULTILINE | re.DOTALL), re.compile(r"@([\w.]+)")
 
 
@@ -77,19 +78,34 @@ def _parts(text: str) -> list[tuple[str, list[str]]]:
     return [(module(group), group + declared) for group in groups] if groups[1:] else [(text, [])]
 
 
+@contextlib.contextmanager
+def _borrowed(target: Target, effort: int) -> Iterator[Any]:
+    """A machine that no other thread has. Making one takes a fifth of a small program's time."""
+    idle = _machines.setdefault((target, effort), [])
+    try:
+        machine = idle.pop()
+    except IndexError:
+        machine = target.machine(effort)
+    yield machine
+    idle.append(machine)
+
+
 def _compile(text: str, units: Iterable[bytes], exports: dict[str, str], target: Target) -> bytes:
-    machine = target.machine(0 if re.search("^define.*optnone", text, re.MULTILINE) else 2)
-    with machine, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with (
+        _borrowed(target, 0 if re.search("^define.*optnone", text, re.MULTILINE) else 2) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
         layout = module.triple, module.data_layout = target.triple, str(machine.target_data)
         for unit in units:
             linked = llvm.parse_bitcode(unit, context)
             linked.triple, linked.data_layout = layout
             module.link_in(linked)
         module.verify()
-        for item in (*module.functions, *module.global_variables):
-            if item.name in exports:
-                item.name = exports[item.name]
-            elif not item.is_declaration:
+        for item in (item for item in (*module.functions, *module.global_variables) if not item.is_declaration):
+            if (name := item.name) in exports:
+                item.name = exports[name]
+            else:
                 item.linkage = "internal"
         _optimise(module, machine)
         return _emit(module, machine)

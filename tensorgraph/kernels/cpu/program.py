@@ -136,7 +136,7 @@ class Emitter(Frame):
         self.stop_unless_ok(runtime.call(self.table, "host", self.callback, self.sites[node], words, self.arguments))
 
     def kernel(self, node: Node, dying: list[Value]) -> None:
-        kernel, count, self.arena_top = node.primitive, len(node.args), self.plan.tops[node]
+        kernel, count, self.gaps = node.primitive, len(node.args), self.plan.gaps[node]
         pairs = list(zip(kernel.buffers, [*node.args, *node.outputs], strict=True))
         addresses = {buffer: self.address(value) for buffer, value in pairs[kernel.reuses : count]}
         scope = scope_over(self.code, addresses, self.target)
