@@ -48,6 +48,8 @@ def assert_compiles_right(function, *inputs, general=False):
         ((301, 70), (70, 131), "float32"),
         ((1100, 20), (20, 10), "float32"),
         ((9, 4099), (4099, 17), "float32"),
+        ((203, 141), (141, 650), "float32"),
+        ((5, 300), (300, 29), "float32"),
         ((3, 41, 70), (70, 90), "float32"),
         ((2, 1, 50, 40), (3, 40, 72), "float64"),
     ],
@@ -65,6 +67,11 @@ CONVOLUTIONS = {
     "dilated": ((3, 12, 12, 4), (3, 3, 4, 8), 1, "SAME", 2),
     "grouped": ((8, 9, 9, 16), (3, 3, 4, 32), 1, "VALID", 1),
     "depthwise": ((8, 9, 9, 20), (3, 3, 1, 20), 2, "SAME", 1),
+    "in phases": ((3, 12, 9, 20), (5, 2, 20, 28), (2, 3), "SAME", 1),
+    "in phases, with rows that no window reaches": ((2, 12, 12, 5), (4, 1, 5, 9), 3, "VALID", 1),
+    "narrow groups": ((3, 8, 8, 36), (3, 3, 12, 33), 2, "SAME", 1),
+    "wide depthwise": ((3, 10, 10, 43), (5, 3, 1, 43), 2, "SAME", 1),
+    "depthwise with a multiplier": ((3, 7, 7, 12), (3, 3, 1, 36), 1, "SAME", 1),
     "pointwise": ((4, 7, 7, 40), (1, 1, 40, 24), 1, "SAME", 1),
 }
 
@@ -75,6 +82,28 @@ def test_convolution(name, general):
     x, w, stride, padding, dilation = CONVOLUTIONS[name]
     op = with_gradients(lambda x, w: tf.nn.conv2d(x, w, stride, padding, dilations=dilation))
     assert_compiles_right(op, normal(*x), normal(*w), general=general)
+
+
+def test_a_loop_packs_its_weights_again_when_they_have_changed():
+    def run(x, w):
+        for k in tf.range(3):
+            w = w[::-1] * 0.9
+            for _ in tf.range(k):
+                x = tf.tanh(x @ w / 8) + tf.matmul(x, w, transpose_b=True) / 16
+        return x
+
+    assert_compiles_right(with_gradients(run), normal(20, 101), normal(101, 101))
+
+
+def test_a_loop_sees_each_assignment_to_its_weights():
+    def run(x, w):
+        for _ in tf.range(3):
+            x = tf.tanh(x @ w / 8)
+            w.assign(w * -0.5 + 1)
+        return x
+
+    x, w = normal(20, 101), normal(101, 101)
+    np.testing.assert_allclose(tf.function(run)(x, tf.Variable(w)), run(x, tf.Variable(w)), atol=1e-4)
 
 
 @with_gradients

@@ -82,6 +82,9 @@ def test_every_rule_has_a_case():
         (lambda x, w, b: tf.nn.gelu(x @ w + b, True), [[50, 60], [60, 70], [70]]),
         (lambda x, w: tf.nn.relu(tf.nn.conv2d(x, w, 1, "VALID") + 1), [[2, 9, 9, 3], [3, 3, 3, 8]]),
         (lambda keep, x: tf.reduce_sum(tf.where(keep > 0, x, 0.0), 1), [[512, 1], [512, 60000]]),
+        (lambda x: [tf.sigmoid(part) for part in tf.split(x, 2, 1)] + [tf.tanh(x[:, :32])], [[16, 64]]),
+        (lambda x: (tf.reduce_sum(x, 0), tf.reduce_max(x * x, 0)), [[100, 64]]),
+        (lambda x: (lambda y: tf.concat([y * 2, y + x], 1))(tf.exp(x)), [[16, 64]]),
     ],
 )
 def test_fuses_into_one_kernel_with_nothing_in_between(function, shapes):
@@ -118,6 +121,23 @@ def test_an_update_fuses_into_the_product_that_gives_its_gradient():
 
     _, fused, plan = optimised(step, [50, 60], [50, 70])
     assert ops(fused) == ["Kernel", "Kernel"] and plan.arena_bytes == 0  # The other is for the scalars.
+
+
+def test_a_large_cheap_value_is_computed_again_instead_of_stored():
+    def variance(x, mean):
+        centred = x - mean
+        return centred / tf.reduce_mean(centred * centred, 0)
+
+    assert optimised(variance, [400, 400], [400]).plan.arena_bytes < 2**12
+
+
+def test_what_reads_a_concatenation_waits_for_all_of_it():
+    def shuffled(x):
+        y = tf.exp(x)
+        return tf.reshape(tf.concat([y, -y], 1), [2, 16, 8])[0] + y
+
+    x = tf.reshape(tf.linspace(0.0, 1.0, 128), [16, 8])
+    np.testing.assert_allclose(tf.function(shuffled)(x), shuffled(x), rtol=1e-6, atol=1e-6)
 
 
 def test_known_shapes_leave_no_checks():

@@ -29,7 +29,7 @@ class Frame:
         self.table, self.arguments, self.callback, *self.buffers = code.parameters
         self.regions: list[Graph] = []  # Those being written, outermost first.
         self.outside: list[Graph] = []  # Those of them that are around the innermost loop.
-        self._kept: list[Reg] = []  # Slots that the innermost loop releases when it ends.
+        self._kept: list[int] = []  # Slots that the innermost loop releases when it ends.
         self._status, self._budget = Cell(code.integer(runtime.NO_MEMORY)), Cell(code.integer(POLL_WORK))
         self._last_poll = Cell(code.integer(0))
         self._slots, self._words = Reg(code, "ptr", "%slots"), Reg(code, "ptr", "%words")
@@ -78,13 +78,14 @@ class Frame:
         before, self.outside, self._kept = (self.outside, self._kept), list(self.regions), []
         with self.code.forever() as end:
             yield end
-        for slot in self._kept:
-            self.release(slot)
+        for number in self._kept:
+            self.release(self._slots.at(number))
         self.outside, self._kept = before
 
     def kept_by_loop(self, size: int) -> tuple[Reg, Reg]:
         """Memory that lasts until the innermost loop ends, and whether it is still to be filled."""
-        self._kept.append(slot := self.spare())
+        slot = self.spare()
+        self._kept.append(self._slot_count - 1)
         with self.code.when(is_new := slot.load("ptr").equals(0)):
             self.allocate(slot, size + 64)
         return slot.load("ptr").at(8), is_new
