@@ -30,11 +30,11 @@ def _converted(function: Callable[..., Any]) -> Callable[..., Any]:
     return function if tf.executing_eagerly() else tf.autograph.to_graph(function)
 
 
-def call_on_batch(function: Callable[..., Any], training: bool, batch: Any) -> Any:
-    """A tuple is the arguments, a dict the keyword arguments, and anything else the one argument."""
-    if isinstance(batch, Mapping):
-        return call(function, training, **batch)
-    return call(function, training, *(batch if isinstance(batch, tuple) else [batch]))
+def call_on_batch(function: Callable[..., Any], training: bool, batch: tuple[Any, ...]) -> Any:
+    """A batch that is one dict gives the keyword arguments."""
+    if len(batch) == 1 and isinstance(batch[0], Mapping):
+        return call(function, training, **batch[0])
+    return call(function, training, *batch)
 
 
 def _classes(y: tf.Tensor, t: Any) -> tf.Tensor:

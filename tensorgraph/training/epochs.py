@@ -1,7 +1,7 @@
 """Endless passes over a dataset, which know when each one ends."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Self
 
 import tensorgraph as tf
@@ -23,6 +23,12 @@ def empty(dataset: Iterable[Any], purpose: str) -> ValueError:
     if isinstance(dataset, Iterator):
         return ValueError(f"The {purpose} data is empty. An iterator serves only one pass: use a Dataset or a list.")
     return ValueError(f"The {purpose} dataset is empty. With drop_remainder, it may have less than one batch.")
+
+
+def as_arguments(batch: Any, converter: Callable[..., Any] | None, device: str | None) -> tuple[Any, ...]:
+    """A batch as the arguments of a step: one, unless it is a tuple or a list."""
+    batch = batch if converter is None else converter(batch, device)
+    return tuple(batch) if isinstance(batch, tuple | list) else (batch,)
 
 
 class Epochs:

@@ -1,7 +1,7 @@
 """Snapshots. One is a checkpoint, so it is written atomically, and opening it runs no code.
 
-Its string `snapshot` is JSON: the `format`, when it was `written`, and the plain `values` by their paths. The
-variables, modules and iterators are under `objects`, and copies of tensors and arrays under `arrays`, by path too.
+Its string `snapshot` is JSON: the `format`, the class that it is `of`, when it was `written`, and the plain `values` by
+their paths. The variables, modules and iterators are under `objects`, and copies of tensors under `arrays`.
 Paths are stored, so a key that `serialize` uses can never change once released.
 """
 
@@ -113,8 +113,8 @@ def save_snapshot(path: PathLike, target: Any) -> None:
     """Writes the state of a trainer, a model or an optimizer to the files `path.index` and `path.data-*`."""
     serializer = Serializer()
     checkpoint = _checkpoint(serializer, target, arrays=serializer._arrays)
-    text = json.dumps({"format": FORMAT, "written": time.time(), "values": serializer._values})
-    checkpoint.snapshot = tf.Variable(text)
+    facts = {"format": FORMAT, "of": type(target).__name__, "written": time.time(), "values": serializer._values}
+    checkpoint.snapshot = tf.Variable(json.dumps(facts))
     checkpoint.write(os.fspath(path))
 
 

@@ -166,10 +166,10 @@ class Trainer:
     def _check_keys(self) -> None:
         expected, self._expected = self._expected, {}
         for key, (reader, required) in expected.items():
-            if key in self._reported or not self._reported:
+            if key in self._reported:
                 continue
             problem = f"{reader} reads {key!r}, which has not been reported."
-            keys = f"The keys are {', '.join(sorted(self._reported))}."
+            keys = f"The keys are {', '.join(sorted(self._reported)) or 'none'}."
             others = sorted(self._reported - expected.keys())
             meant = difflib.get_close_matches(key, others, 1, 0.8) or [k for k in others if k == f"main/{key}"]
             if meant or required:

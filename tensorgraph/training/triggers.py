@@ -121,7 +121,7 @@ class BestValueTrigger:
 
     def __init__(self, key: str, compare: Callable[[float, float], bool], trigger: Any = (1, "epoch")) -> None:
         self._key, self._compare, self._interval = key, compare, get_trigger(trigger)
-        self._means, self._announced = Means(), False
+        self._means = Means()
         self._best: float | None = None
 
     def __call__(self, trainer: "Trainer") -> bool:
@@ -129,12 +129,12 @@ class BestValueTrigger:
 
     def _improved(self, trainer: "Trainer") -> bool | None:
         """None unless an interval with a value ends now."""
-        if not self._announced:
-            trainer._expect([self._key], self, required=True)
-            self._announced = True
         if self._key in trainer.observation:
             self._means.add({self._key: trainer.observation[self._key]})
-        if not self._interval(trainer) or (value := self._means.pop().get(self._key)) is None:
+        if not self._interval(trainer):
+            return None
+        if (value := self._means.pop().get(self._key)) is None:
+            trainer._expect([self._key], self, required=True)
             return None
         if math.isnan(value) or not (self._best is None or self._compare(self._best, value)):
             return False

@@ -1,12 +1,13 @@
 """What one iteration does."""
 
 import collections
+import contextlib
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
-from tensorgraph.training.epochs import Epochs, is_endless
+from tensorgraph.training.epochs import Epochs, as_arguments, is_endless
 from tensorgraph.training.reporter import Step, by_name, report
 from tensorgraph.training.serialization import Serializer
 from tensorgraph.training.triggers import IntervalTrigger
@@ -42,16 +43,6 @@ class Updater:
         """Saves or loads the state."""
         for name in ("iteration", "epoch", "progress", "is_new_epoch", "previous_epoch_detail"):
             setattr(self, name, serializer(name, getattr(self, name)))
-
-
-def as_arguments(batch: Any, converter: Callable[..., Any] | None, device: str | None) -> tuple[Any, ...]:
-    """A batch as the arguments of a step: one, unless it is a tuple."""
-    batch = batch if converter is None else converter(batch, device)
-    return tuple(batch) if isinstance(batch, tuple | list) else (batch,)
-
-
-def as_batch(arguments: tuple[Any, ...]) -> Any:
-    return arguments[0] if len(arguments) == 1 else arguments
 
 
 class StandardUpdater(Updater):
@@ -117,7 +108,7 @@ class StandardUpdater(Updater):
 
     def _train(self, *batch: Any) -> None:
         with tf.GradientTape() as tape:
-            loss = call_on_batch(self.loss_func, True, as_batch(batch))  # type: ignore[arg-type]
+            loss = call_on_batch(self.loss_func, True, batch)  # type: ignore[arg-type]
         if not tf.is_tensor(loss):
             raise TypeError(f"The target must return its loss as a tensor, but it returned {loss!r}.")
         variables = getattr(self._targets.get("main"), "trainable_variables", ()) or tape.watched_variables()
@@ -130,7 +121,7 @@ class StandardUpdater(Updater):
         """The concrete function of the step. All variables exist once it does."""
         if self._sample is None:
             self._sample = as_arguments(self._main.peek(), self.converter, self.device)
-        with tf.device(self.device):
+        with tf.device(self.device) if self.device else contextlib.nullcontext():
             return self._step.trace(self._sample)
 
     def _loose_variables(self) -> dict[str, tf.Variable]:

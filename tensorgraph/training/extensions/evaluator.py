@@ -1,0 +1,78 @@
+"""Validation."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+import tensorgraph as tf
+from tensorgraph.training.classifier import call_on_batch
+from tensorgraph.training.epochs import as_arguments, empty, is_endless, length
+from tensorgraph.training.extension import PRIORITY_WRITER, Extension
+from tensorgraph.training.reporter import Means, Step, report
+from tensorgraph.training.serialization import Serializer
+from tensorgraph.training.trainer import Trainer
+
+
+class Evaluator(Extension):
+    """Runs `target` (or `eval_func`) compiled on a dataset, and reports the means under `validation/`.
+
+    Batches count by their size. `eval_hook` is called with the evaluator before each pass.
+    """
+
+    trigger, priority, default_name = (1, "epoch"), PRIORITY_WRITER, "validation"
+
+    def __init__(
+        self,
+        dataset: Iterable[Any],
+        target: Any,
+        converter: Callable[..., Any] | None = None,
+        device: str | None = None,
+        eval_hook: Callable[["Evaluator"], Any] | None = None,
+        eval_func: Callable[..., Any] | None = None,
+        *,
+        progress_bar: bool = False,
+    ) -> None:
+        if is_endless(dataset):
+            raise ValueError("The validation dataset is endless. Leave out `repeat`, or `take` some of it.")
+        if length(dataset) == 0:
+            raise empty(dataset, "validation")
+        self.dataset, self.target, self.converter, self.device = dataset, target, converter, device
+        self.eval_hook, self.eval_func, self._progress_bar = eval_hook, eval_func, progress_bar
+        self._step = Step(self._validate, target)
+        self._batches: Iterator[Any] | None = None
+
+    def _validate(self, *batch: Any) -> None:
+        call_on_batch(self.eval_func or self.target, False, batch)
+
+    def __call__(self, trainer: Trainer | None = None) -> dict[str, float]:
+        """Reports the means, and returns them. It also works without a trainer."""
+        means = self.evaluate()
+        if self.name:
+            means = {f"{self.name}/{key}": mean for key, mean in means.items()}
+        report(means)
+        return means
+
+    def evaluate(self) -> dict[str, float]:
+        """The mean of each number that the target reports, over one pass."""
+        if self.eval_hook:
+            self.eval_hook(self)
+        means, seen, self._batches = Means(), 0, iter(self.dataset)
+        batches = tqdm(self._batches, self.name, length(self.dataset), leave=False) if self._progress_bar else None
+        with tf.device(self.device) if self.device else contextlib.nullcontext():
+            for batch in self._batches if batches is None else batches:
+                arguments = as_arguments(batch, self.converter, self.device)
+                size = (*np.shape(tf.nest.flatten(arguments)[0]), 1)[0]
+                if size:
+                    means.add(self._step(arguments), size)
+                seen += size
+        if not seen:
+            raise empty(self.dataset, "validation")
+        return means.pop()
+
+    def serialize(self, serializer: Serializer) -> None:
+        # The spent iterator knows how often its dataset has been shuffled.
+        if serializer("started", isinstance(self._batches, tf.data.Iterator)):
+            self._batches = serializer("iterator", iter(self.dataset) if serializer.loading else self._batches)
