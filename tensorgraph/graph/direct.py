@@ -43,8 +43,9 @@ def unary(primitive: Any, general: Op) -> Op:
     return op
 
 
-def binary(primitive: Any, general: Op) -> Op:
-    dtypes, reference = primitive.direct, primitive.reference
+def binary(primitive: Any, general: Op, reference: Any = None) -> Op:
+    """`reference` may stand in for the primitive's, and raise ValueError for more shapes."""
+    dtypes, reference = primitive.direct, reference or primitive.reference
 
     def op(x: Any, y: Any, name: str | None = None) -> Tensor:
         thread = state.__dict__

@@ -35,7 +35,7 @@ class Unscriptable(Exception):
     """The function does something that needs more than NumPy and fixed shapes."""
 
 
-class _ScriptBuilder(Builder):
+class ScriptBuilder(Builder):
     defers = False
 
     def __init__(self, merges: bool) -> None:
@@ -72,7 +72,7 @@ class Script:
     """
 
     def __init__(self, function: Callable[..., Any], specs: Sequence[Spec], merges: bool = False) -> None:
-        with _ScriptBuilder(merges) as builder:
+        with ScriptBuilder(merges) as builder:
             inputs = list(map(builder.input, specs))
             leaves, tree = nest.split(function(*inputs), expand_composites=True)
         if builder.captures or not all(x is None or isinstance(x, Value | int) for x in leaves):

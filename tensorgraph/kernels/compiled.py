@@ -10,11 +10,12 @@ import gc
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tensorgraph.graph.bounded import Bounded
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import eagerly, state
 from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.primitive import Primitive
-from tensorgraph.graph.spec import Spec
+from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.kernels import loader
 from tensorgraph.kernels.executable import Executable, Runner
@@ -28,7 +29,7 @@ class Compiled:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._programs: dict[Any, dict[Types, Executable]] = {}  # For each device.
-        self._runners: dict[Types, Runner] = {}
+        self._runners: dict[Types, Runner] = Bounded(RUNNERS)
 
     def __call__(self, args: Sequence[Tensor]) -> list[Tensor]:
         return self.specialised(args)(*args)
@@ -40,7 +41,7 @@ class Compiled:
         if runner is None:
             with loader.lock:
                 program, sizes = self._program(types)
-                runner = _remember(self._runners, key, program.runner(sizes), RUNNERS)
+                runner = self._runners[key] = program.runner(sizes)
         return runner
 
     def explain(self, args: Sequence[Tensor]) -> str:
@@ -48,7 +49,7 @@ class Compiled:
             return explain(self._program(_types(args))[0].optimised)
 
     def _program(self, types: Types) -> tuple[Executable, list[int]]:
-        programs = self._programs.setdefault(state.device, {})
+        programs = self._programs.setdefault(state.device, Bounded(PROGRAMS))
         relatives = [known for known in programs if _outline(known) == _outline(types)]
         for known in relatives:
             if (sizes := _bind(known, types)) is not None:
@@ -62,7 +63,8 @@ class Compiled:
                 wanted[k] = spec._replace(dims=tuple(dims))
         with _without_collections():
             program = (state.device.executable if state.device else Executable)(self.graph, wanted, len(symbols))
-        return _remember(programs, tuple(wanted), program, PROGRAMS), list(symbols)
+        programs[tuple(wanted)] = program
+        return program, list(symbols)
 
 
 @contextlib.contextmanager
@@ -101,21 +103,14 @@ def _bind(known: Types, types: Types) -> list[int] | None:
     return list(sizes.values())
 
 
-def _remember(cache: dict[Any, Any], key: Any, value: Any, limit: int) -> Any:
-    if len(cache) >= limit:
-        del cache[next(iter(cache))]
-    cache[key] = value
-    return value
-
-
 def run_primitive(primitive: Primitive, args: Sequence[Any]) -> list[Tensor]:
-    """Runs one eager op as a program of its own."""
+    """Runs one eager op as a program of its own. Calls that differ only in their first axes come to share one."""
     tensors = args[: primitive.operands]
-    return _one_node(primitive, _types(tensors), tuple(args[len(tensors) :]))(*tensors)
+    specs = tuple([Spec(x.dtype, x.dims and (UNKNOWN, *x.dims[1:])) for x in tensors])
+    return _one_node(primitive, specs, tuple(args[len(tensors) :]))(tensors)
 
 
 @functools.lru_cache(256)
-def _one_node(primitive: Primitive, types: Types, sizes: tuple[int, ...]) -> Runner:
+def _one_node(primitive: Primitive, specs: tuple[Spec, ...], sizes: tuple[int, ...]) -> Compiled:
     with eagerly(), Builder(primitive.name) as builder:
-        graph = builder.finish(primitive.apply(*map(builder.input, types), *sizes))
-    return Executable(graph, types).runner()
+        return Compiled(builder.finish(primitive.apply(*map(builder.input, specs), *sizes)))

@@ -175,6 +175,7 @@ def meshgrid(*args: Any, indexing: str = "xy", name: str | None = None) -> list[
     ]
 
 
+@shortcuts.one_hot
 @deferrable
 def one_hot(
     indices: Any,

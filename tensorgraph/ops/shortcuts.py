@@ -23,11 +23,13 @@ _PLAIN = {float32, float64, int32, int64}  # NumPy computes in these as the prim
 _BASIC = {int, slice, type(None), type(...)}
 
 
-def _shortcut(short: Callable[..., Any]) -> Callable[[F], F]:
+def _shortcut(short: Callable[..., Any], constant: bool = False) -> Callable[[F], F]:
+    """No gradient passes through a `constant` op, so tapes need not see it."""
+
     def decorate(op: Any) -> Any:
         @functools.wraps(op)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if state.idle:
+            if state.idle or (constant and state.builder is state.device is None):
                 try:
                     if (result := short(*args, **kwargs)) is not None:
                         return result
@@ -38,6 +40,9 @@ def _shortcut(short: Callable[..., Any]) -> Callable[[F], F]:
         return call
 
     return decorate
+
+
+_constant = functools.partial(_shortcut, constant=True)
 
 
 def reduction(op: str) -> Callable[[F], F]:
@@ -61,7 +66,7 @@ def _mean(total: Any, array: np.ndarray) -> Any:
     return total / (array.size // total.size)
 
 
-@_shortcut
+@_constant
 def argmax(x: Any, axis: int = 0) -> Any:
     fits = x.dtype in _PLAIN and type(axis) is int and x._array.ndim
     return EagerTensor(asarray(x._array.argmax(axis), np.int64), int64) if fits else None
@@ -75,7 +80,7 @@ def cast(x: Any, dtype: Any) -> Any:
     return EagerTensor(state.quietly(x._array.astype, dtype.numpy), dtype) if fits else None
 
 
-@_shortcut
+@_constant
 def zeros(shape: Any, dtype: Any = float32) -> Any:
     fits = type(shape) in (list, tuple) and dtype in _PLAIN
     return EagerTensor(np.zeros(shape, dtype.numpy), dtype) if fits else None
@@ -86,10 +91,36 @@ def zeros_like(x: Any, /) -> Any:
     return EagerTensor(np.zeros(x._array.shape, x.dtype.numpy), x.dtype) if x.dtype in _PLAIN else None
 
 
-@_shortcut
+@_constant
 def range_(limit: int, /) -> Any:
     fits = type(limit) is int and 0 <= limit < 2**31
     return EagerTensor(np.arange(limit, dtype=np.int32), int32) if fits else None
+
+
+@_constant
+def one_hot(indices: Any, depth: int, *, dtype: Any = float32) -> Any:
+    at = indices._array.ravel()
+    if indices.dtype.kind != "i" or type(depth) is not int or dtype not in _PLAIN or at.min() < 0:
+        return None
+    rows = np.zeros((len(at), depth), dtype.numpy)
+    rows[np.arange(len(at)), at] = 1
+    return EagerTensor(rows.reshape(*indices.dims, depth), dtype)
+
+
+@_constant
+def leaders(x: Any, count: int, /) -> Any:
+    """For top_k. If so many groups of a row reach some value, whatever is below that need not be sorted."""
+    size = x.dims[-1]
+    if x.dtype not in _PLAIN or type(count) is not int or not 0 < 8 * count <= size or x._array.size < 1024:
+        return None
+    rows = x._array.reshape(-1, size)
+    groups = min(size, max(128, 8 * count))
+    peaks = rows[:, : size - size % groups].reshape(len(rows), -1, groups).max(1)
+    places = np.flatnonzero(~(rows < np.partition(peaks, -count)[:, -count, None]))[::-1]
+    row, column = np.divmod(places, size)
+    order = np.lexsort((rows[row, column], row))
+    best = order[np.cumsum(np.bincount(row))[:, None] - np.arange(1, count + 1)]
+    return EagerTensor(column[best].astype(np.int32).reshape(*x.dims[:-1], count), int32)
 
 
 @_shortcut

@@ -7,6 +7,7 @@ from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import as_dtype, float32, int32, int64
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import as_axis, as_indices, as_size, larger, of_kind, positions, smaller, with_axis
 from tensorgraph.ops.gathering import take, true_positions
 from tensorgraph.primitives import elementwise as ew
@@ -60,18 +61,28 @@ def argsort(
     return views.move_axis(order, -1, axis)
 
 
-@deferrable
 def top_k(input: Any, k: Any = 1, sorted: bool = True, index_type: Any = int32, name: str | None = None) -> TopKV2:
     """The `k` largest values of the last axis, largest first, and their positions."""
-    x, count = of_kind(input, "iuf", "The operand of top_k"), as_size(k)
+    x = of_kind(input, "iuf", "The operand of top_k")
+    order = _leaders(x, k)
+    return TopKV2(_take_last(x, order), ew.cast(order, as_dtype(index_type)))
+
+
+@deferrable
+def _take_last(x: Tensor, order: Tensor) -> Tensor:
+    return take(x, order, rank(x) - 1)
+
+
+@shortcuts.leaders
+@deferrable
+def _leaders(x: Tensor, k: Any) -> Tensor:
+    count = as_size(k)
     require(rank(x) > 0, "top_k cannot take a scalar.")
     last, size = rank(x) - 1, dims(x)[-1]
     require((count >= 0) & (count <= size), "top_k cannot take {} of {} values.", count, size)
     if x.dtype is float32 and type(count) is type(size) is int and count <= 64 and 512 <= size < 2**31:
-        order = _select(x, count)
-    else:
-        order = views.slice_axis(ArgSort(descending=True)(x), last, 0, count)
-    return TopKV2(take(x, order, last), ew.cast(order, as_dtype(index_type)))
+        return _select(x, count)
+    return views.slice_axis(ArgSort(descending=True)(x), last, 0, count)
 
 
 def _select(x: Tensor, count: int) -> Tensor:

@@ -23,6 +23,7 @@ from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Shape
 from tensorgraph.loops.expr import Expr
 from tensorgraph.primitives.checks import ANY, INEXACT, NUMBERS, REALS, broadcast_dims, common_dtype, wide
+from tensorgraph.primitives.families import Fused
 from tensorgraph.primitives.views import Unbroadcast, unbroadcast
 
 _COMMON = [as_dtype(name) for name in "float32 float64 float16 int32 int64 uint8 bool".split()]
@@ -94,11 +95,16 @@ class Elementwise(Pointwise):
         return scalar.widened(self._element, *args)
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        if self.compile_above != math.inf:
+            return [Fused(self._pulled_back, self.compile_above)(*cotangents, *node.outputs, *node.args)]
         results = []
         for x, rule, want in zip(node.args, self.partials, wanted):
             scaled = _scaled(cotangents[0], rule(*node.outputs, *node.args)) if want and rule else None
             results.append(scaled if scaled is None or len(node.args) == 1 else unbroadcast(scaled, x))
         return results
+
+    def _pulled_back(self, cotangent: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return _scaled(cotangent, self.partials[0](y, x))  # type: ignore[misc]
 
 
 def _scaled(cotangent: Tensor, partial: Any) -> Tensor:
@@ -118,8 +124,12 @@ class Where(Pointwise):
             raise DTypeError(f"The condition of where must be bool, not {condition.dtype.name}.")
         return common_dtype(self, ANY, a, b)
 
-    reference = staticmethod(np.where)
     element = staticmethod(scalar.select)
+
+    def reference(self, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        if condition.size > 256 and a.dtype.kind == "f" and not b.ndim and not any(b.tobytes()):
+            return (a.view(f"i{a.itemsize}") * condition).view(a.dtype)  # Masking bits has no branch to mispredict.
+        return np.where(condition, a, b)
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         [cotangent], (condition, a, b) = cotangents, node.args

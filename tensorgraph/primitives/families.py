@@ -1,12 +1,14 @@
 """Kinds of primitive whose other rules follow from one that they state."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from tensorgraph.graph.context import hooks, using
+from tensorgraph.graph.context import hooks, state, using
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
-from tensorgraph.graph.scripts import Script
+from tensorgraph.graph.scripts import Script, ScriptBuilder, Unscriptable
 from tensorgraph.graph.tensor import Tensor
 
 
@@ -30,6 +32,21 @@ class Bilinear(Primitive):
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         rules = self.transpose_left, self.transpose_right
         return [rule(cotangents[0], *node.args[:2]) if want else None for rule, want in zip(rules, wanted)]
+
+
+@dataclass(frozen=True)
+class Fused(Primitive):
+    """A function of tensors that gives one like the first. Eagerly, with no tape, large calls run as one program."""
+
+    function: Callable[..., Tensor]
+    compile_above: float = math.inf
+
+    def apply(self, *args: Tensor) -> Sequence[Tensor]:
+        if not (state.idle or isinstance(state.builder, ScriptBuilder)) or not self.is_large(args[:1], ()):
+            return [self.function(*args)]
+        if not state.idle:
+            raise Unscriptable
+        return hooks.compile_primitive(self, args)
 
 
 class Composite(Primitive):

@@ -1,12 +1,14 @@
 """The matrix product."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tensorgraph.graph.basics import dims, rank, require, same_size
+from tensorgraph.graph.context import state
 from tensorgraph.graph.dtypes import float32, float64
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
@@ -24,6 +26,13 @@ def _swapped(pair: Any, swap: bool) -> Any:
     return pair[::-1] if swap else pair
 
 
+def of_matrices(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError
+    # `dot` is quicker to call. It would take one element for a scalar, and if that is zero lose NaNs.
+    return a.dot(b) if 1 < a.size < 2**14 and 1 < b.size < 2**14 else a @ b
+
+
 @dataclass(frozen=True)
 class MatMul(Bilinear):
     """Multiplies the matrices in the last two axes. The axes before them broadcast."""
@@ -31,6 +40,7 @@ class MatMul(Bilinear):
     transpose_a: bool = False
     transpose_b: bool = False
     name = "matmul"
+    compile_above = 2**23  # Multiplications.
     direct: ClassVar = {dtype: dtype for dtype in (float32, float64)}
 
     def infer(self, a: Tensor, b: Tensor) -> Spec:
@@ -46,12 +56,21 @@ class MatMul(Bilinear):
 
     def reference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         a, b = a.mT if self.transpose_a else a, b.mT if self.transpose_b else b
-        if a.ndim < 2 or b.ndim < 2:
-            raise ValueError
         if a.itemsize == 2:
             a, b = wide(a), wide(b)
-        # `dot` is quicker to call. It would take one element for a scalar, and if that is zero lose NaNs.
-        return a.dot(b) if a.ndim == b.ndim == 2 and 1 < a.size < 2**14 and 1 < b.size < 2**14 else a @ b
+        if b.ndim > 2:
+            return a @ b
+        if a.ndim == 2:
+            return of_matrices(a, b)
+        return of_matrices(a.reshape(math.prod(a.shape[:-1]), len(b)), b).reshape(*a.shape[:-1], b.shape[1])
+
+    def is_large(self, args: Sequence[Any], specs: Sequence[Spec]) -> bool:
+        """BLAS shares out one large product among its threads, but not a batch of small ones."""
+        a, b = args
+        if len(b.dims) == 2 or a.dtype not in self.direct or state.interpreting:
+            return False
+        each = math.prod(specs[0].dims[-2:]) * a.dims[-2 if self.transpose_a else -1]
+        return each < self.compile_above <= each * math.prod(specs[0].dims[:-2])
 
     def transpose_left(self, cotangent: Tensor, a: Tensor, b: Tensor) -> Tensor:
         if self.transpose_a:

@@ -9,7 +9,7 @@ from tensorgraph.graph.ir import Value
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives.checks import NUMBERS, common_dtype
-from tensorgraph.primitives.matmul import MatMul
+from tensorgraph.primitives.matmul import MatMul, of_matrices
 
 
 def true_divide(x: Tensor, y: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def _on_numbers(op: Callable[..., Tensor], a: Any, b: Any) -> Tensor:
     return as_number(result) if numbers and (steps or result.dtype.is_floating) else result
 
 
-def _operator(op: Callable[..., Tensor], short: Any = None) -> Callable[..., Any]:
+def _operator(op: Callable[..., Tensor], short: Any = None, reference: Any = None) -> Callable[..., Any]:
     """A method for `op`. Where that is the primitive `short`, eager calls may go straight to NumPy."""
 
     def general(a: Any, b: Any) -> Any:
@@ -40,7 +40,7 @@ def _operator(op: Callable[..., Tensor], short: Any = None) -> Callable[..., Any
         return op(*convert_alike(a, b))
 
     short = short or op
-    return direct.binary(short, general) if hasattr(short, "direct") else general
+    return direct.binary(short, general, reference) if hasattr(short, "direct") else general
 
 
 def _reflected(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,11 +83,10 @@ _BINARY: dict[str, Any] = {
     "and": ew.bitwise_and,
     "or": ew.bitwise_or,
     "xor": ew.bitwise_xor,
-    "matmul": MatMul(),
 }
-for _name, _op in _BINARY.items():
-    _METHODS[_name] = _operator(_op, ew.divide if _op is true_divide else None)
-    _METHODS["r" + _name] = _reflected(_METHODS[_name])
+_METHODS |= {name: _operator(op, ew.divide if op is true_divide else None) for name, op in _BINARY.items()}
+_METHODS["matmul"] = _operator(MatMul(), reference=of_matrices)
+_METHODS |= {"r" + name: _reflected(_METHODS[name]) for name in (*_BINARY, "matmul")}
 _METHODS["pow"] = _reflected(_METHODS["rpow"])  # It must refuse the third argument of pow().
 for _name, _method in _METHODS.items():
     setattr(TensorLike, f"__{_name}__", _method)

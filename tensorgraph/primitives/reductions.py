@@ -22,7 +22,7 @@ from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.checks import NUMBERS, REALS, common_dtype, wide
 from tensorgraph.primitives.deferred import deferrable
-from tensorgraph.primitives.families import Composite
+from tensorgraph.primitives.families import Composite, Fused
 
 UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum, "logaddexp": np.logaddexp}
 
@@ -206,10 +206,15 @@ class Softmax(Composite):
         return powers * (1 / _along_last("add", powers))
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
-        [y], [cotangent] = node.outputs, cotangents
-        if self.log:
-            return [cotangent - ew.exp(y) * _along_last("add", cotangent)]
-        return [y * (cotangent - _along_last("add", cotangent * y))]
+        return [Fused(_log_softmax_vjp if self.log else _softmax_vjp, self.compile_above)(*node.outputs, *cotangents)]
+
+
+def _softmax_vjp(y: Tensor, cotangent: Tensor) -> Tensor:
+    return y * (cotangent - _along_last("add", cotangent * y))
+
+
+def _log_softmax_vjp(y: Tensor, cotangent: Tensor) -> Tensor:
+    return cotangent - ew.exp(y) * _along_last("add", cotangent)
 
 
 @deferrable

@@ -33,7 +33,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind == "c":
         return 1 / (1 + np.exp(-x))
     small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
+    return np.maximum(small, x >= 0) / (1 + small)
 
 
 def digamma(x: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ def _gaussian(x: Tensor) -> Tensor:
 expm1 = _ufunc("expm1", np.expm1, lambda y, x: exp(x))
 log1p = _ufunc("log1p", np.log1p, lambda y, x: 1 / (1 + x))
 tanh = _ufunc("tanh", np.tanh, lambda y, x: 1 - y * y)
-sigmoid = Elementwise("sigmoid", INEXACT, _sigmoid, "sigmoid", lambda y, x: y * (1 - y), compile_above=2**18)
+sigmoid = Elementwise("sigmoid", INEXACT, _sigmoid, "sigmoid", lambda y, x: y * (1 - y), compile_above=2**16)
 sin: Elementwise = _ufunc("sin", np.sin, lambda y, x: cos(x))
 cos: Elementwise = _ufunc("cos", np.cos, lambda y, x: -sin(x))
 tan: Elementwise = _ufunc("tan", np.tan, lambda y, x: 1 + y * y)
