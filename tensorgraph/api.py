@@ -78,7 +78,7 @@ from tensorgraph.graph.dtypes import float64 as double
 from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.shapes import TensorShape, TensorSpec
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.keras import initializers, optimizers
+from tensorgraph.keras import initializers, losses, metrics, optimizers
 from tensorgraph.ops.casts import bitcast, cast, saturate_cast
 from tensorgraph.ops.casts import complex_ as complex
 from tensorgraph.ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value

@@ -2,6 +2,7 @@
 
 A class of ours declares each argument once, as an annotated attribute. Its constructor, its signature and its
 config follow from that. A class's own arguments come first, and then those that it inherits.
+As in dataclasses, those after `_: KW_ONLY` can only be given by name.
 """
 
 import contextlib
@@ -11,17 +12,22 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
 
 import tensorgraph as tf
 
-_PACKAGE = "tensorgraph.keras."
 _FAMILIES = "activations constraints initializers layers losses metrics models ops optimizers regularizers".split()
 _MODULES = {f"keras.{name}" for name in (*_FAMILIES, "optimizers.schedules")}
 _custom: dict[str, Any] = {}
 _scoped = contextvars.ContextVar[Mapping[str, Any]]("custom_objects")
+
+
+def is_ours(definition: Any) -> bool:
+    """Whether a class or a method is from this package, and not from a user's subclass."""
+    return str(getattr(definition, "__module__", "")).startswith("tensorgraph.keras.")
 
 
 class Computed:
@@ -39,19 +45,28 @@ class Computed:
 
 @functools.cache
 def _declared(cls: type) -> inspect.Signature:
-    ours = [base for base in cls.__mro__ if base.__module__.startswith(_PACKAGE)]
-    names = dict.fromkeys(name for base in ours for name in inspect.get_annotations(base) if name[0] != "_")
-    kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    return inspect.Signature(
-        [inspect.Parameter(name, kind, default=getattr(ours[0], name, required)) for name in names]
-    )
+    ours = [base for base in cls.__mro__ if is_ours(base)]
+    found: dict[str, inspect.Parameter] = {}
+    for base in ours:
+        kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        for name, annotation in inspect.get_annotations(base).items():
+            if annotation is KW_ONLY:
+                kind = inspect.Parameter.KEYWORD_ONLY
+            elif name[0] != "_" and name not in getattr(cls, "_not_arguments", ()):
+                default = getattr(ours[0], name, inspect.Parameter.empty)
+                found.setdefault(name, inspect.Parameter(name, kind, default=default))
+    return inspect.Signature(sorted(found.values(), key=lambda parameter: parameter.kind))
+
+
+def arguments(cls: type) -> Mapping[str, Any]:
+    return _declared(cls).parameters
 
 
 class _Signature:
     """Shows `help` and `inspect` the declared arguments of a class that has no constructor of its own."""
 
     def __get__(self, instance: Any, owner: Any) -> inspect.Signature | None:
-        return _declared(owner) if instance is None and owner.__init__ is Configurable.__init__ else None
+        return _declared(owner) if instance is None and is_ours(owner.__init__) else None
 
 
 class Configurable:
@@ -60,11 +75,15 @@ class Configurable:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
-        if not cls.__init__.__module__.startswith(_PACKAGE):
+        if not is_ours(cls.__init__):
             vars(self)["_made_by"] = functools.partial(cls, *args, **kwargs)
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._take(args, kwargs)
+        self._setup()
+
+    def _take(self, args: Any, kwargs: dict[str, Any]) -> None:
         try:
             bound = _declared(type(self)).bind(*args, **kwargs)
         except TypeError as error:
@@ -75,7 +94,6 @@ class Configurable:
             # A subclass may have set the attribute already, or have a property of that name.
             if name in given or not (name in vars(self) or isinstance(getattr(type(self), name, None), property)):
                 setattr(self, name, value)
-        self._setup()
 
     def _setup(self) -> None:
         """Checks and completes the arguments, which are attributes by now."""
@@ -83,8 +101,8 @@ class Configurable:
     def get_config(self) -> dict[str, Any]:
         """The arguments that make another object like this one, in a form that JSON can hold."""
         cls = type(self)
-        config = {name: getattr(self, name) for name in _declared(cls).parameters}
-        if "_made_by" in vars(self) and cls.get_config.__module__.startswith(_PACKAGE):
+        config = {name: getattr(self, name) for name in arguments(cls)}
+        if "_made_by" in vars(self) and is_ours(cls.get_config):
             signature = inspect.signature(cls.__init__)
             given = signature.bind(self, *self._made_by.args, **self._made_by.keywords).arguments
             rest = next((p.name for p in signature.parameters.values() if p.kind is p.VAR_KEYWORD), None)

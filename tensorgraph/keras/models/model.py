@@ -1,0 +1,215 @@
+"""Model, functional or subclassed, and Sequential."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+import tensorgraph as tf
+from tensorgraph.keras.backend import automatic_name
+from tensorgraph.keras.configs import custom_object_scope, deserialize, is_ours, serialize
+from tensorgraph.keras.layers.core import Input, InputLayer
+from tensorgraph.keras.layers.layer import Layer, each, placeholders
+from tensorgraph.keras.models import files, summary
+from tensorgraph.keras.models.graph import Graph
+from tensorgraph.keras.models.trainable import Trainable
+from tensorgraph.keras.symbols import KerasTensor, infer, symbols_in
+from tensorgraph.keras.weights import distinct
+
+
+class Model(Trainable):
+    """A layer that can be trained and saved.
+
+    `Model(inputs, outputs)` is the layers that lead from placeholders of `Input` to others. A subclass instead
+    holds its layers in attributes, and overrides `call`.
+    """
+
+    _graph: Any = None
+    _seen: Any = None  # The specs of the first inputs.
+
+    def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
+        if inputs is None and outputs is None:
+            return super().__init__(**kwargs)
+        graph = Graph(inputs, outputs)
+        self._operations = graph.operations
+        super().__init__(**kwargs | {"autocast": False, "name": kwargs.get("name") or automatic_name("Functional")})
+        self._graph, self.built = graph, True
+        self.output_names = [x.origin.layer.name for x in symbols_in(outputs)]
+
+    def build(self, input_shape: Any) -> None:
+        """Makes the weights of all its layers, for inputs of this shape."""
+        if is_ours(type(self).build) and not self._last_pass and not self.built:
+            self.built = True
+            infer(self, [placeholders(input_shape, self.dtype)], {})
+
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if self._graph is None:
+            raise NotImplementedError(f"{type(self).__name__} must define a call method, or get inputs and outputs.")
+        outputs = self._graph.run(inputs, mask)
+        return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
+
+    def _finish(self, first: Any, mask: Any, outputs: Any) -> None:
+        if self._seen is None and all(tf.is_tensor(x) and x.ndim for x in tf.nest.flatten(first)):
+            self._seen = each(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), first)
+        super()._finish(first, mask, outputs)
+
+    def _connected(self) -> Graph:
+        if self._graph is None:
+            raise AttributeError(f"The model {self.name} has no placeholders, since it did not start from keras.Input.")
+        return self._graph
+
+    inputs = property(lambda self: symbols_in(self._connected().inputs), doc="The input placeholders, in a list.")
+    outputs = property(lambda self: symbols_in(self._connected().outputs), doc="The output placeholders, in a list.")
+    input = property(lambda self: _bare(self._connected().inputs), doc="The input placeholders, as they were given.")
+    output = property(lambda self: _bare(self._connected().outputs), doc="The output placeholders, as they were given.")
+    input_shape = property(lambda self: each(lambda x: x.shape, self.input))
+    output_shape = property(lambda self: each(lambda x: x.shape, self.output))
+
+    @property
+    def layers(self) -> list[Any]:
+        """The layers directly in it."""
+        return self._held(Layer) if self._graph is None else list(self._graph.layers)
+
+    def _held(self, kind: Any) -> list[Any]:
+        listed = vars(self).get("_operations", ())
+        return distinct([*(layer for layer in listed if isinstance(layer, kind)), *super()._held(kind)])
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
+        """The layer of this name, or at this position."""
+        layers = self.layers
+        found = [layer for layer in layers if layer.name == name] if index is None else layers[index:][:1]
+        if (name is None) == (index is None) or not found:
+            names = [layer.name for layer in layers]
+            raise ValueError(f"name={name!r} and index={index} do not choose one of the layers {names}.")
+        return found[0]
+
+    summary = summary.summary
+    export, save, save_weights, load_weights = files.export, files.save, files.save_weights, files.load_weights
+
+    def _input_specs(self) -> Any:
+        return self._seen if self._graph is None else each(lambda x: x.spec, _bare(self._graph.inputs))
+
+    def _trackable_children(self) -> Mapping[str, Any]:
+        """With a function to call, so that `tf.saved_model.save` writes a model that can be used."""
+        specs = self._input_specs()
+        return vars(self) if specs is None else {**vars(self), "__call__": files.serving_function(self, [specs])}
+
+    def get_config(self) -> dict[str, Any]:
+        if self._graph is None or not is_ours(type(self).__init__):
+            return super().get_config()
+        return {"name": self.name, "trainable": self.trainable, **self._graph.get_config()}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
+        if "calls" not in config:
+            return super().from_config(config, custom_objects)
+        with custom_object_scope(custom_objects or {}):
+            model = cls(*Graph.ends_from_config(dict(config)), name=config["name"])
+        model._trainable = config["trainable"]
+        return model
+
+    def to_json(self, **kwargs: Any) -> str:
+        """The architecture, for `model_from_json`. The arguments go to `json.dumps`."""
+        return json.dumps(serialize(self), **kwargs)
+
+
+def _bare(structure: Any) -> Any:
+    return structure[0] if isinstance(structure, list | tuple) and len(structure) == 1 else structure
+
+
+class Sequential(Model):
+    """Layers of which each takes the output of the one before. With an `Input` first, it is built at once."""
+
+    def __init__(self, layers: Any = None, trainable: bool = True, name: str | None = None) -> None:
+        super().__init__(name=name, autocast=False)
+        self._operations: list[Any] = []
+        self._ends: list[Any] = []  # If it has an Input: that, and the output of each layer.
+        for layer in layers or ():
+            self.add(layer)
+        if not trainable:
+            self.trainable = False
+
+    @property
+    def layers(self) -> list[Any]:
+        return list(self._operations)
+
+    def add(self, layer: Any) -> None:
+        """Appends a layer."""
+        if isinstance(layer, KerasTensor) and isinstance(layer.origin.layer, InputLayer):
+            layer = layer.origin.layer
+        if not isinstance(layer, Layer) or (isinstance(layer, InputLayer) and (self._operations or self._ends)):
+            raise ValueError(f"A Sequential model takes layers, and one Input before them, but got {layer!r}.")
+        if any(other.name == layer.name and other is not layer for other in self._operations):
+            raise ValueError(f"The layers of a model need different names, but several are called {layer.name!r}.")
+        if isinstance(layer, InputLayer):
+            return self._connect(layer.output)
+        first = not (self._operations or self._ends)
+        if first and layer._given_shape is not None:
+            self._connect(Input(layer._given_shape, dtype=layer.dtype))
+        elif first and getattr(layer, "_graph", None) and len(layer.inputs) == 1:
+            self._connect(Input(batch_shape=layer.inputs[0].shape, dtype=layer.inputs[0].dtype))
+        if self._ends:
+            self._ends.append(layer(self._ends[-1]))
+        self._operations.append(layer)
+        self._changed()
+
+    def pop(self) -> Any:
+        """Removes the last layer, and returns it."""
+        if not self.layers:
+            raise ValueError("The model has no layers.")
+        del self._ends[len(self.layers) :]
+        layer = self._operations.pop()
+        self._changed()
+        return layer
+
+    def _connect(self, start: KerasTensor) -> None:
+        ends = [start]
+        for layer in self.layers:
+            ends.append(layer(ends[-1]))
+        self._ends = ends
+        self._changed()
+
+    def _changed(self) -> None:
+        self._graph = Graph(self._ends[0], self._ends[-1]) if self._ends else None
+        self.built = bool(self._ends and self.layers)
+        vars(self).pop("_steps", None)
+
+    def _connected(self) -> Graph:
+        if self._graph is None and isinstance(self._seen, tf.TensorSpec):
+            self._connect(Input(batch_shape=tuple(self._seen.shape), dtype=self._seen.dtype))
+        return super()._connected()
+
+    def build(self, input_shape: Any = None) -> None:
+        if not self._last_pass and not self._ends:
+            if input_shape is None:
+                raise ValueError("A Sequential model without an Input needs an input_shape to be built.")
+            self._connect(Input(batch_shape=tuple(input_shape), dtype=self.dtype))
+
+    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
+        if not self.layers:
+            raise ValueError(f"The Sequential model {self.name} has no layers. Add some first.")
+        x = inputs if self._graph is None else self._graph.accepted(inputs, mask)[0]
+        for layer in self.layers:
+            x, mask = (
+                layer(x, mask=mask) if mask is not None and "mask" in layer._parameters.parameters else layer(x),
+                None,
+            )
+        return x
+
+    def get_config(self) -> dict[str, Any]:
+        if not is_ours(type(self).__init__):
+            return Layer.get_config(self)
+        start = [self._ends[0].origin.layer] if self._ends else []
+        return {"name": self.name, "trainable": self.trainable, "layers": serialize([*start, *self.layers])}
+
+
+def model_from_json(json_string: str, custom_objects: Any = None) -> Any:
+    """The model that `to_json` described, with new weights."""
+    return deserialize(json.loads(json_string), custom_objects)
+
+
+def clone_model(model: Model) -> Any:
+    """A model of the same architecture, with new weights."""
+    own = {type(layer).__name__: type(layer) for layer in model._all_layers() if not is_ours(type(layer))}
+    functions = (getattr(layer, "function", None) for layer in model._all_layers())
+    named = {f.__name__: f for f in functions if hasattr(f, "__name__") and not is_ours(f)}
+    return files.built_like(deserialize(serialize(model), own | named), model._input_specs())
