@@ -79,6 +79,11 @@ class Routine:
 
 
 def offset(index: Sequence[Idx], shape: Sequence[Idx]) -> Idx:
+    return _offset(tuple(index), tuple(shape))
+
+
+@functools.lru_cache(4096)
+def _offset(index: Shape, shape: Shape) -> Idx:
     total = 0
     for position, size in zip(index, shape, strict=True):
         total = total * size + position

@@ -43,15 +43,16 @@ class Expr:
             self = _INTERNED[key] = object.__new__(cls)
             self.op, self.dtype, self.args = op, dtype, args
             self.order = hash(tuple(map(_order, (op, *args))))
-            self.reduces = op == "reduce" or any(type(arg) is Expr and arg.reduces for arg in args)
-            self.height = 1 + max((arg.height for arg in args if type(arg) is Expr), default=0)
+            self.reduces, self.height, self.vars = op == "reduce", 1, _NO_VARS
+            for arg in args:
+                if type(arg) is Expr:
+                    self.reduces, self.height = self.reduces or arg.reduces, max(self.height, arg.height + 1)
+                if type(arg) in (Expr, Index):
+                    self.vars = self.vars | arg.vars if self.vars else arg.vars
             if op == "var":
                 self.vars = frozenset([self])
             elif op == "reduce":
-                inside = [*args[2:], *(var.extent for var in args[1])]
-                self.vars = _NO_VARS.union(*map(vars_of, inside)).difference(args[1])
-            else:
-                self.vars = _NO_VARS.union(*map(vars_of, args))
+                self.vars = self.vars.union(*[vars_of(var.extent) for var in args[1]]).difference(args[1])
         return self
 
     @property
@@ -114,6 +115,8 @@ Idx: TypeAlias = Any  # An int or an Index.
 
 
 def _order(part: Any) -> int:
+    if type(part) is Expr:
+        return part.order
     if isinstance(part, str):
         return zlib.crc32(part.encode())
     if isinstance(part, tuple):
@@ -122,7 +125,7 @@ def _order(part: Any) -> int:
 
 
 def vars_of(part: Any) -> frozenset[Expr]:
-    return part.vars if isinstance(part, Expr | Index) else _NO_VARS
+    return part.vars if type(part) is Expr or type(part) is Index else _NO_VARS
 
 
 def terms_of(index: Idx) -> dict[Monomial, int]:
@@ -258,14 +261,16 @@ def walk(roots: Iterable[Any]) -> Iterator[Expr]:
     pending = list(roots)[::-1]
     while pending:
         part = pending.pop()
-        if isinstance(part, Index):
-            pending += [atom for atoms in part.terms for atom in atoms]
+        if type(part) is Expr:
+            if part not in seen:
+                seen.add(part)
+                yield part
+                pending += part.args[::-1]
+        elif type(part) is Index:
+            for atoms in part.terms:
+                pending += atoms
         elif isinstance(part, tuple):
             pending += part
-        elif isinstance(part, Expr) and part not in seen:
-            seen.add(part)
-            yield part
-            pending += part.args[::-1]
 
 
 def substitution(values: dict[Expr, Idx]) -> Callable[[Any], Any]:

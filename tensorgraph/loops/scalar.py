@@ -127,6 +127,11 @@ def identity(op: str, dtype: DType) -> Any:
 
 def loop_vars(prefix: str, shape: Sequence[Idx]) -> tuple[tuple[Expr, ...], tuple[Idx, ...]]:
     """Variables for the axes whose size is not 1, and the index that they make. Equal shapes share them."""
+    return _loop_vars(prefix, *shape)
+
+
+@functools.lru_cache(1024, typed=True)
+def _loop_vars(prefix: str, *shape: Idx) -> tuple[tuple[Expr, ...], tuple[Idx, ...]]:
     variables: list[Expr] = []
     index = []
     for size in shape:
