@@ -50,6 +50,8 @@ class _Description:
     def name(self, x: Any) -> str:
         if (known := self.names.get(id(x))) is not None:
             return known
+        if type(x) is Expr:  # Most are, so they come first.
+            return self.added(x, [x.op, x.dtype.name, *map(self.name, x.args)])
         if isinstance(x, _PLAIN):
             return repr(x)
         if isinstance(x, _SEQUENCES):
@@ -58,14 +60,15 @@ class _Description:
             return self.name(list(x.items()))
         if isinstance(x, set):
             return f"({' '.join(sorted(map(self.name, x)))})"
-        self.lines.append(" ".join([type(x).__name__, *map(self.name, _parts(x))]))
+        return self.added(x, [type(x).__name__, *map(self.name, _parts(x))])
+
+    def added(self, x: Any, words: list[str]) -> str:
+        self.lines.append(" ".join(words))
         return self.names.setdefault(id(x), f"#{len(self.lines)}")
 
 
 def _parts(x: Any) -> Any:
     match x:
-        case Expr():
-            return x.op, x.dtype, *x.args
         case Index():
             return x.terms.items()
         case DType():

@@ -16,7 +16,6 @@ from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.indexing import Gather, Scatter
 from tensorgraph.primitives.loop import loop, repeat
 from tensorgraph.primitives.reductions import ArgSort, reduce, scan
-from tensorgraph.primitives.strings import NumberStrings
 
 
 class TopKV2(NamedTuple):
@@ -154,6 +153,8 @@ def _sortable(x: Tensor) -> Tensor:
     """Numbers that are equal where the elements of a vector are."""
     if x.dtype.kind != "s":
         return ew.cast(x, int32) if x.dtype.is_bool else x
+    from tensorgraph.primitives.strings import NumberStrings  # Here, since every model imports this file.
+
     return NumberStrings()(x)
 
 

@@ -11,6 +11,8 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
+from tensorgraph.function.autograph.syntax import children
+
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 _NAMED = frozenset(dis.hasname + dis.hasfree + dis.hasconst)
 _OPERATORS = ("BINARY_OP", "COMPARE_OP", "CONTAINS_OP", "IS_OP")
@@ -51,7 +53,7 @@ def _definitions(text: str) -> dict[tuple[int, str], list[tuple[FunctionNode, st
         elif isinstance(node, ast.Lambda):
             found.setdefault((node.lineno, "<lambda>"), []).append((node, owner))
         owner = node.name if isinstance(node, ast.ClassDef) else owner
-        pending += [(child, owner) for child in ast.iter_child_nodes(node)]
+        pending += [(child, owner) for child in children(node)]
     return found
 
 
@@ -104,6 +106,8 @@ def _compiles_to(node: FunctionNode, code: types.CodeType) -> bool:
         compiled = compile_like(node, code)
     except SyntaxError:
         return False
+    if compiled.replace(co_name=code.co_name, co_flags=code.co_flags) == code:
+        return True
     theirs, ours = list(_tokens(code)), list(_tokens(compiled))
     if any("@pytest_ar" in token for _, token in theirs):  # pytest rewrites assert statements.
         asserts = [n for n in ast.walk(node) if isinstance(n, ast.Assert)]

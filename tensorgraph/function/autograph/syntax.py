@@ -6,6 +6,7 @@ from typing import Any
 
 RUNTIME = "ag__"  # The module `runtime`, in converted code. Every name that we add starts with it too.
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_SCOPES = (*FUNCTIONS, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -26,7 +27,7 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[Any]:
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())
-        if not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+        if not isinstance(node, _SCOPES):
             pending += children(node)
 
 

@@ -13,8 +13,6 @@ from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.ops.arguments import as_indices, as_sizes, as_vector
 from tensorgraph.ops.clipping import clip_by_norm
 from tensorgraph.ops.gathering import gather
-from tensorgraph.ops.random.stateful import uniform
-from tensorgraph.ops.random.stateless import stateless_uniform
 from tensorgraph.ops.rearranging import concat
 from tensorgraph.ops.reductions import reduce_mean, reduce_sum
 from tensorgraph.primitives import elementwise as ew
@@ -115,6 +113,8 @@ def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: Any = None, name: 
 
     Along the axes where `noise_shape` is 1, elements are dropped together.
     """
+    from tensorgraph.ops.random.stateful import uniform  # Here, so that only a model with noise imports it.
+
     return general_dropout(x, rate, functools.partial(uniform, seed=seed), noise_shape)
 
 
@@ -122,6 +122,8 @@ def stateless_dropout(
     x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: str | None = None
 ) -> Tensor:
     """dropout whose noise depends on nothing but `seed`, a pair of integers."""
+    from tensorgraph.ops.random.stateless import stateless_uniform
+
     return general_dropout(x, rate, functools.partial(stateless_uniform, seed=seed, alg=rng_alg), noise_shape)
 
 

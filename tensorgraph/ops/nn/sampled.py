@@ -9,7 +9,6 @@ from tensorgraph.ops.creation import ones_like, zeros_like
 from tensorgraph.ops.linalg.products import matmul
 from tensorgraph.ops.nn.layers import embedding_lookup
 from tensorgraph.ops.nn.losses import sigmoid_cross_entropy_with_logits, softmax_cross_entropy_with_logits
-from tensorgraph.ops.random.candidates import log_uniform_candidate_sampler
 from tensorgraph.ops.rearranging import concat
 from tensorgraph.ops.reductions import reduce_any, reduce_sum
 from tensorgraph.primitives import elementwise as ew
@@ -31,6 +30,8 @@ def _labels_and_logits(
     """A column for each true class, and then one for each sampled class."""
     labels, x = views.EnsureShape()(ew.cast(convert(labels), int64), -1, num_true), convert(inputs)
     if sampled_values is None:
+        from tensorgraph.ops.random.candidates import log_uniform_candidate_sampler
+
         sampled_values = log_uniform_candidate_sampler(labels, num_true, num_sampled, True, num_classes, seed)
     sampled, true_count, sampled_count = (views.stop_gradient(convert(part)) for part in sampled_values)
 
