@@ -87,6 +87,13 @@ def flat(variables: Sequence[Expr]) -> Idx:
     return offset(list(map(as_index, variables)), extents(variables))
 
 
+def in_blocks(var: Expr, size: int) -> tuple[Expr, Expr, Idx]:
+    """Two loops for one, of which the inner has up to `size` iterations, and the index that they make."""
+    outer = new_var(var.args[0] + " block", (var.extent + size - 1) // size)
+    inner = new_var(var.args[0] + " within", scalar.extreme("min", size, var.extent - size * as_index(outer)))
+    return outer, inner, size * as_index(outer) + as_index(inner)
+
+
 def likely(sizes: Iterable[Idx]) -> int:
     return math.prod(size if isinstance(size, int) else LIKELY_SIZE for size in sizes)
 

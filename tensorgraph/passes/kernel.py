@@ -26,6 +26,10 @@ class Kernel(Primitive):
     reuses: bool = False  # The first argument is what the result starts as.
     multiple = True
 
+    def stored(self) -> set[Buffer]:
+        stages = self.work.stages if isinstance(self.work, Nest) else ()
+        return {store.buffer for stage in stages for store in stage.stores}
+
     def __str__(self) -> str:
         return "Kernel{" + " ".join(dict.fromkeys(node.type for node in self.origins)) + "}"
 

@@ -141,3 +141,10 @@ def test_a_bad_index_is_reported_as_it_was_given(index):
     for function in (lambda i: tf.ones(4)[i], tf.function(lambda i: tf.ones(4)[i])):
         with pytest.raises(tf.errors.InvalidArgumentError, match=f"Index {index} is out of range for axis 0"):
             function(tf.constant(index))
+
+
+def test_large_transposes_with_ragged_edges():
+    x = np.arange(3 * 131 * 77, dtype=np.float32).reshape(3, 131, 77)
+    general = tf.function(lambda x: tf.transpose(x, [0, 2, 1]) + 1, reduce_retracing=True)
+    for part in (x, x[:2, :50], x[:, :1, :40], x[:, :0]):
+        np.testing.assert_array_equal(general(part), part.transpose(0, 2, 1) + 1)

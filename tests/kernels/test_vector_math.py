@@ -90,3 +90,16 @@ def test_long_sums_stay_accurate(shape, axis):
     x = np.random.default_rng(0).random(shape, np.float32)
     got = tf.function(lambda x: tf.reduce_sum(x, axis))(x)
     np.testing.assert_allclose(got, x.sum(axis, np.float64), rtol=1e-6)
+
+
+def test_power_is_within_an_ulp():
+    rng = np.random.default_rng(0)
+    x = np.concatenate([np.exp(rng.uniform(-103, 88, 50_000)), 1 + rng.normal(size=50_000) / 1e4]).astype(np.float32)
+    y = (rng.uniform(-110, 95, len(x)) / (np.log(x, dtype=float) + 1e-9)).astype(np.float32)
+    special = np.float32([0, -0.0, 1, -1, -2.5, 3, 0.5, np.inf, -np.inf, np.nan])
+    x, y = np.append(x, special.repeat(10)), np.append(y, np.tile(special, 10))
+    with np.errstate(all="ignore"):
+        exact = np.power(x, y, dtype=float).astype(np.float32)
+    got = tf.function(tf.pow)(x, y).numpy()
+    np.testing.assert_array_max_ulp(got[~np.isnan(exact)], exact[~np.isnan(exact)], 1)
+    assert np.isnan(got[np.isnan(exact)]).all()

@@ -16,7 +16,6 @@ from tensorgraph.kernels.cpu.code import Code, Module, Reg
 from tensorgraph.kernels.cpu.scope import Scope
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Idx
-from tensorgraph.loops.nest import Nest
 
 GUARD_BYTES, GUARD, UNWRITTEN = 1024, 0xA5, 0xFF
 MESSAGE = "tensorgraph: a kernel wrote outside its buffer.\n"
@@ -27,8 +26,7 @@ def guarded_kernel(scope: Scope, addresses: dict[Buffer, Reg], node: Node) -> co
     if not settings.guards():
         return contextlib.nullcontext()
     kernel, count = node.primitive, len(node.args)
-    stages = kernel.work.stages if isinstance(kernel.work, Nest) else ()
-    stored = {store.buffer for stage in stages for store in stage.stores}
+    stored = kernel.stored()
     assigned, results = [buffer for buffer in kernel.buffers[:count] if buffer in stored], kernel.buffers[count:]
     elements = {buffer: math.prod(buffer.shape) for buffer in (*assigned, *results)}
     return guarded(scope, addresses, elements, kept=elements if kernel.reuses else assigned)

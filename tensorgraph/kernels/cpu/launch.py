@@ -12,7 +12,7 @@ from tensorgraph.kernels.cpu.guards import guarded
 from tensorgraph.kernels.cpu.math import FUNCTIONS
 from tensorgraph.kernels.cpu.products import Product
 from tensorgraph.kernels.cpu.scope import Scope
-from tensorgraph.kernels.cpu.stages import Tasks, row_tasks, stage_tasks, tidied
+from tensorgraph.kernels.cpu.stages import Tasks, blocked, row_tasks, stage_tasks, tidied
 from tensorgraph.kernels.cpu.target import Target
 from tensorgraph.kernels.cpu.tiling import Tiling
 from tensorgraph.loops.arrays import Buffer
@@ -39,7 +39,7 @@ def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg], invariant: Co
         if tiling := Tiling.of(stage, frame.target):
             tasks = Product(stage, nest.unstored, tiling, invariant).tasks()
         else:
-            tasks = stage_tasks(stage, nest.unstored, frame.target.vector_bytes)
+            tasks = stage_tasks(blocked(stage), nest.unstored, frame.target.vector_bytes)
         used = {*loaded_by([stage]), *(store.buffer for store in stage.stores)}  # A concat may have hundreds.
         own = {buffer: address for buffer, address in addresses.items() if buffer in used}
         with contextlib.ExitStack() as temporaries:

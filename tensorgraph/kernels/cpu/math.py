@@ -131,8 +131,17 @@ def log1p(x: Expr) -> Expr:
     return select(either(eq(whole, 1), eq(x, math.inf)), x, mul(log(whole), div(x, sub(whole, 1))))
 
 
-def _from_library(name: str, x: Expr) -> Expr:
-    return Expr(LIBRARY + name, x.dtype, x)
+def _from_library(name: str, *args: Expr) -> Expr:
+    return Expr(LIBRARY + name, args[0].dtype, *args)
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    """exp(y log x) is exact enough for float32 if it is done in float64. The library has the special cases."""
+    if x.dtype is not float32:
+        return _from_library("pow", x, y)
+    plain = both(lt(bitcast(x, uint32), 0x7F800000), both(ne(y, 0), lt(apply("abs", y), math.inf)))
+    result = exp(mul(cast(y, dtypes.float64), log(cast(x, dtypes.float64))))
+    return when([eq(plain, False)], _from_library("pow", x, y), cast(result, float32))
 
 
 def _sine(x: Expr, quarter_turns: int) -> Expr:

@@ -8,7 +8,7 @@ from tensorgraph.kernels.cpu.tiling import Tiling
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Expr, as_index, new_var, stride, substitution
-from tensorgraph.loops.nest import Stage, Store, at_most, extents, flat
+from tensorgraph.loops.nest import Stage, Store, at_most, extents, flat, in_blocks
 
 AHEAD = 8  # Steps by which packing asks for memory before it needs it.
 
@@ -23,9 +23,8 @@ def all_left(tiling: Tiling, tile: Expr, row: Expr) -> tuple[Stage, Expr]:
     variables = [*batch, tile, *t.steps, row]
     element = Buffer(t.dtype, extents(variables))[list(map(as_index, variables))]
     value = scalar.when(scalar.inside(position, t.height), t.at_row(position, t.left), 0)
-    few = new_var("few", (last.extent + 7) // 8)
-    step = new_var("step", scalar.extreme("min", 8, last.extent - 8 * as_index(few)))
-    change = substitution({last: 8 * as_index(few) + as_index(step)})
+    few, step, index = in_blocks(last, 8)
+    change = substitution({last: index})
     return Stage((*batch, *others, few, tile, step, row), [Store(change(element), change(value))]), element
 
 

@@ -54,6 +54,15 @@ def emit_program(graph: Graph, plan: Plan, target: Target) -> Emitted:
     return Emitted(emitter.code.module.text(), list(emitter.routines), list(emitter.sites))
 
 
+def _assigned_in(loop: Node) -> set[Value]:
+    """Python code may assign any variable."""
+    nodes = list(loop.primitive.body.walk())
+    if any(isinstance(node.primitive, Host) for node in nodes):
+        return {x for x in loop.uses() if x.spec.is_variable}
+    kernels = [(node.primitive, node.args) for node in nodes if isinstance(node.primitive, Kernel)]
+    return {x for kernel, args in kernels for buffer, x in zip(kernel.buffers, args) if buffer in kernel.stored()}
+
+
 class Emitter(Frame):
     def __init__(self, graph: Graph, plan: Plan, target: Target) -> None:
         super().__init__(plan, target, Module())
@@ -62,6 +71,7 @@ class Emitter(Frame):
         self.copies = collections.Counter(map(fingerprint.of_kernel, kernels))
         self.calls = 0  # Of launchers.
         self.tight = False  # There is a loop whose time does not go into such calls.
+        self.assigned: set[Value] = set()  # The variables that the innermost loop may change.
         self.launchers: dict[str, tuple[Reg, bool]] = {}
         self.routines: dict[str, None] = {}
 
@@ -155,7 +165,7 @@ class Emitter(Frame):
             elif self.copies[fingerprint.of_kernel(kernel)] > (FEW_IN_LOOP if self.in_loop else 1):
                 self.repeated(kernel, addresses)
             else:
-                invariant = [b for b, x in pairs if x.graph in self.outside and not x.spec.is_variable]
+                invariant = [b for b, x in pairs if x.graph in self.outside and x not in self.assigned]
                 launch(self, kernel.work, addresses, invariant)
 
     def repeated(self, kernel: Kernel, addresses: dict[Buffer, Reg]) -> None:
@@ -195,7 +205,7 @@ class Emitter(Frame):
         counter, carries, going = self.address(body.inputs[0]), body.inputs[1:], Cell(self.truth(node.args[0]))
         self.assign(carries, node.args[1:], set(dying).difference(body.free_values()))
         counter.store(0)
-        calls = self.calls
+        calls, assigned, self.assigned = self.calls, self.assigned, _assigned_in(node)
         with self.looping() as end:
             code.jump_if(going.get() ^ 1, end)
             self.region(body)
@@ -205,4 +215,5 @@ class Emitter(Frame):
             self.spend(64)
             self.poll()
         self.tight |= self.calls - calls < LONG // 4
+        self.assigned = assigned
         self.assign(node.outputs, body.inputs, body.inputs)

@@ -13,13 +13,19 @@ def _scan(combine: Callable[[Any, Any], Any]) -> Callable[..., None]:
         step = -inner if reverse else inner
         for row in range(outer):
             at = (row * length + (length - 1) * reverse) * inner
-            for k in range(length):
-                for i in range(at, at + inner):
-                    if k:
-                        out[i] = combine(out[i - step], x[i])
-                    else:
-                        out[i] = x[i]
+            for i in range(at, at + inner * (length > 0)):
+                out[i] = x[i]
+            if inner == 1 and length:  # Written apart, so that the total stays in a register.
+                total = x[at]
+                for _ in range(1, length):
+                    at += step
+                    out[at] = combine(total, x[at])
+                    total = out[at]
+                continue
+            for _ in range(1, length):
                 at += step
+                for i in range(at, at + inner):
+                    out[i] = combine(out[i - step], x[i])
 
     return scan
 

@@ -12,8 +12,8 @@ from tensorgraph.kernels.cpu import math
 from tensorgraph.kernels.cpu.code import Cell, Code, Reg, vector
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
-from tensorgraph.loops.expr import Expr, Idx, never_negative, stride, vars_of, walk
-from tensorgraph.loops.nest import Store
+from tensorgraph.loops.expr import Expr, Idx, as_index, never_negative, stride, substitution, vars_of, walk
+from tensorgraph.loops.nest import Store, likely
 
 UNROLL = 4  # Vectors that a reduction adds up side by side, to hide the latency of each.
 
@@ -156,6 +156,8 @@ class Scope:
                 return self.value(math.to_integer(args[0], expr.dtype))
             case "cast" | "truncate" | "bitcast":
                 return self.value(args[0]).to(_conversion(op, args[0].dtype, expr.dtype), register_type(expr.dtype))
+            case "pow":
+                return self.value(math.power(*args))
             case _ if op in math.FUNCTIONS:
                 return self.value(math.FUNCTIONS[op](*args))
         return self.operate(op, args[-1].dtype, *[code.splat(self.value(arg), lanes) for arg in args])
@@ -276,6 +278,8 @@ class Scope:
             lanes = [self.lanes if self.var in reduction.vars else 1 for reduction in reductions]
             cells = [Cell(code.splat(start, count)) for start, count in zip(starts, lanes)]
             with self.loops(variables) as scope:
+                for load in _next_columns(reductions, self.var, self.lanes):
+                    scope.prefetch(load)
                 accumulate(scope, cells)
             return [cell.get() for cell in cells]
         last, widest = variables[-1], UNROLL * self.vector_bytes // max(reductions[0].dtype.size, 4)
@@ -301,6 +305,13 @@ class Scope:
         total = self._across(op, dtype, self.operate(op, dtype, low, high))
         odd = values.lanes % 2
         return self.operate(op, dtype, total, self.code.shuffle(values, values, [2 * half])) if odd else total
+
+
+def _next_columns(reductions: Sequence[Expr], column: Any, lanes: int) -> list[Expr]:
+    """Going down the columns of a large array is slow, unless the pass before has asked for them."""
+    last, later = reductions[0].args[1][-1], substitution({column: as_index(column) + lanes})
+    loads = [expr for expr in walk(reductions) if expr.op == "load" and likely(expr.args[0].shape) >= 2**18]
+    return [later(x) for x in loads if stride(x.args[1], column) == 1 and likely([stride(x.args[1], last) or 0]) >= 64]
 
 
 def _skippable(a: Expr, b: Expr) -> Expr | None:

@@ -9,10 +9,11 @@ from tensorgraph.kernels.cpu import math
 from tensorgraph.kernels.cpu.code import Reg
 from tensorgraph.kernels.cpu.scope import UNROLL, Scope
 from tensorgraph.loops.arrays import Buffer, Shape
-from tensorgraph.loops.expr import Expr, Idx, stride, vars_of
-from tensorgraph.loops.nest import Nest, Stage, extents, flat, likely, regrouped, runs_along_rows
+from tensorgraph.loops.expr import Expr, Idx, stride, substitution, vars_of
+from tensorgraph.loops.nest import Nest, Stage, extents, flat, in_blocks, likely, regrouped, runs_along_rows
 
 STREAMED = 2**17  # Elements from which a buffer is not in the nearer caches.
+SQUARE = 16
 ENOUGH_TASKS = 32
 TASK_ELEMENTS = 512  # Of a lone loop that is cut into tasks.
 
@@ -32,6 +33,21 @@ def tidied(stage: Stage, fixed: int = 0) -> Stage:
     roots = [part for store in stage.stores for part in store]
     variables, change = regrouped(stage.vars[fixed:], roots)
     return stage.changed((*stage.vars[:fixed], *variables), change)
+
+
+def blocked(stage: Stage) -> Stage:
+    """A large stage that reads a transposed array goes square by square, so that it uses all of each cache line."""
+    sizes = extents(stage.vars)
+    if stage.in_order or stage.reductions() or likely(sizes) < STREAMED // 8 or any(map(vars_of, sizes)):
+        return stage
+    *others, last = stage.vars
+    for offset in (load.args[1] for load in stage.loads()):
+        along = [var for var in others if stride(offset, var) == 1 and likely([var.extent]) >= SQUARE]
+        if along and min(likely([last.extent]), likely([stride(offset, last) or 0])) >= 2 * SQUARE:
+            (a, within_a, i), (b, within_b, j) = in_blocks(along[0], SQUARE), in_blocks(last, SQUARE)
+            variables = [*(var for var in others if var is not along[0]), a, b, within_a, within_b]
+            return stage.changed(variables, substitution({along[0]: i, last: j}))
+    return stage
 
 
 def positioned(scope: Scope, variables: Sequence[Expr], position: Reg) -> Scope:
@@ -123,12 +139,19 @@ def row_tasks(nest: Nest) -> Tasks:
 def stage_tasks(stage: Stage, unstored: set[Buffer], vector_bytes: int) -> Tasks:
     """As few of the outer loops as give enough tasks. If all of them do not, the last one is cut up too."""
     lanes, variables = lanes_of(stage, vector_bytes), stage.vars
-    shareable = 0 if stage.in_order else len(variables) - (lanes > 1)
+    fixed = next((k for k, var in enumerate(variables) if vars_of(var.extent)), len(variables))
+    shareable = 0 if stage.in_order else min(fixed, len(variables) - (lanes > 1))
     count = next((n for n in range(shareable) if _certain(variables[:n]) >= ENOUGH_TASKS), shareable)
     outer, inner = variables[:count], variables[count:]
     body = streaming(Nest([stage], unstored=unstored), stage, TASK_ELEMENTS)
     piece = lanes if stage.reductions() else TASK_ELEMENTS
-    if stage.in_order or len(inner) != 1 or _certain(outer) >= ENOUGH_TASKS or _fits(inner[0], piece):
+    if (
+        stage.in_order
+        or len(inner) != 1
+        or fixed < len(variables)
+        or _certain(outer) >= ENOUGH_TASKS
+        or _fits(inner[0], piece)
+    ):
 
         def emit(scope: Scope, begin: Any, end: Any) -> None:
             with scope.code.count(begin, end) as task:
