@@ -155,6 +155,9 @@ class Resident(Storage):
         self.replace(self.array)
         return self.writable()
 
+    def spare(self, shape: tuple[int, ...]) -> None:
+        """Tensors that were read from the variable share its copy on the host."""
+
 
 def _is_alone(storage: Any) -> bool:
     return storage.value.owns_memory() and sys.getrefcount(storage.value) <= 2  # This attribute and the argument.
