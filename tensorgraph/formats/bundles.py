@@ -39,7 +39,7 @@ def files_of(prefix: str) -> tuple[Path, list[str]]:
     return index_path(prefix), [glob.escape(os.path.basename(prefix)) + SHARDS]
 
 
-def write_bundle(prefix: str, arrays: Mapping[str, np.ndarray], shard_size: int | None = None) -> None:
+def write_bundle(prefix: str, arrays: Mapping[str, Any], shard_size: int | None = None) -> None:
     with files.replacement(*files_of(prefix)) as new:
         new.last.write(write_shards(new, prefix, arrays, shard_size))
 
@@ -51,55 +51,62 @@ def remove_bundle(prefix: str) -> None:
 
 
 def write_shards(
-    new: files.Replacement, prefix: str, arrays: Mapping[str, np.ndarray], shard_size: int | None = None
+    new: files.Replacement, prefix: str, arrays: Mapping[str, Any], shard_size: int | None = None
 ) -> bytes:
-    """Writes the data files, and returns the bytes of their index."""
-    entries, shards = _plan(arrays, shard_size or math.inf)
+    """Writes the data files, and returns the bytes of their index. A GPU's tensors are fetched one at a time."""
+    entries, shards = _plan(arrays, shard_size)
     for number, shard in enumerate(shards):
         with new.create(data_path(prefix, number, len(shards))) as data:
             for key, array in shard.items():
-                entry, start = _entry_for(array), data.tell()
-                if array.dtype.kind == "O":
-                    content, entry.crc32c = _encode_strings(array.ravel().tolist())
-                    data.write(content)
-                else:
-                    entry.crc32c = checksum_of_all(_written(array, data))
-                entry.shard_id, entry.offset, entry.size = number, start, data.tell() - start
-                entries[key] = entry
+                entries[key] = _write(array, data, number)
     entries[b""] = messages.BundleHeaderProto(num_shards=len(shards), version={"producer": 1})
     return tables.encode_table({key: entry.SerializeToString() for key, entry in entries.items()})
 
 
-def _entry_for(array: np.ndarray) -> Any:
+def _entry_for(array: Any) -> Any:
     shape = {"dim": [{"size": size} for size in array.shape]}
     return messages.BundleEntryProto(dtype=as_dtype(array.dtype).as_datatype_enum, shape=shape)
 
 
-def _plan(arrays: Mapping[str, np.ndarray], limit: Any) -> tuple[dict[bytes, Any], list[dict[bytes, np.ndarray]]]:
+def _write(given: Any, data: BinaryIO, shard: int) -> Any:
+    entry, start = _entry_for(given), data.tell()
+    array = np.asarray(given, as_dtype(given.dtype).numpy)
+    if array.dtype.kind == "O":
+        content, entry.crc32c = _encode_strings(array.ravel().tolist())
+        data.write(content)
+    else:
+        entry.crc32c = checksum_of_all(_written(array, data))
+    entry.shard_id, entry.offset, entry.size = shard, start, data.tell() - start
+    return entry
+
+
+def _plan(arrays: Mapping[str, Any], limit: int | None) -> tuple[dict[bytes, Any], list[dict[bytes, Any]]]:
     """The entries of the tensors that must be sliced to fit, and the arrays of each shard by key."""
-    sliced, pieces = {}, {}
-    too_many = ValueError(f"Shards of {limit} bytes would be more files than the limit of {MAX_SHARDS}.")
-    for name, given in sorted(arrays.items()):
-        key, array = name.encode(), np.asarray(given, as_dtype(given.dtype).numpy)
-        if array.nbytes <= limit or array.size == 1 or array.dtype.kind == "O":
-            pieces[key] = array
-            continue
-        entry = sliced[key] = _entry_for(array)
-        for box in slices.cut(array.shape, max(limit // array.itemsize, 1)):
-            piece = entry.slices.add(extent=[{"start": s.start, "length": s.stop - s.start} for s in box])
-            pieces[slices.key_of(key, piece)] = array[box]
-            if len(entry.slices) > MAX_SHARDS:
-                raise too_many
-    shards: list[dict[bytes, np.ndarray]] = [{}]
-    used = 0
-    for key, array in pieces.items():
-        size = sum(len(item) + 9 for item in array.flat) if array.dtype.kind == "O" else array.nbytes
-        if used and used + size > limit:
+    whole = {name.encode(): arrays[name] for name in sorted(arrays)}
+    if limit is None:
+        return {}, [whole]
+    sliced: dict[bytes, Any] = {}
+    shards: list[dict[bytes, Any]] = []
+    room = 0
+
+    def place(key: bytes, array: np.ndarray) -> None:
+        nonlocal room
+        size = sum(len(item) + 9 for item in array.flat) if array.dtype.kind in "OS" else array.nbytes
+        if size > room or not shards:
+            if len(shards) == MAX_SHARDS:
+                raise ValueError(f"Shards of {limit} bytes would be more files than the limit of {MAX_SHARDS}.")
             shards.append({})
-            used = 0
-        shards[-1][key], used = array, used + size
-    if len(shards) > MAX_SHARDS:
-        raise too_many
+            room = limit
+        shards[-1][key], room = array, max(room - size, 0)
+
+    for key, array in zip(whole, map(np.asarray, whole.values())):
+        if array.nbytes <= limit or array.size == 1 or array.dtype.kind in "OS":
+            place(key, array)
+            continue
+        sliced[key] = _entry_for(array)
+        for box in slices.cut(array.shape, max(limit // array.itemsize, 1)):
+            piece = sliced[key].slices.add(extent=[{"start": s.start, "length": s.stop - s.start} for s in box])
+            place(slices.key_of(key, piece), array[box])
     return sliced, shards
 
 

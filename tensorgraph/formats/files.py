@@ -119,16 +119,22 @@ def _suffixed(path: Path, suffix: str = STAGED) -> Path:
     return path.with_name(path.name + suffix)
 
 
+def _remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+
+
 def _move(source: Path, target: Path) -> None:
-    """A folder is merged into its target, which may hold files that are not ours."""
-    if source.is_dir():
-        _make_folder(target)
-        for child in list(source.iterdir()):
-            _move(child, target / child.name)
-        _sync(target)
-        source.rmdir()
-    else:
+    """A folder's items replace those of their names in the target, which may hold others that are not ours."""
+    if not source.is_dir():
         source.replace(target)
+        return
+    _make_folder(target)
+    for item in list(source.iterdir()):
+        if item.is_dir() or (target / item.name).is_dir():
+            _remove(target / item.name)
+        item.replace(target / item.name)
+    _sync(target)
+    source.rmdir()
 
 
 def settle(last: Path, others: Sequence[str]) -> None:
@@ -142,7 +148,7 @@ def settle(last: Path, others: Sequence[str]) -> None:
                 _sync(folder)
     else:
         for path in staged:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            _remove(path)
     _suffixed(last, DRAFT).unlink(missing_ok=True)
 
 

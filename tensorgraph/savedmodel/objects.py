@@ -10,6 +10,7 @@ from tensorgraph.eager.tracking import Trackable
 from tensorgraph.eager.variable import Variable
 from tensorgraph.formats import messages
 from tensorgraph.graph.context import eagerly
+from tensorgraph.graph.tensor import EagerTensor
 
 GRAPH_KEY, VARIABLE_VALUE = "_CHECKPOINTABLE_OBJECT_GRAPH", "VARIABLE_VALUE"
 STATEFUL = (Variable, Trackable)
@@ -109,20 +110,22 @@ class ObjectGraph:
     def key(self, number: int, attribute: str = VARIABLE_VALUE) -> str:
         return f"{self.paths[number]}/.ATTRIBUTES/{_escaped(attribute)}"
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    def arrays(self) -> dict[str, Any]:
         """What the bundle holds: every saved value, and the graph that says whose they are."""
         arrays, graph = {}, messages.TrackableObjectGraph()
         for number, obj in enumerate(self.objects):
             node = graph.nodes.add(children=self.references(number), slot_variables=self.slots.get(number))
             for name, array in saved_values(obj).items():
-                arrays[self.key(number, name)] = np.asarray(array)
+                arrays[self.key(number, name)] = array
                 full_name = obj.name.removesuffix(":0") if isinstance(obj, Variable) else ""
                 node.attributes.add(name=name, full_name=full_name, checkpoint_key=self.key(number, name))
         return arrays | {GRAPH_KEY: np.array(graph.SerializeToString(), object)}
 
 
-def saved_values(obj: Any) -> Mapping[str, np.ndarray]:
+def saved_values(obj: Any) -> Mapping[str, Any]:
     with eagerly():
         if isinstance(obj, Variable):
-            return {VARIABLE_VALUE: obj.read_value()._array}
-        return obj._saved_values() if isinstance(obj, Trackable) else {}
+            value = obj.read_value()  # One on a GPU stays there until it is written.
+            return {VARIABLE_VALUE: value._array if type(value) is EagerTensor else value}
+        values = obj._saved_values() if isinstance(obj, Trackable) else {}
+        return {name: np.asarray(value) for name, value in values.items()}

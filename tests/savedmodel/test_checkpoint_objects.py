@@ -6,6 +6,8 @@ import gc
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 import tracemalloc
 import warnings
 import weakref
@@ -295,3 +297,21 @@ def test_a_folder_or_a_file_in_place_of_a_prefix_gets_advice(write, tmp_path):
     for path in (write() + ".index", tmp_path):
         with pytest.raises(tf.errors.NotFoundError, match="latest_checkpoint"):
             tf.train.Checkpoint().restore(path)
+
+
+ON_A_GPU = """
+import sys, tensorgraph as tf
+with tf.device("/GPU:0"):
+    v = tf.Variable([1.0, 2.0])
+    v.assign(v * 2)
+    prefix = tf.train.Checkpoint(v=v).write(sys.argv[1])
+    earlier = v.assign(v * 2).read_value()
+    assert "GPU" in earlier.device
+    tf.train.Checkpoint(v=v).read(prefix)
+    assert (earlier.numpy().tolist(), (v + 0).numpy().tolist()) == ([4, 8], [2, 4])
+"""
+
+
+def test_a_variable_on_a_simulated_gpu(tmp_path):
+    simulated = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
+    subprocess.run([sys.executable, "-c", ON_A_GPU, tmp_path / "c"], env=simulated, check=True)
