@@ -1,11 +1,23 @@
-"""Our own math functions against NumPy in a wider type, and halves against NumPy's rounding."""
+"""Our own math functions against NumPy in a wider type, and halves against NumPy's rounding.
 
-import math
+benchmarks/accuracy.py checks every float32.
+"""
+
+import ctypes.util
+import os
 
 import numpy as np
 import pytest
 
 import tensorgraph as tf
+from tensorgraph.kernels.cpu import math as ours
+
+
+def from_library(name):
+    """The C library's function of a long double, which is other code than that of a double."""
+    function = ctypes.CFUNCTYPE(ctypes.c_longdouble, ctypes.c_longdouble)((f"{name}l", ctypes.CDLL(ctypes.util.find_library("m"))))
+    return lambda x: np.array(list(map(function, x.astype(np.float64).tolist())))
+
 
 FUNCTIONS = {
     "exp": np.exp,
@@ -15,24 +27,24 @@ FUNCTIONS = {
     "tanh": np.tanh,
     "sin": np.sin,
     "cos": np.cos,
-    "erf": np.vectorize(math.erf),
-    "erfc": np.vectorize(math.erfc),
+    "erf": from_library("erf"),
+    "erfc": from_library("erfc"),
     "sigmoid": lambda x: np.where(x < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x))),
 }
-SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 88.7, 88.8, -87.4, -103.9, 709.7, 709.8, -745.1]
+SPECIAL = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 88.7, 88.8, -87.4, -103.9, 709.7, 709.8, -745.1, 8.49460411]
 
 
 def samples(dtype):
-    """Every exponent, many values where the functions bend, and the special ones."""
+    """An even stride through all bit patterns, many values where the functions bend, and the special ones."""
     rng, size = np.random.default_rng(0), np.dtype(dtype).itemsize
-    anywhere = np.frombuffer(rng.bytes(200_000 * size), dtype)
+    anywhere = (np.arange(2**18, dtype=f"u{size}") * (2 ** (8 * size - 18) - 1)).view(dtype)
     bends = [rng.uniform(-limit, limit, 100_000) for limit in (1e-3, 1, 4, 20, 110, 750)]
     bends.append(rng.integers(2**19, size=100_000) * (np.pi / 2))
     return np.concatenate([anywhere, *bends, SPECIAL], dtype=dtype)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize("name", ours.FUNCTIONS)
 def test_within_four_ulp(name, dtype):
     if dtype == "float64" and np.finfo(np.longdouble).nmant <= 52:
         pytest.skip("this platform has no type wider than float64")
@@ -103,3 +115,13 @@ def test_power_is_within_an_ulp():
     got = tf.function(tf.pow)(x, y).numpy()
     np.testing.assert_array_max_ulp(got[~np.isnan(exact)], exact[~np.isnan(exact)], 1)
     assert np.isnan(got[np.isnan(exact)]).all()
+
+
+@pytest.mark.parametrize("general", [False, True], ids=["fixed size", "run-time size"])
+@pytest.mark.parametrize("terms", ["uniform", "equal"])
+def test_a_very_long_sum_is_about_as_accurate_as_numpys(terms, general):
+    count = 10**8 if os.environ.get("TENSORGRAPH_FULL_SWEEP") else 10**7
+    x = np.random.default_rng(0).random(count, np.float32) if terms == "uniform" else np.full(count, 0.1, np.float32)
+    total, exact = tf.function(tf.reduce_sum, reduce_retracing=general), x.sum(dtype=np.float64)
+    total(x[:2])
+    assert abs(float(total(x)) - exact) <= abs(x.sum() - exact) + 2 * np.spacing(np.float32(exact))

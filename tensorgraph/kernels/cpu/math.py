@@ -37,10 +37,10 @@ _EXP = {
     4: [0.499999982, 0.166665435, 0.0416672005, 0.00836653857, 0.00138825111],
     8: [1 / math.factorial(k) for k in range(2, 14)],
 }
-# A least-squares fit of erfc(x) exp(x * x) / t by powers of t - 1/2, where t = 2 / (2 + x).
+# A minimax fit of erfc(x) exp(x * x) / t by powers of t - 1/2, where t = 2 / (2 + x).
 _ERFC = (
-    0.510791354, 0.687160695, 0.558943522, 0.145767385, -0.172045047, -0.10362125,
-    0.0979973896, 0.0533320884, -0.0758775928, -0.012322645, 0.035917876,
+    0.510791361, 0.687160671, 0.558941722, 0.145769268, -0.171972349, -0.103691213,
+    0.0970506445, 0.0544451177, -0.0718966722, -0.0179515574, 0.0352864861,
 )  # fmt: skip
 LIBRARY = "library."  # In front of an op's name: call the C library's function, not ours.
 
@@ -83,9 +83,13 @@ def _reduced(x: Expr, bias: int) -> tuple[Expr, Expr]:
 
 def exp(x: Expr) -> Expr:
     bits, r = _reduced(_clamp(x, *((-104, 89) if x.dtype is float32 else (-746, 710))), 2 * _format(x.dtype)[2])
-    half = apply("shr", bits, 1)  # 2^n in two factors, each of which is a normal number.
-    scaled = mul(_polynomial(r, [1, 1, *_EXP[x.dtype.size]]), _two_to(half, x.dtype))
-    return mul(scaled, _two_to(sub(bits, half), x.dtype))
+    return _scaled(_polynomial(r, [1, 1, *_EXP[x.dtype.size]]), bits)
+
+
+def _scaled(x: Expr, bits: Expr) -> Expr:
+    """x 2^n, from the bits of n with twice the bias. It takes two factors, each of which is a normal number."""
+    half = apply("shr", bits, 1)
+    return mul(mul(x, _two_to(half, x.dtype)), _two_to(sub(bits, half), x.dtype))
 
 
 def expm1(x: Expr) -> Expr:
@@ -171,9 +175,11 @@ def _gaussian_tail(x: Expr) -> Expr:
     whole, high = add(x, 2), bitcast(both(bitcast(x, int32), -4096), float32)
     lost = div(sub(sub(whole, 2), x), whole)  # By rounding the sum, relative to it.
     scaled = div(mul(_polynomial(div(sub(2, x), mul(whole, 2)), _ERFC), 2), whole)
-    rest = mul(sub(high, x), add(high, x))
-    correction = fma(rest, _polynomial(rest, [1 / math.factorial(k) for k in range(1, 5)]), lost)
-    return mul(fma(scaled, correction, scaled), exp(mul(neg(high), high)))
+    n, bits = _nearest(mul(x, x), -1 / math.log(2), 2 * 127)
+    small = fma(sub(high, x), add(high, x), fma(n, -_LN2[4][1], lost))
+    r = add(fma(n, -_LN2[4][0], mul(neg(high), high)), small)
+    grown = fma(mul(r, r), _polynomial(r, _EXP[4]), r)  # exp(r) - 1, so that the product is rounded once.
+    return _scaled(fma(scaled, grown, scaled), bits)
 
 
 def _erf_series(x: Expr) -> Expr:
