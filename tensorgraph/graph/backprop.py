@@ -44,7 +44,7 @@ def influenced(nodes: Iterable[Node], sources: Iterable[Tensor]) -> tuple[set[in
     """The ids of the differentiable tensors that depend on the sources, and the nodes that use them."""
     reached, path = set(map(id, sources)), []
     for node in nodes:
-        if not reached.isdisjoint(map(id, node.args)):
+        if not reached.isdisjoint(map(id, node.args)) and not node.primitive.stops:
             path.append(node)
             for y in node.outputs:
                 if y.dtype.kind in "fc" or y.spec.differentiable:

@@ -41,6 +41,7 @@ class Primitive:
     moves: Any = False  # Only rearranges elements, so partly known values stay known.
     view: Any = False  # Index arithmetic on its first operand: free to repeat.
     compile_above: Any = math.inf  # From this many elements on, eager calls run compiled.
+    stops: Any = False  # No gradient passes, so what comes after it needs none.
     sparse_cotangent: ClassVar[bool] = False  # `vjp` takes cotangents that are still in parts.
 
     infer: Callable[..., Any]

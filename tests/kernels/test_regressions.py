@@ -148,3 +148,14 @@ def test_large_transposes_with_ragged_edges():
     general = tf.function(lambda x: tf.transpose(x, [0, 2, 1]) + 1, reduce_retracing=True)
     for part in (x, x[:2, :50], x[:, :1, :40], x[:, :0]):
         np.testing.assert_array_equal(general(part), part.transpose(0, 2, 1) + 1)
+
+
+def test_an_op_after_stop_gradient_needs_no_gradient():
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = x * tf.linalg.lu(tf.stop_gradient(x))[0]
+        return tape.gradient(y, x)
+
+    for function in (gradient, tf.function(gradient)):
+        assert function(tf.constant([[4.0, 2], [2, 3]])).numpy().tolist() == [[4, 2], [0.5, 2]]
