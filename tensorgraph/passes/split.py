@@ -4,12 +4,14 @@ The chunks give threads something to share and keep a sum accurate. They depend 
 result has the same bits on any number of threads.
 """
 
+from tensorgraph.graph.dtypes import DType, float32, float64
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Shape
 from tensorgraph.loops.expr import Expr, as_index, new_var, substitution, vars_of
 from tensorgraph.loops.nest import extents, likely, regrouped, runs_along_rows
 
 ROW_CHUNK, COLUMN_CHUNK, PRODUCT_CHUNK = 8192, 128, 1024  # Elements that go into one partial result.
+SUM_CHUNK = 1024  # Of a huge sum along a row. Each lane adds so few terms in turn that it is as accurate as NumPy's.
 FEW = 64  # With fewer results than this, threads cannot share them out well.
 PARTIALS = 2**21  # The most partial results that a product may need.
 
@@ -42,14 +44,16 @@ def split_reduction(array: Array) -> Array:
         return scalar.reduction(op, (*inside, *others), *map(change, factors))
 
     partials = Array(reduction.dtype, (count, *array.shape), partial).stored()
-    total = Array(reduction.dtype, array.shape, lambda i: scalar.reduce(op, [count], lambda k: partials[(*k, *i)]))
-    if isinstance(count, int):
+    widens = chunk == SUM_CHUNK and len(factors) == 1 and partials.dtype is float32  # They are few, so it costs little.
+    terms = _rounded(partials, float64) if widens else partials
+    total = Array(terms.dtype, array.shape, lambda i: scalar.reduce(op, [count], lambda k: terms[(*k, *i)]))
+    if isinstance(count, int) and not widens:
         total = split_reduction(total)
-    return total if whole is reduction else _rounded(total, array)
+    return _rounded(total, array.dtype)
 
 
-def _rounded(total: Array, like: Array) -> Array:
-    return Array(like.dtype, like.shape, lambda index: scalar.cast(total[index], like.dtype))
+def _rounded(total: Array, dtype: DType) -> Array:
+    return Array(dtype, total.shape, lambda index: scalar.cast(total[index], dtype))
 
 
 def _chunk(reduction: Expr, variables: tuple[Expr, ...]) -> int | None:
@@ -63,5 +67,6 @@ def _chunk(reduction: Expr, variables: tuple[Expr, ...]) -> int | None:
         return PRODUCT_CHUNK if long and results * length // PRODUCT_CHUNK <= PARTIALS else None
     if runs_along_rows(reduction, variables):
         long = length > (4 if results < FEW else 128) * ROW_CHUNK or (not known and results < FEW)
-        return ROW_CHUNK if long else None
+        huge = reduction.args[0] == "add" and (length > 2**22 or not known)
+        return (SUM_CHUNK if huge else ROW_CHUNK) if long else None
     return COLUMN_CHUNK if length > 4 * COLUMN_CHUNK or not known else None
