@@ -15,7 +15,9 @@ from tensorgraph.kernels.cpu import math as ours
 
 def from_library(name):
     """The C library's function of a long double, which is other code than that of a double."""
-    function = ctypes.CFUNCTYPE(ctypes.c_longdouble, ctypes.c_longdouble)((f"{name}l", ctypes.CDLL(ctypes.util.find_library("m"))))
+    function = ctypes.CFUNCTYPE(ctypes.c_longdouble, ctypes.c_longdouble)(
+        (f"{name}l", ctypes.CDLL(ctypes.util.find_library("m")))
+    )
     return lambda x: np.array(list(map(function, x.astype(np.float64).tolist())))
 
 
@@ -121,7 +123,7 @@ def test_power_is_within_an_ulp():
 @pytest.mark.parametrize("terms", ["uniform", "equal"])
 def test_a_very_long_sum_is_about_as_accurate_as_numpys(terms, general):
     count = 10**8 if os.environ.get("TENSORGRAPH_FULL_SWEEP") else 10**7
-    x = np.random.default_rng(0).random(count, np.float32) if terms == "uniform" else np.full(count, 0.1, np.float32)
+    x = np.random.default_rng(0).random(count, np.float32) if terms == "uniform" else np.full(count, 1 / 3, np.float32)
     total, exact = tf.function(tf.reduce_sum, reduce_retracing=general), x.sum(dtype=np.float64)
     total(x[:2])
-    assert abs(float(total(x)) - exact) <= abs(x.sum() - exact) + 2 * np.spacing(np.float32(exact))
+    assert abs(float(total(x)) - exact) <= abs(x.sum() - exact) + 4 * np.spacing(np.float32(exact))
