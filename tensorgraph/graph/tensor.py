@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorgraph.graph.context import hooks
+from tensorgraph.graph.context import hooks, state
 from tensorgraph.graph.dtypes import DType
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Spec
@@ -212,6 +212,8 @@ def concrete(value: Any, spec: Spec) -> EagerTensor:
     """Wraps what a reference or a compiled program returned."""
     if spec.dtype.kind == "h":
         return Handle(value, spec)
+    if spec.dtype.size == 2:  # References compute halves in float32, and rounding that may overflow.
+        value = state.quietly(np.asarray, value, spec.dtype.numpy)
     return EagerTensor(np.asarray(value, spec.dtype.numpy), spec.dtype)
 
 

@@ -67,3 +67,9 @@ def test_casts(source):
 
     for got, want in zip(tf.function(casts)(x), casts(x)):
         assert str(got.numpy().tolist()) == str(want.numpy().tolist()), got.dtype
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sum_of_halves_overflows_without_a_warning():
+    x = tf.constant([6e4, 6e4], tf.float16)
+    assert float(tf.reduce_sum(x)) == float(tf.function(tf.reduce_sum)(x)) == np.inf
