@@ -1,14 +1,16 @@
-"""The model, its optimizer and its training loop."""
+"""The model, and how it is trained."""
 
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 import tensorgraph as tf
 from tensorgraph.demo.mnist import Digits
+from tensorgraph.training import Classifier, StandardUpdater, Trainer, extensions
 
 BATCH, TEST_BATCH = 128, 500
 
@@ -37,48 +39,32 @@ class LeNet(tf.Module):
         return {"logits": self(images)}
 
 
-class Adam:
-    """Kingma and Ba's optimizer."""
-
-    def __init__(self, variables: Sequence[tf.Variable], rate: float = 0.001) -> None:
-        self.variables, self.rate, self.steps = variables, rate, tf.Variable(0.0)
-        self.moments = [(tf.Variable(tf.zeros_like(v)), tf.Variable(tf.zeros_like(v))) for v in variables]
-
-    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
-        t = self.steps.assign_add(1.0)
-        for variable, g, (mean, square) in zip(self.variables, gradients, self.moments):
-            mean.assign(0.9 * mean + 0.1 * g)
-            square.assign(0.999 * square + 0.001 * g * g)
-            variable.assign_sub(self.rate / (1 - 0.9**t) * mean / (tf.sqrt(square / (1 - 0.999**t)) + 1e-8))
-
-
 def _scaled(pixels: np.ndarray) -> tf.Tensor:
     return tf.constant(pixels[..., None] / np.float32(255))
 
 
+@dataclass
+class Batches:
+    """Each pass has a new order, and moves each batch by up to a pixel, for variety."""
+
+    digits: Digits
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.digits.labels) / BATCH)
+
+    def __iter__(self) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+        images, labels = self.digits
+        # The last batch is filled up from the first, so that one compiled program serves them all.
+        batches = np.resize(tf.random.shuffle(tf.range(len(labels))).numpy(), (len(self), BATCH))
+        for batch, shift in zip(batches, tf.random.uniform([len(self), 2], -1, 2, tf.int32).numpy()):
+            yield _scaled(np.roll(images[batch], shift, (1, 2))), tf.constant(labels[batch], tf.int32)
+
+
 def train(model: LeNet, digits: Digits, epochs: int) -> None:
-    adam = Adam(model.trainable_variables)
-
-    @tf.function
-    def step(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(images)))
-        adam.apply(tape.gradient(loss, adam.variables))
-        return loss
-
-    count = len(digits.labels)
-    steps = math.ceil(count / BATCH)
-    with tqdm(total=epochs * steps, unit="step") as bar:
-        for epoch in range(epochs):
-            bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)
-            # The last batch is filled up from the first, so that one compiled program serves them all.
-            batches = np.resize(tf.random.shuffle(tf.range(count)).numpy(), (steps, BATCH))
-            shifts = tf.random.uniform([steps, 2], -1, 2, tf.int32).numpy()  # Up to a pixel, for variety.
-            for batch, shift in zip(batches, shifts):
-                images = _scaled(np.roll(digits.images[batch], shift, (1, 2)))
-                loss = step(images, tf.constant(digits.labels[batch], tf.int32))
-                bar.set_postfix_str(f"loss={loss:.4f}", refresh=False)
-                bar.update()
+    updater = StandardUpdater(Batches(digits), tf.optimizers.Adam(), Classifier(model, accfun=None))
+    trainer = Trainer(updater, (epochs, "epoch"), out=None)
+    trainer.extend(extensions.ProgressBar(update_interval=10, out=sys.stderr))
+    trainer.run()
 
 
 def accuracy(serve: Callable[..., Any], digits: Digits) -> float:
