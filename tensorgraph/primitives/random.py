@@ -53,7 +53,7 @@ class Philox(Primitive):
     compile_above = 2**17
 
     def infer(self, state: Tensor, blocks: Dim) -> Spec:
-        assert state.dtype is int64 and state.dims == (3,)
+        assert state.dtype is int64 and state.shape.is_compatible_with([3])  # Run alone, it gets no sizes.
         return Spec(uint32, not_negative(self, (blocks, 4)))
 
     def reference(self, state: np.ndarray, blocks: int) -> np.ndarray:

@@ -163,3 +163,8 @@ def test_sizes_may_be_known_only_at_run_time(draw, shape):
         expected = draw(x)
         tf.random.set_seed(2)
         np.testing.assert_allclose(traced(x), expected, atol=1e-6, rtol=1e-5)
+
+
+def test_an_eager_draw_that_is_large_enough_to_be_compiled():
+    large = tf.random.stateless_uniform([800, 1000], [1, 2])
+    np.testing.assert_array_equal(large[0], tf.random.stateless_uniform([1000], [1, 2]))
