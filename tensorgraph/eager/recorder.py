@@ -21,13 +21,9 @@ class UnconnectedGradients(enum.Enum):
     ZERO = "zero"
 
 
-_NONE = UnconnectedGradients.NONE
-
-
 def wants_zeros(unconnected_gradients: Any) -> bool:
-    return (
-        unconnected_gradients is not _NONE and UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
-    )
+    given = unconnected_gradients
+    return (given if type(given) is UnconnectedGradients else UnconnectedGradients(given))._value_ == "zero"
 
 
 class Recorder:

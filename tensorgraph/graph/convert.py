@@ -15,6 +15,7 @@ from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike
 
 # The kinds of dtype that Python data of each kind may be given.
 _FITS = {"b": "biufc", "i": "biufc", "u": "biufc", "f": "fc", "c": "c", "s": "s"}
+_NUMERIC = {np.dtype(name): as_dtype(name) for name in "float32 float64 int32 int64 uint8 bool".split()}
 
 
 class ConversionError(DTypeError, ValueError):
@@ -35,8 +36,12 @@ def convert(value: Any, dtype: Any = None, hint: Any = None) -> Tensor:
                 "Tensors are never converted silently; use tf.cast."
             )
         return tensor
+    if type(value) is float and dtype is hint is None:
+        dtype = float32
     if type(value) in (float, int) and dtype is not None and dtype.kind == "f":
         return from_array(state.quietly(np.array, value, dtype.numpy), dtype)
+    if type(value) is np.ndarray and hint is None and (own := _NUMERIC.get(value.dtype)) and (dtype or own) is own:
+        return from_array(value.copy(), own)
     if isinstance(value, list | tuple) and (inside := first_tensor(value)) is not None:
         return hooks.stack([convert(item, dtype or inside.dtype) for item in value])
     if state.device is not None and hasattr(value, "__cuda_array_interface__"):

@@ -2,10 +2,11 @@
 
 It is open to a primitive whose `direct` maps the dtype of the operands to that of the result. For those dtypes the
 reference raises ValueError for any bad shapes, and the `general` way then runs and words the error. Each bytecode
-here costs about 1% of a small op.
+costs about 1% of a small op, which is why the case of plain tensors and no tape is written out.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,19 +26,17 @@ def unary(primitive: Any, general: Op) -> Op:
     dtypes, reference = primitive.direct, primitive.reference
 
     def op(x: Any, name: str | None = None) -> Tensor:
-        thread = state.__dict__  # One look-up of the thread instead of several.
-        if not (idle := thread["idle"]) and (thread["builder"] or thread["device"] is not None):
+        if type(x) is EagerTensor and x.dtype in dtypes and (quietly := state.__dict__["idle"]):
+            result = _new(EagerTensor)
+            result.dtype = dtypes[x.dtype]
+            result._array = asarray(quietly(reference, x._array))
+            return result
+        thread = state.__dict__
+        if thread["builder"] or thread["device"] is not None or (x := convert(x)).dtype not in dtypes:
             return general(x)
-        if type(x) is not EagerTensor:
-            x = convert(x)
-        if (dtype := dtypes.get(x.dtype)) is None:
-            return general(x)
-        result = _new(EagerTensor)
-        result.dtype = dtype
-        result._array = asarray((idle or thread["quietly"])(reference, x._array))
-        if not idle:
-            for recorder in thread["recorders"]:
-                recorder.record(Node(primitive, (x,), (result,)))
+        result = EagerTensor(asarray(thread["quietly"](reference, x._array)), dtypes[x.dtype])
+        for recorder in thread["recorders"]:
+            recorder.record(Node(primitive, (x,), (result,)))
         return result
 
     return op
@@ -48,24 +47,29 @@ def binary(primitive: Any, general: Op, reference: Any = None) -> Op:
     dtypes, reference = primitive.direct, reference or primitive.reference
 
     def op(x: Any, y: Any, name: str | None = None) -> Tensor:
+        if type(x) is type(y) is EagerTensor and x.dtype is y.dtype and (quietly := state.__dict__["idle"]):
+            try:
+                result = _new(EagerTensor)
+                result.dtype = dtypes[x.dtype]
+                result._array = asarray(quietly(reference, x._array, y._array))
+                return result
+            except (KeyError, ValueError):
+                pass
         thread = state.__dict__
-        if not (idle := thread["idle"]) and (thread["builder"] or thread["device"] is not None):
+        if thread["builder"] or thread["device"] is not None:
             return general(x, y)
         if type(x) is not EagerTensor:
             x, y = (_like(x, y), y) if type(y) is EagerTensor else convert_alike(x, y)
         elif type(y) is not EagerTensor:
             y = _like(y, x)
         if x.dtype is y.dtype and x.dtype in dtypes:
-            result = _new(EagerTensor)
-            result.dtype = dtypes[x.dtype]
             try:
-                result._array = asarray((idle or thread["quietly"])(reference, x._array, y._array))
+                result = EagerTensor(asarray(thread["quietly"](reference, x._array, y._array)), dtypes[x.dtype])
             except ValueError:
                 pass
             else:
-                if not idle:
-                    for recorder in thread["recorders"]:
-                        recorder.record(Node(primitive, (x, y), (result,)))
+                for recorder in thread["recorders"]:
+                    recorder.record(Node(primitive, (x, y), (result,)))
                 return result
         return general(x, y)
 
@@ -73,6 +77,6 @@ def binary(primitive: Any, general: Op, reference: Any = None) -> Op:
 
 
 def _like(x: Any, other: Tensor) -> Tensor:
-    if type(x) is int or (type(x) is float and x):  # A cache could not tell 0.0 from -0.0.
+    if type(x) is int or (type(x) is float and (x or math.copysign(1, x) > 0)):  # A cache takes -0.0 for 0.0.
         return _number(x, other.dtype)
     return x._as_tensor() if isinstance(x, TensorLike) else convert(x, other.dtype)

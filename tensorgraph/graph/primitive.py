@@ -15,7 +15,7 @@ from tensorgraph.graph.tensor import Tensor, concrete
 
 Cotangents = Sequence[Any]  # Each is a tensor, a `Sparse` part, or None for zero.
 
-_recent_specs = Bounded(4096)
+_recent_plans = Bounded(4096)
 
 
 class Effect(enum.Flag):
@@ -88,20 +88,24 @@ class Primitive:
 
     def execute(self, *args: Any) -> Sequence[Tensor]:
         """Runs the op on eager tensors."""
-        specs = self.specs(*args) if self.lower is None else self._remembered_specs(args)
-        if self.compile_above != math.inf and self.is_large(args, specs):
+        specs, large = self._planned(args) if self.lower is None else self._planned_before(args)
+        if large:
             return hooks.compile_primitive(self, args)
         if self.guard is not None:
             self.guard(*args)
         result = state.quietly(self.reference, *[x if type(x) is int else x._array for x in args])
         return list(map(concrete, result, specs)) if self.multiple else [concrete(result, specs[0])]
 
-    def _remembered_specs(self, args: Sequence[Any]) -> Sequence[Spec]:
+    def _planned(self, args: Sequence[Any]) -> tuple[Sequence[Spec], bool]:
+        specs = self.specs(*args)
+        return specs, self.is_large(args, specs)
+
+    def _planned_before(self, args: Sequence[Any]) -> tuple[Sequence[Spec], bool]:
         """Eager code repeats itself, and on small tensors a shape rule costs more than the arithmetic."""
-        key = self, *[x if type(x) is int else (x.dtype, x._array.shape) for x in args]
-        if (specs := _recent_specs.get(key)) is None:
-            specs = _recent_specs[key] = self.specs(*args)
-        return specs
+        key = self, state.interpreting, *[x if type(x) is int else (x.dtype, x._array.shape) for x in args]
+        if (plan := _recent_plans.get(key)) is None:
+            plan = _recent_plans[key] = self._planned(args)
+        return plan
 
     def in_numpy(self, *args: Any) -> Callable[..., Any]:
         """`reference`, or what does the same to the bit more quickly for arguments of these shapes."""

@@ -39,6 +39,8 @@ def matmul(
     a, b = convert_alike(a, b)
     if output_type is not None:
         a, b = ew.cast(a, as_dtype(output_type)), ew.cast(b, as_dtype(output_type))
+    if not (transpose_a or transpose_b or adjoint_a or adjoint_b):
+        return a @ b  # The operator has the shortest eager way.
     product = MatMul(bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b))
     return product(ew.conjugate(a) if adjoint_a else a, ew.conjugate(b) if adjoint_b else b)
 
