@@ -22,8 +22,9 @@ class UnconnectedGradients(enum.Enum):
 
 
 def wants_zeros(unconnected_gradients: Any) -> bool:
-    given = unconnected_gradients
-    return (given if type(given) is UnconnectedGradients else UnconnectedGradients(given))._value_ == "zero"
+    if unconnected_gradients is UnconnectedGradients.NONE:  # Calling an enum is slow.
+        return False
+    return UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
 
 
 class Recorder:

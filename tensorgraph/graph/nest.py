@@ -107,12 +107,13 @@ def _open_mapping(value: Mapping) -> tuple[Any, Iterable[Any], Callable[[list[An
 def split(structure: Any, expand_composites: bool = False) -> tuple[list[Any], Tree]:
     """The leaves of a structure, and the tree that builds it again."""
     leaves: list[Any] = []
-    if type(structure) in (list, tuple) and not expand_composites:  # The commonest kind is worth a short way.
+    kind: Any = type(structure)
+    if kind in (list, tuple) and not expand_composites:  # The commonest kind is worth a short way.
         for x in structure:
             if not isinstance(x, TensorLike):
                 break
         else:
-            return list(structure), _flat(type(structure), len(structure))
+            return list(structure), _flat(kind, len(structure))
     return leaves, _split(structure, expand_composites, leaves)
 
 

@@ -169,7 +169,8 @@ class Scripts(Bounded):
 
     def is_due(self, key: Any) -> bool:
         """Counts a call that went well, and tells whether to `learn` it now."""
-        runs = self._runs[mark] = self._runs.get(mark := hash(key), 0) + 1
+        mark = hash(key)
+        runs = self._runs[mark] = self._runs.get(mark, 0) + 1
         return runs == PATIENCE
 
     def learn(self, key: Any, function: Callable[..., Any], tensors: Sequence[Tensor], merges: bool = False) -> None:

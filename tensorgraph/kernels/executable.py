@@ -27,7 +27,7 @@ _NOTHING = np.empty(0)
 
 
 class Direct(functools.partial[list[Tensor]]):
-    """A runner that has no Python in it."""
+    """A runner that gets from tensors to tensors in native code."""
 
     guarded: Callable[..., Any]
     """(like, rest, check, pack) -> a function of arguments like those, which gives NotImplemented for any others."""
@@ -68,17 +68,15 @@ class Executable:
             return run
         constants = [EagerTensor(array, as_dtype(array.dtype)) for array in fixed]
         given = [None] * (len(self.positions) - len(self.fresh) - len(fixed))
-        runner = Direct(recipes.direct_call(self, [*given, *constants], run))
-        if self.written:
-            return functools.partial(self._run_writing, runner)
-        runner.guarded = lambda like, rest, check, pack: recipes.direct_call(
-            self, [*given[: len(like)], *rest, *constants], lambda *args: NotImplemented, like, check, pack
-        )
-        return runner
+        call = recipes.direct_call(self, [*given, *constants], run)
 
-    def _run_writing(self, runner: Runner, *args: Any) -> list[Tensor]:
-        with Writing(self.written, args):
-            return runner(*args)
+        def guarded(like: Sequence[Tensor], rest: Sequence[Tensor], check: Any, pack: Any) -> Callable[..., Any]:
+            call = recipes.direct_call(self, [*given[: len(like)], *rest, *constants], _misfit, like, check, pack)
+            return functools.partial(_within, Writing(self.written, [*like, *rest]), call) if self.written else call
+
+        runner = Direct((lambda *args: _within(Writing(self.written, args), call, *args)) if self.written else call)
+        runner.guarded = guarded
+        return runner
 
     def _run(self, fixed: list[np.ndarray], *args: Any) -> list[Tensor]:
         words = np.empty(len(self.returned), np.int64)
@@ -110,14 +108,19 @@ class Executable:
                     x._array = arrays[k]
 
 
+def _misfit(*args: Any) -> Any:
+    return NotImplemented
+
+
+def _within(block: Writing, function: Callable[..., Any], *args: Any) -> Any:
+    with block:
+        return function(*args)
+
+
 def _is_brief(graph: Graph) -> bool:
     """Whether a program is sure to be over so soon that other threads would gain nothing from the GIL."""
-    elements = 0
-    for node in graph.walk():
-        if isinstance(node.primitive, While) or not all(is_static(y.dims) for y in node.outputs):
-            return False
-        elements += 1 + sum(math.prod(y.dims) for y in node.outputs)
-    return (
-        all(is_static(x.dims) for x in graph.inputs)
-        and elements + sum(math.prod(x.dims) for x in graph.inputs) <= BRIEF_ELEMENTS
-    )
+    nodes = list(graph.walk())
+    values = [*graph.inputs, *(y for node in nodes for y in node.outputs)]
+    if any(isinstance(node.primitive, While) for node in nodes) or not all(is_static(x.dims) for x in values):
+        return False
+    return sum(math.prod(x.dims) for x in values) <= BRIEF_ELEMENTS

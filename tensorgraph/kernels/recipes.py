@@ -15,7 +15,10 @@ from tensorgraph.primitives.variables import Storage
 
 
 def _builtin(name: str, *parts: Any, needs: Any = None) -> Callable[..., Any]:
-    """An int is a word and None is null. A tuple is its parts, and a list has its length before them."""
+    """An int is a word and None is null. A tuple is its parts, and a list has its length before them.
+
+    Anything else is an object. The function keeps those alive, and what else it `needs`.
+    """
     words: list[int] = []
     objects = [needs]
     _write(parts, words, objects)
@@ -87,4 +90,5 @@ def direct_call(
         [(list(dims), dtype) for dims, dtype in program.fresh],
         [(len(spec.dims), runtime.header_bytes(len(spec.dims)), spec.dtype.numpy) for spec in program.returned],
         [(k, spec.dtype) for k, spec in program.results],
+        needs=program,
     )

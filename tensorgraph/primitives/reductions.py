@@ -44,7 +44,7 @@ class Reduce(Primitive):
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         x = wide(x)
-        return UFUNCS[self.op].reduce(x, self.axes, x.dtype, None, False, _identity(self.op, x.dtype))
+        return UFUNCS[self.op].reduce(x, self.axes, x.dtype, initial=_identity(self.op, x.dtype))
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         [x], cotangent = node.args, keep_axes(cotangents[0], self.axes)

@@ -138,3 +138,19 @@ def test_stale_state_is_reported_at_once_however_late(label):
     CHANGES[label](settings, table, array)
     with pytest.warns(StaleStateWarning, match=label):
         assert compiled(x).numpy().tolist() == [2, 2]
+
+
+def test_steady_writes_spare_snapshots_and_skip_other_arguments():
+    total, one = tf.Variable(tf.zeros([500])), tf.constant(1.0)
+    add = steady(lambda x: total.assign(total + x)[0], one)
+    snapshot = total.read_value()[3:]
+    assert [float(add(x)) for x in (one, tf.ones([500]), one, one)] == [OFTEN + k for k in (1, 2, 3, 4)]
+    assert set(snapshot.numpy()) == {OFTEN}
+
+
+def test_the_latest_call_keeps_its_code_loaded():
+    triple = steady(lambda x: x * 3, x := tf.constant(GRID))
+    latest = triple._steady.latest
+    del triple
+    gc.collect()
+    np.testing.assert_array_equal(latest(x), GRID * 3)
