@@ -67,7 +67,8 @@ class Machine:
         fma = f"%b# = call V @llvm.fmuladd.v{lanes}f32(V %a#, V splat (float 0.5), V splat (float 1.0))"
         text = loop("fma", lanes, CHAINS, fma)
         text += loop("read", lanes, 4, "%v# = load V, ptr %x#, align 4\n%b# = fadd V %a#, %v#")
-        text += loop("copy", lanes, 4, "%b# = load V, ptr %x#, align 4\nstore V %b#, ptr %y#, align 4")
+        copy = f"%b# = load V, ptr %x#, align 4\nstore V %b#, ptr %y#, align {4 * lanes}"
+        text += loop("copy", lanes, 4, copy) + loop("copy_past_caches", lanes, 4, copy + ", !nontemporal !{i32 1}")
         target = llvm.Target.from_default_triple().create_target_machine(llvm.get_host_cpu_name(), features.flatten())
         self.engine = llvm.create_mcjit_compiler(llvm.parse_assembly(text), target)
         self.engine.finalize_object()
@@ -99,5 +100,6 @@ class Machine:
             return Floor(work / peak, f"{peak / 1e9:.0f} GFLOP/s")
         if streamed := stream(name):
             how, count = streamed
-            rate = self.best(how, -(-count // self.cores))
+            ways = ["copy", "copy_past_caches"] if how == "copy" else [how]
+            rate = max(self.best(way, -(-count // self.cores)) for way in ways)
             return Floor(count / rate, f"a {how} at {4 * rate / 1e9:.0f} GB/s")

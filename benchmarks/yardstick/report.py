@@ -57,9 +57,14 @@ def chart(results, floors):
         f"<title>{escape(title)}</title><style>{STYLE}</style>",
         f'<rect class="page" width="{WIDTH}" height="{height}" rx="6"/>',
         text(16, 30, title, "title"),
-        text(16, 51, "Each row is set against whichever peer is fastest on it. Past the line at 1x, we lead.", "quiet"),
+        text(
+            16,
+            51,
+            "Each row is set against the peer that is fastest on it. The limit is the machine's arithmetic or bandwidth.",
+            "quiet",
+        ),
         text(585, TOP - 10, "Fastest peer", "quiet"),
-        text(WIDTH - 16, TOP - 10, "Of machine's limit" * bool(floors), "quiet", "end"),
+        text(WIDTH - 16, TOP - 10, "Share of limit" * bool(floors), "quiet", "end"),
     ]
     for tick in range(0, most + 1, math.ceil(most / 8)):
         parts.append(f'<line x1="{LEFT + tick * scale:.1f}" x2="{LEFT + tick * scale:.1f}" y1="{TOP}" y2="{bottom}"/>')
