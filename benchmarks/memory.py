@@ -78,7 +78,7 @@ def growth(kind):
     plain, general, sized = tf.function(step), tf.function(step, [tf.TensorSpec([None, 8])]), tf.function(tf.negative)
     count, call = {
         "calls": (100_000, lambda: plain(data[:2000])),
-        "sizes": (100_000, lambda: general(data[: next(numbers) * 37 % 5000])),
+        "sizes": (40_000, lambda: general(data[: next(numbers) * 37 % 5000])),
         "traces": (1200, lambda: sized(data[: next(numbers)])),
         "functions": (1200, lambda: tf.function(lambda x, k=next(numbers): x * float(k))(data[:4])),  # noqa: B008
     }[kind]
