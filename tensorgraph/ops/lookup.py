@@ -74,7 +74,8 @@ class TextFileInitializer:
             valid = dtype is int64 if index == TextFileIndex.LINE_NUMBER else index >= TextFileIndex.WHOLE_LINE
             require(valid, "Cannot read {} at index {}. Line numbers are int64.", dtype.name, index)
         require(vocab_size is None or vocab_size > 0, "vocab_size must be positive, not {}.", vocab_size)
-        self._filename = os.fsdecode(filename if isinstance(filename, os.PathLike) else static(filename))
+        with eagerly():  # In a trace, the path of an asset counts as unknown.
+            self._filename = os.fsdecode(static(filename))
         self._size, self._delimiter, self._offset = vocab_size, delimiter.encode(), value_index_offset
 
     def _entries(self) -> Iterator[tuple[Any, Any]]:

@@ -18,9 +18,6 @@ class AssetPath(EagerTensor):
     __slots__ = ()
     known: Any = property(lambda self: self._array if state.builder is None else None)
 
-    def __fspath__(self) -> str:
-        return os.fsdecode(self._array.item())
-
 
 class Asset(Trackable, TensorLike):
     """A file or a folder that `save` copies into the SavedModel. Once loaded, `asset_path` names the copy."""
@@ -39,9 +36,6 @@ class Asset(Trackable, TensorLike):
     def _as_tensor(self) -> Tensor:
         return self._path
 
-    def __fspath__(self) -> str:
-        return os.fspath(self._path)
-
     __hash__ = object.__hash__
     __eq__: Any = object.__eq__
 
@@ -53,8 +47,8 @@ class AssetFiles:
         self.files: dict[str, Path] = {}
         self._names: dict[Path, str] = {}
 
-    def add(self, asset: os.PathLike[str]) -> str:
-        path = Path(os.path.abspath(asset))
+    def add(self, asset: Asset | AssetPath) -> str:
+        path = Path(os.path.abspath(os.fsdecode(asset._as_tensor().numpy())))
         if path not in self._names:
             if not path.exists():
                 raise FileNotFoundError(f"The model was not saved, because its asset {path} does not exist.")

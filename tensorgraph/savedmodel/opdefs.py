@@ -29,7 +29,7 @@ class OpDef(NamedTuple):
         starts, position = {}, 0
         for name, kind in self.outputs.items():
             starts[name], counter = position, _counter(kind)
-            position += (attr[counter].i or len(attr[counter].list.type)) if counter else 1
+            position += (attr[counter].i or len(attr[counter].list.type)) if counter in attr else not counter
         return starts
 
 

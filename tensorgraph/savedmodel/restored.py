@@ -115,6 +115,7 @@ class RestoredFunction(Function):
     def _generalised(self, key: Any, args: tuple[Any, ...], kwargs: Kwargs) -> Sequence[Any]:
         return self._choose((args, kwargs))[0].kinds
 
+    @readable
     def concrete_functions(self) -> list[ConcreteFunction]:
         return [self.get_concrete_function(*trace.arguments[0], **trace.arguments[1]) for trace in self._saved()]
 

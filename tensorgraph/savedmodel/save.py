@@ -196,8 +196,10 @@ class Writer:
 
     def _add_gradients(self, library: Any) -> None:
         for function in library.function:
-            for op in (op for op in function.node_def if "_gradient_op_type" in op.attr):
-                kind = op.attr["_gradient_op_type"].s.decode()
+            for op in function.node_def:
+                kind = op.attr["_gradient_op_type"].s.decode() if "_gradient_op_type" in op.attr else ""
+                if kind not in self.library.gradients:
+                    continue
                 gradient, first = self.library.gradients[kind], len(self.message.nodes)
                 for k in gradient.captures:
                     tensor = {"name": f"{op.name}:{k}", "concrete_function": function.signature.name}

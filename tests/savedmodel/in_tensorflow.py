@@ -49,6 +49,12 @@ def graph_def(*run):
     return function.graph.as_graph_def().SerializeToString(), *names
 
 
+def imported(data, feeds, fetch):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(data), name="")
+        return session.run(fetch, feeds)
+
+
 def op_signatures(names):
     """For each op, what gives the type of each input, and the name and type of each output."""
 

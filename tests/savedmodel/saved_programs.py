@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tensorgraph.primitives.host import Raise
+
 PROGRAMS = {}
 rng = np.random.default_rng(0)
 
@@ -108,7 +110,7 @@ def loop_with_branch_and_array(tf, x, n):
     return h, rows.stack(), rows.read(1) * rows.read(0)
 
 
-@program(floats(3, 2), order=1)
+@program(floats(3, 2), order=2)
 def nested_loops(tf, x):
     return tf.scan(lambda h, row: tf.foldl(lambda a, b: tf.sin(a * b), row, h), x, 1.0)
 
@@ -163,3 +165,55 @@ def parsing(tf, examples, lines):
         tf.io.decode_base64(tf.io.encode_base64(lines)),
         tf.io.parse_tensor(tf.io.serialize_tensor(lines), tf.string),
     ]
+
+
+@program(np.array([[0.3, 0.8], [0.6, 0.1]], "float32"), np.array([5, 12], "int32"))
+def elementwise(tf, x, n):
+    names = "expm1 log1p sigmoid tan asin acos atan sinh cosh asinh atanh erf erfc lgamma floor rint sqrt exp log"
+    bits = tf.bitwise
+    return [
+        [getattr(tf.math, name)(x) for name in names.split()],
+        [tf.acosh(x + 1), tf.atan2(x, 1 - x), tf.math.imag(tf.complex(x, -x)), tf.stop_gradient(x)],
+        [op(n, 3) for op in (bits.bitwise_or, bits.bitwise_xor, bits.left_shift, bits.right_shift)],
+        [bits.invert(n), tf.math.cumulative_logsumexp(x), tf.sin(x) % 0.25],
+    ]
+
+
+@program(floats(3, 3), floats(3, 2))
+def factorizations(tf, x, b):
+    linalg, a = tf.linalg, x @ tf.transpose(x) + tf.eye(3)
+    return [
+        [linalg.cholesky(a), linalg.solve(a, b), linalg.triangular_solve(a, b), linalg.slogdet(x), linalg.lu(x)],
+        [abs(linalg.qr(x)[1]), linalg.eigvalsh(a), tf.sort(abs(linalg.eigvals(x)))],
+        tf.signal.irfft(tf.signal.rfft(b)),
+    ]
+
+
+@program(floats(2), np.array([b"b", b"?", b"b"], object))
+def state_and_reports(tf, x, words):
+    """Each call leaves the state as it found it."""
+    if not STATE:
+        with tf.init_scope():
+            entries = tf.lookup.KeyValueTensorInitializer(["a", "b"], [5, 7])
+            STATE.update(fixed=tf.lookup.StaticHashTable(entries, -1), v=tf.Variable([0.0, 0.0]))
+            STATE.update(open=tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, [0.0, 0.0]))
+            STATE.update(dice=tf.random.Generator.from_seed(1), file=tf.saved_model.Asset(__file__))
+    fixed, changing = STATE["fixed"], STATE["open"]
+    changing.insert(words[:1], x[None])
+    found = [fixed.lookup(words), fixed.size(), changing.lookup(words), changing.export(), STATE["v"].assign(x) + 1]
+    changing.remove(words)
+    STATE["dice"].reset_from_seed(1)
+    tf.debugging.assert_less(x, 9.0)
+    tf.print("", end="")
+    tf.cond(x[0] > 9, Raise(KeyError("large")), list)
+    steps = {"a": tf.io.FixedLenSequenceFeature([], tf.int64)}
+    return [
+        [found, changing.size(), STATE["dice"].uniform([2]), tf.unique(words)],
+        tf.custom_gradient(lambda y: (y + 1, lambda dy: dy * y))(x),
+        tf.io.parse_single_sequence_example(tf.strings.substr(words[0], 0, 0) + SEQUENCE, None, steps)[1]["a"],
+        tf.strings.substr(tf.io.read_file(STATE["file"]), 0, 20),
+    ]
+
+
+STATE = {}
+SEQUENCE = b"\x12\x0e\n\x0c\n\x01a\x12\x07\n\x05\x1a\x03\n\x01\x03"  # The list {"a": [[3]]}

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 v1 = tf.compat.v1
 RANDOM = np.random.default_rng(0)
@@ -212,6 +213,96 @@ def custom_gradient(path):
     return from_module(path, root, lambda x: rounded(3 * x * root.w) + 0.5, ([None, 3], tf.float32), floats(2, 3))
 
 
+def training_step(path):
+    root = tf.__internal__.tracking.AutoTrackable()
+    root.w, root.table, root.scale = (tf.Variable(floats(*shape)) for shape in [(3, 3), (4, 3), (3,)])
+    root.slots = [tf.Variable(abs(floats(*shape)), False) for shape in [(3, 3), (3, 3), (3,), (3,), (3,)]]
+
+    def step(i, h, states):
+        h = tf.cond(i % 2 == 0, lambda: tf.nn.elu(h @ root.w), lambda: tf.nn.selu(h) * tf.gather(root.table, i))
+        return i + 1, h, states.write(i, h)
+
+    def serve(x):
+        with tf.GradientTape() as tape:
+            states = tf.while_loop(lambda i, *_: i < 3, step, [0, x, tf.TensorArray(tf.float32, 3)])[2].stack()
+            y = v1.nn.fused_batch_norm(states[None], root.scale, tf.zeros(3))[0]
+            loss = tf.reduce_mean(tf.sin(tf.cond(tf.size(x) > 3, lambda: y * x, lambda: tf.exp(y))))
+        w, rows, scale = tape.gradient(loss, [root.w, root.table, root.scale])
+        handles, apply = [slot.handle for slot in root.slots], tf.raw_ops
+        betas = {"beta1_power": 0.9, "beta2_power": 0.5, "beta1": 0.9, "beta2": 0.5, "epsilon": 1e-3}
+        apply.ResourceApplyAdam(var=root.w.handle, m=handles[0], v=handles[1], lr=0.1, grad=w, **betas)
+        common = {"var": root.scale.handle, "lr": 0.1, "grad": scale, "momentum": 0.9}
+        apply.ResourceApplyMomentum(accum=handles[2], use_nesterov=True, **common)
+        apply.ResourceApplyKerasMomentum(accum=handles[2], **common)
+        apply.ResourceApplyRMSProp(ms=handles[3], mom=handles[4], rho=0.9, epsilon=1e-3, **common)
+        root.table.scatter_sub(tf.IndexedSlices(tf.convert_to_tensor(rows)[:2], tf.constant([3, 0])))
+        root.table[1, ::2].assign([1.0, 2.0])
+        return {"loss": loss, "table": root.table + 0, "w": root.w + 0, "scale": root.scale + 0}
+
+    return from_module(path, root, serve, ([None, 3], tf.float32), floats(2, 3), floats(1, 3), floats(2, 3))
+
+
+def seldom_traced(path):
+    """Ops that the op tables do not reach."""
+
+    def serve(x):
+        image, boxes = tf.reshape(x, [1, 4, 3, 1]), tf.sigmoid(tf.reshape(x, [3, 4]))
+        resizes = [v1.image.resize_bilinear, v1.image.resize_nearest_neighbor, v1.image.resize_bicubic]
+        parts = tf.TensorArray(tf.float32, 2, infer_shape=False).split(x, [5, 7])
+        rows = tf.TensorArray(tf.float32, 3).scatter([2, 0, 1], boxes)
+        ragged = tf.RaggedTensor.from_nested_value_rowids(tf.reshape(x, [6, 2]), [[0, 0, 2], [0, 1, 1, 1, 2, 2]])
+        sparse = tf.sparse.reorder(tf.SparseTensor([[1, 0], [0, 2]], x[:2], [2, 3]))
+        sequence = tf.train.SequenceExample(
+            feature_lists={"feature_list": {"a": {"feature": [{"int64_list": {"value": [4]}}]}}}
+        )
+        steps = {"a": tf.io.FixedLenSequenceFeature([], tf.int64)}
+        return [
+            *(resize(image, [6, 2], aligned) for resize in resizes for aligned in (False, True)),
+            tf.image.crop_and_resize(image, boxes, [0, 0, 0], [2, 3]),
+            *tf.image.non_max_suppression_with_scores(boxes, x[:3], 2),
+            tf.nn.max_pool2d(image, 2, 1, "SAME"),
+            parts.concat(),
+            rows.gather([1, 1, 0]),
+            ragged.to_tensor(-1.0, shape=[4, None, 2, 2]),
+            ragged.to_sparse().indices,
+            tf.gather(ragged, [[2, 0]]).flat_values,
+            tf.ragged.range([0.0, 5.0], [2.0, 3.0], [0.75, -1.0]).to_tensor(),
+            tf.math.bincount(tf.ragged.constant([[1, 1], [], [2]]), axis=-1),
+            sparse.values,
+            tf.sparse.segment_mean(x, [3, 1, 0], [0, 0, 2], num_segments=4),
+            tf.switch_case(tf.size(x) // 6, [lambda k=k: x * k for k in range(5)]),
+            tf.random.uniform([3], seed=5),
+            tf.random.normal([3], seed=6),
+            v1.raw_ops.StatelessRandomUniform(shape=[2], seed=[1, 2]),
+            tf.reduce_sum(tf.sort(tf.random.shuffle(x)) - tf.sort(x)),
+            *map(
+                tf.shape, [tf.random.gamma([2], x * x), tf.random.poisson([2], x * x), tf.random.categorical(boxes, 2)]
+            ),
+            tf.shape(tf.random.stateless_binomial([2], [1, 2], 3.0, 0.5) + tf.random.uniform([2], 0, 5, tf.int32)),
+            tf.strings.unicode_transcode(TEXTS, "UTF-8", "UTF-16-BE"),
+            tf.strings.to_hash_bucket_strong([b"a" * n for n in range(18)], 999, [1, 2]),
+            tf.strings.to_hash_bucket([b"a" * n for n in range(18)], 999),
+            tf.io.parse_single_sequence_example(sequence.SerializeToString(), None, steps)[1]["a"],
+            tf.debugging.check_numerics(x, "x"),
+        ]
+
+    return from_module(path, tf.__internal__.tracking.AutoTrackable(), serve, ([12], tf.float32), floats(12))
+
+
+def frozen(path):
+    """A recurrent model as a GraphDef with its loops lowered to Switch and Merge, a request and the reply."""
+    [request, _] = masked_recurrent(path)
+    loaded = tf.saved_model.load(path)
+    choices = [lambda: 1.0, lambda: tf.cond(tf.size(request["x"]) > 0, lambda: 2.0, lambda: 3.0), lambda: 4.0]
+    function = tf.function(lambda x: loaded.serve(x) * tf.switch_case(x[0, 1], choices))
+    function = convert_variables_to_constants_v2(function.get_concrete_function(tf.TensorSpec([None, None], "int32")))
+    return (
+        function.graph.as_graph_def().SerializeToString(),
+        request["x"],
+        function(tf.constant(request["x"]))[0].numpy(),
+    )
+
+
 def from_session(path, build, *requests):
     v1.disable_control_flow_v2()
     try:
@@ -297,6 +388,8 @@ def word_embeddings(path):
 def record(name, path):
     """The requests, the replies in turn, and the gradients of the first reply's squares by variable."""
     requests = globals()[name](path)
+    if name == "frozen":
+        return requests
     if name in ("reference_variables", "word_embeddings", "nested_loops"):
         with tf.Graph().as_default(), v1.Session() as session:
             signature = v1.saved_model.load(session, ["serve"], path).signature_def["serving_default"]
@@ -307,6 +400,8 @@ def record(name, path):
     serve = loaded.signatures["serving_default"]
     tensors = [{key: tf.constant(x) for key, x in request.items()} for request in requests]
     replies = [{key: y.numpy() for key, y in serve(**request).items()} for request in tensors]
+    if name in ("training_step", "seldom_traced"):
+        return requests, replies, None
     with tf.GradientTape() as tape:
         total = sum(tf.reduce_sum(y * y) for y in serve(**tensors[0]).values() if y.dtype.is_floating)
     gradients = tape.gradient(total, list(loaded.trainable_variables), unconnected_gradients="zero")

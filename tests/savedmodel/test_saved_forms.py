@@ -1,29 +1,42 @@
 """Each primitive computes the same after saving, here and in TensorFlow, as it does eagerly."""
 
 import functools
+import gc
+import importlib
+import pkgutil
 
 import numpy as np
 import pytest
 from saved_programs import PROGRAMS
 
 import tensorgraph as tf
+from tensorgraph import primitives
+from tensorgraph.graph.primitive import Primitive
+from tensorgraph.primitives.elementwise import Elementwise
 from tensorgraph.savedmodel import forms  # noqa: F401
+from tensorgraph.savedmodel.exporting import Exporter
 from tensorgraph.savedmodel.importing import RULES
 from tensorgraph.savedmodel.opdefs import OPDEFS
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 CASES = [(name, sizes) for name in PROGRAMS for sizes in ("fixed", "free")]
+# A call is inlined in a trace. The others run Python, or touch files that are not the model's own.
+WITHOUT_FORM = "Call Callback MatchingFiles WriteFile"
+
+
+def traced(name, sizes):
+    function, inputs, ranked = PROGRAMS[name]
+    shapes = [x.shape if sizes == "fixed" else [None] * x.ndim if ranked else None for x in inputs]
+    specs = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, inputs)]
+    return tf.function(lambda *xs: function(tf, *xs), specs, autograph=False)
 
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     @functools.cache
     def save(name, sizes):
-        function, inputs, ranked = PROGRAMS[name]
-        shapes = [x.shape if sizes == "fixed" else [None] * x.ndim if ranked else None for x in inputs]
-        specs = [tf.TensorSpec(shape, x.dtype) for shape, x in zip(shapes, inputs)]
         root, path = tf.Module(), str(tmp_path_factory.mktemp(name))
-        root.run = tf.function(lambda *xs: function(tf, *xs), specs, autograph=False)
+        root.run = traced(name, sizes)
         tf.saved_model.save(root, path, signatures={})
         return path
 
@@ -61,6 +74,30 @@ def test_loaded_by_tensorflow(in_tensorflow, name, sizes):
     results = in_tensorflow[name, sizes]
     assert not isinstance(results, str), results
     check(name, results)
+
+
+def kinds_of(base):
+    return {base} | {kind for child in base.__subclasses__() for kind in kinds_of(child)}
+
+
+def test_every_primitive_is_in_a_program_or_refused_by_name(monkeypatch):
+    """So TensorFlow runs each of them, in the test above."""
+    for module in pkgutil.iter_modules(primitives.__path__, "tensorgraph.primitives."):
+        importlib.import_module(module.name)
+    names = {
+        kind.__name__ for kind in kinds_of(Primitive) if kind.__module__.split(".")[1:2] in (["graph"], ["primitives"])
+    }
+    names |= {x.name for x in gc.get_objects() if type(x) is Elementwise}
+    seen, apply = set(), Exporter.apply
+
+    def noting(self, primitive, args):
+        seen.update([primitive.name], (kind.__name__ for kind in type(primitive).__mro__))
+        return apply(self, primitive, args)
+
+    monkeypatch.setattr(Exporter, "apply", noting)
+    for name in PROGRAMS:
+        traced(name, "free").get_concrete_function().graph.as_graph_def()
+    assert " ".join(sorted(names - seen)) == WITHOUT_FORM
 
 
 def test_op_table_agrees_with_tensorflow(tensorflow):

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -104,10 +105,74 @@ def dice():
     return module(generator=generator, roll=roll)
 
 
+def with_assets(folder):
+    """Two files of one name and a folder. The originals are gone once it is saved."""
+    for name, text in {"a/words.txt": "x\ny\n", "b/words.txt": "other", "tree/deep/leaf": "leaf"}.items():
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).write_text(text)
+    words, other, tree = (tf.saved_model.Asset(folder / name) for name in ("a/words.txt", "b/words.txt", "tree"))
+    table = tf.lookup.StaticHashTable(tf.lookup.TextFileInitializer(words, tf.string, -2, tf.int64, -1), -1)
+    inner = tf.function(lambda: tf.io.read_file(other.asset_path))
+
+    def read(key):
+        text = tf.cond(table.lookup(key) > 0, inner, lambda: tf.io.read_file(words))
+        return text + tf.io.read_file(tree.asset_path + "/deep/leaf")
+
+    return module(words=words, read=tf.function(read, [tf.TensorSpec([], tf.string)]))
+
+
+def counter():
+    seen = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 0)
+    seen.insert("a", 5)
+
+    def count(key):
+        seen.insert(key, seen.lookup(key) + 1)
+        return seen.lookup(key)
+
+    return module(count=tf.function(count, [tf.TensorSpec([], tf.string)]))
+
+
+class Rounding(tf.Module):
+    def __init__(self):
+        self.weights = [tf.Variable([1.3, 2.0])]
+
+    @tf.function(input_signature=[VECTOR])
+    def __call__(self, x):
+        @tf.custom_gradient
+        def rounded(y):
+            slope = tf.cos(y)
+            return tf.round(y), lambda dy: dy * slope
+
+        return rounded(x * self.weights[0])
+
+
+def test_assets_travel_with_the_model(tmp_path):
+    tf.saved_model.save(with_assets(tmp_path / "source"), tmp_path / "first")
+    shutil.rmtree(tmp_path / "source")
+    tf.saved_model.save(tf.saved_model.load(tmp_path / "first"), tmp_path / "first")
+    moved = (tmp_path / "first").rename(tmp_path / "d\u00e9plac\u00e9 ici")
+    loaded = tf.saved_model.load(moved)
+    assert [loaded.read(key).numpy() for key in "xy"] == [b"x\ny\nleaf", b"otherleaf"]
+    assert loaded.words.asset_path.numpy() == os.fsencode(moved / "assets" / "words.txt")
+    with pytest.raises(FileNotFoundError, match="absent"):
+        tf.saved_model.save(module(file=tf.saved_model.Asset("absent")), moved)
+
+
+def test_a_mutable_table_is_saved_and_then_checkpointed(reload, tmp_path):
+    loaded = reload(counter())
+    assert int(loaded.count("a")) == 6
+    path = tf.train.Checkpoint(model=loaded).save(tmp_path / "checkpoint")
+    assert [int(loaded.count(key)) for key in "aab"] == [7, 8, 1]
+    tf.train.Checkpoint(model=loaded).restore(path).assert_consumed()
+    assert [int(reload(loaded).count(key)) for key in "ab"] == [7, 1]
+
+
 def test_tensorflow_differentiates_serves_tables_and_draws_our_numbers(tensorflow, tmp_path):
     words = np.array([b"b", b"?"], object)
-    for make in (ConvNet, Recurrent, vocabulary, dice):
+    for make in (ConvNet, Recurrent, vocabulary, dice, counter, Rounding):
         tf.saved_model.save(make(), tmp_path / make.__name__)
+    tf.saved_model.save(with_assets(tmp_path / "source"), tmp_path / "assets")
+    shutil.rmtree(tmp_path / "source")
     cases = [
         (("gradients", "ConvNet", [IMAGES]), gradients(ConvNet(), IMAGES)),
         (("gradients", "Recurrent", [WORDS]), gradients(Recurrent(), WORDS)),
@@ -115,12 +180,20 @@ def test_tensorflow_differentiates_serves_tables_and_draws_our_numbers(tensorflo
         (("in_session", "vocabulary", {"words": words}), [[14, -2]]),
         (("as_object", "vocabulary", "ids", [words]), [[14, -2]]),
         (("as_object", "dice", "roll", []), dice().roll()),
+        (("as_object", "counter", "count", ["a"]), [6]),
+        (("in_session", "counter", {"key": "a"}), [6]),
+        (("as_object", "assets", "read", ["y"]), [b"otherleaf"]),
+        (("in_session", "assets", {"key": "y"}), [b"otherleaf"]),
+        (("gradients", "Rounding", [[1.0, 1.0]]), [[2 * np.cos(1.3), 4 * np.cos(2)]]),
     ]
     results = tensorflow({k: (job, str(tmp_path / name), *rest) for k, ((job, name, *rest), _) in enumerate(cases)})
     for k, (job, expected) in enumerate(cases):
         assert not isinstance(results[k], str), (job[:2], results[k])
         for got, want in zip(results[k], expected, strict=True):
-            np.testing.assert_allclose(got, want, 1e-4, 1e-4, err_msg=str(job[:2]))
+            if isinstance(want, bytes):
+                assert got == want, job[:2]
+            else:
+                np.testing.assert_allclose(got, want, 1e-4, 1e-4, err_msg=str(job[:2]))
 
 
 def test_tables_and_generators(reload):

@@ -1,21 +1,24 @@
 """What a release wrote opens in every later one.
 
-`stored/VERSION` is never changed. To add the folder of a new release, run this file as a script.
+`stored/VERSION` is never changed. To add the folder of a new release, run `python test_stored_files.py VERSION`.
 """
 
+import sys
+import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from saved_programs import PROGRAMS
+from test_saved_models import Rounding, counter, with_assets
 
 import tensorgraph as tf
 
 STORED = Path(__file__).with_name("stored")
 RELEASES = sorted(path.name for path in STORED.iterdir())
 pytestmark = pytest.mark.usefixtures("interpreted")
-SAVED = ["conv2d_padded", "pools", "slices", "loop_with_branch_and_array", "random_numbers", "sorts"]
+SAVED = ["conv2d_padded", "pools", "slices", "loop_with_branch_and_array", "random_numbers", "sorts", "nested_loops"]
 
 
 def training_state(fill):
@@ -40,7 +43,9 @@ def write(folder):
         arrays |= {f"{name}/in/{k:02}": x for k, x in enumerate(inputs)}
         results = function(tf, *map(tf.constant, inputs))
         arrays |= {f"{name}/out/{k:02}": y.numpy() for k, y in enumerate(results)}
-    tf.saved_model.save(root, folder / "model", signatures=root.add)
+    with tempfile.TemporaryDirectory() as source:
+        root.files, root.counter, root.rounding = with_assets(Path(source)), counter(), Rounding()
+        tf.saved_model.save(root, folder / "model", signatures=root.add)
     np.savez_compressed(folder / "expected.npz", **arrays)
 
 
@@ -66,6 +71,16 @@ def test_saved_model(release):
             np.testing.assert_allclose(got, want, 2e-4, 2e-4, err_msg=name, strict=True)
 
 
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_assets_tables_and_gradients(release):
+    loaded = tf.saved_model.load(STORED / release / "model")
+    assert [loaded.files.read(key).numpy() for key in "xy"] == [b"x\ny\nleaf", b"otherleaf"]
+    assert [int(loaded.counter.count(key)) for key in "aab"] == [6, 7, 1]
+    with tf.GradientTape() as tape:
+        y = loaded.rounding([1.0, 1.0])
+    np.testing.assert_allclose(tape.gradient(y, loaded.rounding.weights[0]), np.cos([1.3, 2]), 1e-6)
+
+
 if __name__ == "__main__":
-    (STORED / tf.__version__).mkdir()
-    write(STORED / tf.__version__)
+    (STORED / sys.argv[1]).mkdir()
+    write(STORED / sys.argv[1])

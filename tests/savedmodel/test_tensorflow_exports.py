@@ -1,5 +1,7 @@
 """Models that real TensorFlow and Keras export load, compile, match, fine-tune and save again."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,8 @@ from tensorgraph.graph.context import using
 
 KERAS = "unet masked_recurrent mobile_blocks mobile_blocks_training temporal_convolutions attention"
 NUMERIC = f"{KERAS} custom_gradient nested_loops reference_variables".split()
-MODELS = NUMERIC + "text_layers number_layers sound_events sentence_encoder examples word_embeddings".split()
+TUNED = NUMERIC + "text_layers number_layers sound_events sentence_encoder examples word_embeddings".split()
+MODELS = [*TUNED, "training_step", "seldom_traced"]
 
 
 @pytest.fixture(scope="module")
@@ -34,13 +37,24 @@ def loss(serve, request):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_compiles_and_matches(exports, name):
+def test_compiles_and_matches(exports, name, capsys):
     path, requests, replies, _ = exports[name]
     serve = tf.saved_model.load(path).signatures["serving_default"]
     check([serve(**request) for request in requests], replies)
+    tf.function(serve).explain(**requests[0])
+    on_host = re.findall(r"\n  (\w+)", capsys.readouterr().out.rpartition("On the host:")[2])
+    assert name not in NUMERIC or set(on_host) <= {"StringFormat", "Fail"}  # The message of an Assert.
 
 
-@pytest.mark.parametrize("name", MODELS)
+def test_frozen_graph(tensorflow, tmp_path):
+    data, x, expected = tensorflow({0: ("exported", "frozen", str(tmp_path))})[0]
+    graph_def = tf.compat.v1.GraphDef.FromString(data)
+    assert {"Enter", "Switch", "_SwitchN"} <= {node.op for node in graph_def.node}
+    imported = tf.function(lambda x: tf.graph_util.import_graph_def(graph_def, {"x:0": x}, ["Identity:0"]))
+    np.testing.assert_allclose(imported(x)[0], expected, 2e-4, 2e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", TUNED)
 def test_fine_tunes(exports, name, interpreted):
     path, [request, *_], _, expected = exports[name]
     loaded = tf.saved_model.load(path)

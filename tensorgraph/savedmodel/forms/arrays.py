@@ -9,8 +9,9 @@ from tensorgraph.graph.dtypes import DType, float32, int32
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.primitives import views
 from tensorgraph.primitives.indexing import check_indices
-from tensorgraph.primitives.lists import ListGet, ListHas, ListLength, ListNew, ListSet
+from tensorgraph.primitives.lists import ListGet, ListLength, ListNew, ListSet
 from tensorgraph.savedmodel.exporting import number
 from tensorgraph.savedmodel.forms import lists
 from tensorgraph.savedmodel.importing import loads, size_of
@@ -66,11 +67,11 @@ loads("TensorArrayCloseV3")(lambda array: [])
 
 loads("OptionalNone")(lambda: ListNew(Spec(float32, None))(0))
 loads("OptionalFromValue")(lambda x: ListSet()(ListNew(x.spec.forgetting(lambda size: True))(1), x, 0))
-loads("OptionalHasValue")(lambda optional: ListHas()(optional, 0))
+loads("OptionalHasValue")(lambda optional: ListLength()(optional) > 0)
 
 
 @loads("OptionalGetValue")
 def value(optional: Tensor, *, output_types: list[DType], output_shapes: list[TensorShape]) -> Tensor:
     if optional.spec.empty:  # Nothing was put in on any path, so this branch is never taken.
         optional = ListNew(Spec(*output_types, dims_of(*output_shapes)))(0)
-    return ListGet()(optional, 0)
+    return views.ensure_shape(ListGet()(optional, 0), dims_of(*output_shapes))

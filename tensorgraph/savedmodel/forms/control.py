@@ -1,7 +1,8 @@
 """Branches, loops, calls, run-time checks and custom gradients."""
 
 import string as templates
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from tensorgraph.graph.basics import Check, dims, require
 from tensorgraph.graph.builder import Builder, replay
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import bool_, float32, int32, int64, resource, string
+from tensorgraph.graph.dtypes import bool_, int32, int64, resource, string
+from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.shapes import TensorShape, TensorSpec
 from tensorgraph.graph.spec import Spec, dims_of
@@ -46,9 +48,15 @@ def _truth(x: Tensor) -> Tensor:
     return views.ensure_shape(x if x.dtype is bool_ else x != views.zeros_like(x), None if x.dims == () else ())
 
 
+def _either(condition: Tensor, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+    """We may know more than the writer did, and the side that is not taken need not fit what we know."""
+    known = constant_value(condition)
+    return branch(condition, then, otherwise) if known is None else then() if known else otherwise()
+
+
 @loads("If", "StatelessIf", pure=False, references=ALL)
 def choose(condition: Tensor, *args: Tensor, then_branch: StoredFunction, else_branch: StoredFunction) -> Any:
-    return branch(_truth(dereferenced(condition)), lambda: then_branch(*args), lambda: else_branch(*args))
+    return _either(_truth(dereferenced(condition)), lambda: then_branch(*args), lambda: else_branch(*args))
 
 
 @loads("Case", "StatelessCase", pure=False, references=ALL)
@@ -60,7 +68,7 @@ def case(index: Tensor, *args: Tensor, branches: Sequence[StoredFunction]) -> An
         if first == last:
             return branches[first](*args)
         middle = (first + last) // 2
-        return branch((index >= 0) & (index <= middle), lambda: among(first, middle), lambda: among(middle + 1, last))
+        return _either((index >= 0) & (index <= middle), lambda: among(first, middle), lambda: among(middle + 1, last))
 
     return among(0, max(len(branches) - 1, 0))
 
@@ -148,31 +156,37 @@ def check(condition: Tensor, *data: Tensor, summarize: int = 3, _is_sentence: bo
     if _is_sentence:
         require(condition, "{}" * len(data), *[x.known.item().decode() if x.dtype is string else x for x in data])
         return []
-    return fail() if constant_value(condition) == 0 else branch(condition, list, fail)
+    return _either(condition, list, fail)
+
+
+def _for_tensorflow(graph: Graph, found: Sequence[Any], args: Sequence[Tensor], count: int) -> Gradient:
+    """It gets a cotangent for every operand, not for the first `count` alone, and gives one or None for each."""
+    specs, needed = [x.spec for x in graph.inputs], len(graph.inputs) - count
+    specs[count:count] = [Spec((x.spec.element or x.spec).dtype, None) for x in args[count:]]
+    function = library().add("gradient", specs, lambda *xs: replay(graph, [*xs[:count], *xs[len(args) :]]))
+    results = [None if x is None else TensorSpec.from_tensor(x) for x in found]
+    return Gradient(
+        function.name,
+        [TensorSpec(spec.shape, spec.dtype) for spec in specs[: len(args)]],
+        [*[None] * count, *results, *[None] * (len(args) - count - len(results))],
+        range(len(args) - needed, len(args)),
+    )
 
 
 @saves(CustomGradient)
 def save_custom_gradient(primitive: CustomGradient, *args: Tensor) -> list[Tensor]:
     """We find the gradient by our own attributes, and TensorFlow by `_gradient_op_type`."""
     count, end = primitive.results, primitive.results + primitive.inputs
-    attrs: dict[str, Any] = {"_results": count, "_inputs": primitive.inputs}
+    kind = f"CustomGradient-{uuid.uuid4().int % 10**12}"
+    attrs: dict[str, Any] = {"_results": count, "_inputs": primitive.inputs, "_gradient_op_type": kind}
     try:
         with Builder("gradient") as builder:
             found = primitive.backward(*[builder.input(x.spec) for x in (*args[:count], *args[end:])])
             graph = builder.finish([x for x in found if x is not None])
         if not builder.captured:
             attrs |= {"_gradient": library().add_graph(graph).name, "_given": [x is not None for x in found]}
-            unused, specs = [Spec(float32)] * (len(args) - count), [x.spec for x in graph.inputs]
-            specs[count:count] = unused
-            theirs = library().add("gradient", specs, lambda *xs: replay(graph, [*xs[:count], *xs[len(args) :]]))
-            results = [None if x is None else TensorSpec.from_tensor(x) for x in found]
-            attrs["_gradient_op_type"] = kind = f"CustomGradient-{len(library().gradients)}"
-            library().gradients[kind] = Gradient(
-                theirs.name,
-                [TensorSpec(spec.shape, spec.dtype) for spec in specs[: len(args)]],
-                [*[None] * count, *results, *[None] * (len(args) - count - len(results))],
-                range(end, len(args)),
-            )
+            if not any(x.spec.is_list for x in args):
+                library().gradients[kind] = _for_tensorflow(graph, found, args, count)
     except Exception:  # Like a gradient without a form, it is an error only if somebody asks for it.
         pass
     return ops("IdentityN", *args, out=[x.spec for x in args], **attrs)[:count]
@@ -194,7 +208,7 @@ def identities(
         found = iter(library[_gradient](*values))
         return [next(found) if given else None for given in _given]
 
-    if _gradient_op_type and _gradient not in library:
+    if _gradient_op_type and not _results:
         theirs, captured = library.gradients.get(_gradient_op_type, lambda: None)() or (backward, [])
         return list(CustomGradient(theirs, len(args), len(args))(*args, *args, *captured))
     return [*CustomGradient(backward, _results, _inputs)(*args), *args[_results:]] if _results else list(args)

@@ -1,4 +1,7 @@
-"""Lists of tensors. In TensorFlow a missing item reads as zeros of the shape that the reader gives."""
+"""Lists of tensors. In TensorFlow a missing item reads as zeros of the shape that the reader gives.
+
+That cannot be done for a list of lists, so a saved one has no gaps: an empty list, which is a zero, fills each.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ from tensorgraph.primitives import views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.elementwise import maximum
 from tensorgraph.primitives.indexing import Gather, check_indices
-from tensorgraph.primitives.lists import ListGet, ListGetOr, ListHas, ListLength, ListNew, ListSet
+from tensorgraph.primitives.lists import ListGet, ListGetOr, ListHas, ListLength, ListNew, ListSet, empty_list
 from tensorgraph.primitives.loop import repeat
 from tensorgraph.primitives.reductions import scan
 from tensorgraph.primitives.stacking import ListAdd, ListStack, ListUnstack
@@ -129,13 +132,21 @@ def save_get_or_zeros(primitive: _GetOrZeros, items: Tensor, zero: Tensor, index
     return op("TensorListGetItem", items, number(index, int32), shape_vector(zero, int32))
 
 
+@saves(ListHas)
+def save_has(primitive: ListHas, items: Tensor, index: Any) -> Tensor | None:
+    return _is_inside(items, number(index)) if items.spec.element.is_list else None
+
+
+def _is_inside(items: Tensor, index: Tensor) -> Tensor:
+    return (index >= 0) & (index < ListLength()(items))
+
+
 @saves(ListGetOr)
 def save_get_or(primitive: ListGetOr, items: Tensor, zero: Tensor, index: Any) -> Tensor | None:
     if zero.spec.is_list:
         return None
     index = number(index)
-    inside = (index >= 0) & (index < ListLength()(items))
-    return branch(inside, lambda: [_GetOrZeros()(items, zero, index)], lambda: [zero])[0]
+    return branch(_is_inside(items, index), lambda: [_GetOrZeros()(items, zero, index)], lambda: [zero])[0]
 
 
 @loads("TensorListGetItem")
@@ -147,8 +158,17 @@ def get(items: Tensor, index: Tensor, shape: Tensor, *, element_dtype: DType) ->
     return ListGet()(items, size_of(index))
 
 
+class _Append(ListSet):
+    """At the end, which leaves no gap."""
+
+
 @saves(ListSet)
 def save_set(primitive: ListSet, items: Tensor, item: Tensor, index: Any) -> Tensor:
+    def fill(k: Tensor, items: Tensor) -> list[Tensor]:
+        return [_Append()(items, empty_list(item.spec.element), ListLength()(items))]
+
+    if item.spec.is_list and not isinstance(primitive, _Append):
+        [items] = repeat(number(index) - ListLength()(items), [items], fill)
     return op("TensorListSetItem", items, number(index, int32), item, resize_if_index_out_of_bounds=True)
 
 
@@ -193,7 +213,9 @@ loads("TensorListFromTensor")(lambda x, shape: ListUnstack()(x))
 
 
 @saves(ListAdd)
-def save_add(primitive: ListAdd, a: Tensor, b: Tensor) -> Tensor:
+def save_add(primitive: ListAdd, a: Tensor, b: Tensor) -> Tensor | None:
+    if a.spec.element.is_list or b.spec.element.is_list:
+        return None
     lengths = ListLength()(a), ListLength()(b)
     return op("AddN", *[ListResize()(items, maximum(*lengths)) for items in (a, b)])
 
