@@ -17,7 +17,7 @@ import numpy as np
 from tensorgraph.graph.context import PACKAGE
 from tensorgraph.graph.ir import Graph
 from tensorgraph.kernels import IMPORTED_AT, cache, fingerprint, settings
-from tensorgraph.kernels.cpu import direct, objects, python, runtime, target, threads
+from tensorgraph.kernels.cpu import objects, python, runtime, target, tensors, threads
 from tensorgraph.kernels.cpu.code import Module
 from tensorgraph.kernels.cpu.program import emit_program
 from tensorgraph.passes.memory import Plan
@@ -114,7 +114,7 @@ class Runtime:
     def __init__(self) -> None:
         module = Module()
         memory: list[Any] = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
-        builtins: list[Any] = [python.enter, direct.call, direct.unchanged]
+        builtins: list[Any] = [python.enter, tensors.call, tensors.unchanged]
         runtime.define(module, [*memory, threads.parallel, threads.reset, python.host, python.poll, *builtins])
         address, library = _load(text := module.text(), lambda: (text, ()))
         library.detach()

@@ -1,4 +1,4 @@
-"""Built-in functions that follow a recipe, in the form that `cpu.direct` reads."""
+"""Built-in functions that follow a recipe, in the form that `cpu.tensors` reads."""
 
 import ctypes
 import functools
@@ -10,7 +10,7 @@ from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-
 
 from tensorgraph.graph.tensor import EagerTensor, Handle, Tensor
 from tensorgraph.kernels import blocks, loader
-from tensorgraph.kernels.cpu import direct, runtime
+from tensorgraph.kernels.cpu import runtime, tensors
 from tensorgraph.primitives.variables import Storage
 
 
@@ -38,7 +38,7 @@ def _write(parts: Iterable[Any], words: list[int], objects: list[Any]) -> None:
 
 
 def unchanged(steps: Sequence[tuple[Callable[..., Any], Any, int, Sequence[Any], int]]) -> Callable[[], bool]:
-    """See `direct.unchanged`. Here a step has a sequence of keys, which may be empty."""
+    """See `tensors.unchanged`. Here a step has a sequence of keys, which may be empty."""
     rows = [(f, root, earlier, id(keys[0]) if keys else None, expected) for f, root, earlier, keys, expected in steps]
     return _builtin("unchanged", rows, needs=steps)
 
@@ -83,7 +83,7 @@ def direct_call(
     variables = set(program.variables)
     return _builtin(
         "call",
-        tuple(head[name] for name in direct.HEAD),
+        tuple(head[name] for name in tensors.HEAD),
         sum(x is None for x in operands),
         [(x.dtype, list(x.dims)) for x in like],
         [(x, Handle, Storage) if k in variables else (x, EagerTensor, None) for k, x in enumerate(operands)],
