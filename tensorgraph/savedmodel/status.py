@@ -62,15 +62,16 @@ def _few(names: list[str]) -> str:
 
 
 def _unfilled(restoration: Restoration, graph: ObjectGraph) -> str | None:
-    optional = {graph.children[0].get(COUNTER)}
-    for obj, children in zip(graph.objects, graph.children):
-        optional.update(map(children.get, obj._optional_children() if isinstance(obj, Trackable) else ()))
-    paths = [
-        graph.paths[number]
-        for number, obj in enumerate(graph.objects)
-        if id(obj) not in restoration.filled and number not in optional
-        if isinstance(obj, Variable) or saved_values(obj)
-    ]
+    required, seen = [0], {0, graph.children[0].get(COUNTER)}
+    for number in required:
+        obj = graph.objects[number]
+        optional = obj._optional_children() if isinstance(obj, Trackable) else {}
+        below = [child for name, child in graph.children[number].items() if name not in optional]
+        below += [slot["slot_variable_node_id"] for slot in graph.slots.get(number, ())]
+        required += [child for child in dict.fromkeys(below) if child not in seen]
+        seen.update(below)
+    missed = [number for number in required if id(graph.objects[number]) not in restoration.filled]
+    paths = [graph.paths[k] for k in missed if isinstance(graph.objects[k], Variable) or saved_values(graph.objects[k])]
     return f"The checkpoint {restoration.bundle.prefix} has no value for {_few(paths)}." if paths else None
 
 

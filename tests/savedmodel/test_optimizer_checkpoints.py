@@ -1,7 +1,10 @@
 """Optimizers and Keras models in a tf.train.Checkpoint, ours and real Keras's."""
 
+import os
+import subprocess
 from pathlib import Path
 
+import keras_checkpoints
 import numpy as np
 import pytest
 
@@ -32,3 +35,19 @@ def test_a_hyperparameter_is_saved_once_it_has_changed(tmp_path):
         optimizer.epsilon = 1e-3
         tf.train.Checkpoint(optimizer=optimizer).read(prefix).assert_consumed()
         assert (float(optimizer.beta_1), float(optimizer.beta_2)) == (0.5, beta_2)
+
+
+@pytest.mark.parametrize("built", [True, False])
+@pytest.mark.parametrize("name", keras_checkpoints.MODELS)
+def test_training_goes_on_from_a_checkpoint_of_real_keras_and_from_ours(name, built, tmp_path):
+    # Keras saves the layers of a plain list only through the optimizer, so neither can fill them before its first step.
+    keras_checkpoints.read(tf, name, THEIRS, built or name == "subclassed")
+    keras_checkpoints.write(tf, name, tmp_path)
+    keras_checkpoints.read(tf, name, tmp_path, built)
+
+
+@pytest.mark.skipif("TF_PYTHON" not in os.environ, reason="set TF_PYTHON to a Python with TensorFlow")
+def test_real_keras_goes_on_from_ours(tmp_path):
+    for name in keras_checkpoints.MODELS:
+        keras_checkpoints.write(tf, name, tmp_path)
+    subprocess.run([os.environ["TF_PYTHON"], keras_checkpoints.__file__, "read", tmp_path], check=True)

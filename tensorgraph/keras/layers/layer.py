@@ -117,6 +117,11 @@ class Layer(Configurable, tf.Module):
             self._attached.setdefault(name, next(clock))
         super().__setattr__(name, value)
 
+    def _optional_children(self) -> dict[str, Any]:
+        """Keras's checkpoints have no random state."""
+        own = vars(self).get("_generator")
+        return {"_generator": own} if isinstance(own, tf.random.Generator) else {}
+
     # What it holds.
 
     def _held(self, kind: Any) -> list[Any]:

@@ -172,6 +172,11 @@ class Sequential(Model):
         self._graph = Graph(self._ends[0], self._ends[-1]) if self._ends else None
         self.built = bool(self._ends and self.layers)
         vars(self).pop("_steps", None)
+        self._announce()
+
+    def _trackable_children(self) -> Mapping[str, Any]:
+        """In Keras's checkpoints, the layers are those of a functional model, after its input."""
+        return {**super()._trackable_children(), "_functional": {"_operations": [None, *self.layers]}}
 
     def _connected(self) -> Graph:
         if self._graph is None and isinstance(self._seen, tf.TensorSpec):

@@ -96,12 +96,12 @@ class Optimizer(Configurable, tf.Module):
         numbers = self._hyperparameters()
         with tf.init_scope():
             changed = {f"_{name}": v for name, v in numbers.items() if float(v) != self._first_values[name]}
-        return {name: value for name, value in vars(self).items() if name not in numbers} | changed
+        trained = {"_trainable_variables": [key.deref() for key in vars(self).get("_slots", ())]}
+        return {name: value for name, value in vars(self).items() if name not in numbers} | changed | trained
 
     def _optional_children(self) -> dict[str, Any]:
         keras_2 = {"iter": self._iterations, "learning_rate": self._learning_rate}
-        keras_3 = {"_trainable_variables": [key.deref() for key in self._slots]}
-        return keras_2 | keras_3 | {f"_{name}": v for name, v in self._hyperparameters().items()}
+        return keras_2 | {f"_{name}": v for name, v in self._hyperparameters().items()}
 
     def _checkpoint_slot(self, variable: Any, name: str) -> Any:
         positions = self._slots.get(variable.ref(), {})
@@ -140,7 +140,7 @@ class Optimizer(Configurable, tf.Module):
 
     def build(self, variables: Sequence[Any]) -> None:
         """Makes the slots for these variables. The first step does so by itself."""
-        known = len(self._variables)
+        known = len(self._variables), len(self._slots)
         for variable in variables:
             if tf.is_symbolic_tensor(variable.handle):
                 tf.Variable(0)  # It stands for an argument. Making a variable has the function traced on the real one.
@@ -151,7 +151,7 @@ class Optimizer(Configurable, tf.Module):
                 for name in names:
                     self._slot(variable, name)
         self.built = True
-        if len(self._variables) > known:
+        if (len(self._variables), len(self._slots)) != known:
             self._announce()
 
     def _slot_names(self) -> list[list[str]]:
