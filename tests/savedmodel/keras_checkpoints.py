@@ -75,8 +75,9 @@ def read(tf, name, folder, built=True):
     step(tf, model, optimizer)
     for got, want in zip(state(model, optimizer), np.load(f"{folder}/{name}.npz").values(), strict=True):
         np.testing.assert_allclose(got, want, 1e-3, 1e-4, err_msg=name)
-    # The random state of our dropout has no place in real Keras.
-    status.assert_existing_objects_matched().expect_partial() if tf.__name__ == "tensorflow" else status.assert_consumed()
+    status.assert_existing_objects_matched().expect_partial()
+    if (tf.__name__, name) != ("tensorflow", "sequential"):  # It has no place for the random state of our dropout.
+        status.assert_consumed()
 
 
 def write_keras_2_adam(tf, folder):

@@ -6,10 +6,12 @@ import subprocess
 from pathlib import Path
 
 import checkpoint_programs as programs
+import keras_checkpoints
 import numpy as np
 import pytest
 
 import tensorgraph as tf
+from tensorgraph.graph.context import using
 
 THEIRS = Path(__file__).with_name("from_tensorflow") / "checkpoints"
 
@@ -20,6 +22,19 @@ def test_we_restore_theirs_and_ours_has_the_same_keys(name, tmp_path):
     programs.write(tf, name, tmp_path)
     programs.read(tf, name, tmp_path)
     assert tf.train.list_variables(tmp_path / name) == tf.train.list_variables(THEIRS / name)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(THEIRS.parent.parent.glob("stored_checkpoints/*/*")), ids=lambda path: path.name
+)
+def test_what_a_release_wrote_still_opens(folder):
+    """`stored_checkpoints/N` is never changed. `programs.write` and `keras_checkpoints.write` made it."""
+    if folder.name == "keras":
+        for name in keras_checkpoints.MODELS:
+            with using(interpreting=True):
+                keras_checkpoints.read(tf, name, folder, built=False)
+    else:
+        programs.read(tf, folder.name, folder.parent)
 
 
 @pytest.mark.skipif("TF_PYTHON" not in os.environ, reason="set TF_PYTHON to a Python with TensorFlow")

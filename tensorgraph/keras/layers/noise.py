@@ -28,6 +28,10 @@ class Noise(Layer):
         check_rate("rate", getattr(self, "rate", 0))
         self._generator = new_generator(self.seed)
 
+    def _trackable_children(self) -> dict[str, Any]:
+        """At a rate of zero there is no state to save, and real Keras then takes all that a checkpoint holds."""
+        return {**vars(self), "_generator": self._generator if getattr(self, "rate", 1) else None}
+
     def call(self, inputs: Any, training: Any = False) -> Any:
         return if_training(training, lambda: self._noisy(inputs), lambda: inputs)
 
