@@ -52,7 +52,6 @@ class DeviceArray:
         """A new array."""
         if (host := self.host) is not None:
             return host.copy()
-        self.gpu.enter()
         self.gpu.download(array := np.empty(self.shape, self.dtype.numpy), self.address)
         return array
 
@@ -149,7 +148,7 @@ class Resident(Storage):
     array: Any = property(lambda self: self.value.numpy())
 
     def replace(self, array: np.ndarray) -> None:
-        self.__class__, self.value, self.owned = Storage, array, False  # type: ignore[assignment]
+        self.__class__, self.array, self.owned = Storage, array, False  # type: ignore[assignment]
 
     def writable(self) -> np.ndarray:
         self.replace(self.array)

@@ -88,6 +88,14 @@ class Gpu:
     def enter(self) -> None:
         self.driver.cuCtxSetCurrent(self.context)
 
+    def visit(self, function: Callable[..., Any], *args: Any) -> None:
+        """Calls the driver in this GPU's context, from a thread that may be busy with another."""
+        self.driver.cuCtxPushCurrent_v2(self.context)
+        try:
+            function(*args)
+        finally:
+            self.driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+
     def details(self) -> dict[str, Any]:
         self.driver.cuDeviceGetName(name := ctypes.create_string_buffer(256), len(name), self.handle)
         return {"device_name": name.value.decode(), "compute_capability": self.capability}
@@ -123,7 +131,7 @@ class Gpu:
 
     def download(self, array: np.ndarray, address: int) -> None:
         if array.nbytes:
-            self.driver.cuMemcpyDtoH_v2(array.ctypes.data, address, array.nbytes)
+            self.visit(self.driver.cuMemcpyDtoH_v2, array.ctypes.data, address, array.nbytes)
 
     def copy(self, target: int, source: int, size: int) -> Command:
         return lambda stream: size and self.driver.cuMemcpyDtoDAsync_v2(target, source, size, stream)
@@ -168,5 +176,4 @@ class Memory:
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if self.address and not is_finalizing():
             with contextlib.suppress(OpError):  # After a fork the driver is gone.
-                self.gpu.enter()
-                self.gpu.driver.cuMemFreeAsync(self.address, None)
+                self.gpu.visit(self.gpu.driver.cuMemFreeAsync, self.address, None)

@@ -22,6 +22,8 @@ DRIVER = {
     "cuDeviceGetAttribute": "pii",
     "cuDevicePrimaryCtxRetain": "pi",
     "cuCtxSetCurrent": "p",
+    "cuCtxPushCurrent_v2": "p",
+    "cuCtxPopCurrent_v2": "p",
     "cuDeviceGetMemPool": "pi",
     "cuMemPoolSetAttribute": "pip",
     "cuMemPoolGetAttribute": "pip",

@@ -138,6 +138,13 @@ class FakeDriver:
     def cuCtxSetCurrent(self, context: int) -> None:
         self._thread.context = context
 
+    def cuCtxPushCurrent_v2(self, context: int) -> None:
+        vars(self._thread).setdefault("stack", []).append(getattr(self._thread, "context", None))
+        self._thread.context = context
+
+    def cuCtxPopCurrent_v2(self, out: int) -> None:
+        self._thread.context = self._thread.stack.pop()
+
     def cuDeviceGetMemPool(self, out: int, device: int) -> None:
         put(out, POOL)
 

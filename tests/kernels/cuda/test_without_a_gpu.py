@@ -1,0 +1,63 @@
+"""Runs the GPU's tests in processes of their own: in Numba's simulator, and compiled for a GPU but run on the CPU."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+FULL = os.environ.get("TENSORGRAPH_FULL_SWEEP") == "1"
+needs_extra = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="It needs the cuda extra.")
+
+
+def python(*args, **settings):
+    path = os.pathsep.join([str(HERE), *sys.path])
+    done = subprocess.run(
+        [sys.executable, *args], env=os.environ | settings | {"PYTHONPATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and not done.stderr, done.stdout[-8000:] + done.stderr[-4000:]
+    return done.stdout
+
+
+def run(name, *options, **settings):
+    return python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", str(HERE / name), *options, **settings)
+
+
+@pytest.mark.parametrize("name", ["behaviour", "calls", "kernels", "ops", "programs"])
+def test_in_the_simulator(name):
+    run(f"gpu_{name}.py", NUMBA_ENABLE_CUDASIM="1")
+
+
+@needs_extra
+@pytest.mark.parametrize("name", ["gpu_kernels.py", "gpu_behaviour.py", "benchmark_kernels.py"])
+def test_compiled_for_a_gpu(name):
+    run(name, "-p", "really_compiled")
+
+
+@needs_extra
+def test_a_cubin_comes_from_the_cache_without_numba(tmp_path):
+    script = """if True:
+        import sys
+        from tensorgraph.kernels.cuda.compiler import Source, compile_kernel
+        name, cubin = compile_kernel(Source("def kernel(p):\\n    p[0] = exp(p[1])", ("f32*",)), (9, 0))
+        print(name in cubin, cubin[1:4].decode(), "numba" in sys.modules)
+    """
+    printed = [python("-c", script, TENSORGRAPH_CACHE_DIR=str(tmp_path)).split() for _ in range(2)]
+    assert printed == [["True", "ELF", "True"], ["True", "ELF", "False"]]
+
+
+def test_the_cpu_imports_nothing_of_cuda_and_says_why_there_is_no_gpu():
+    script = """if True:
+        import sys, tensorgraph as tf
+        try:
+            tf.device("/GPU:0")
+        except RuntimeError as error:
+            print(error)
+        print(float(tf.function(lambda x: x * 2)(tf.ones([]))), [name for name in sys.modules if "kernels.cuda" in name])
+    """
+    reason, rest = python("-c", script, CUDA_VISIBLE_DEVICES="").splitlines()
+    assert reason.startswith("There is no device /GPU:0, only /device:CPU:0. ") and "CUDA_VISIBLE_DEVICES" in reason
+    assert rest == "2.0 []"
