@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorgraph.graph.basics import Constant, Size
 from tensorgraph.graph.ir import Graph, Node, Value
@@ -21,19 +21,22 @@ from tensorgraph.primitives.loop import While
 MOST_SIZES = 8  # The longest vector that may be a shape.
 
 
-class Target(NamedTuple):
+@dataclass
+class Target:
     lowerings: Mapping[type, Callable[..., Any]]  # In place of `lower` on floats, with the primitive first.
     sizes: int  # How many of the program's last inputs are on the host.
+    on_device: set[Value] = dataclasses.field(default_factory=set)  # What `place` has found.
 
     def place(self, graph: Graph) -> None:
-        on_device, count = set(graph.inputs[: len(graph.inputs) - self.sizes]), -1
+        on_device, count = self.on_device, -1
+        on_device.update(graph.inputs[: len(graph.inputs) - self.sizes])
         while count < len(on_device):
             count = len(on_device)
             for node in graph.walk():
                 for sources, results in _flows(node):
                     if sources is None or not on_device.isdisjoint(sources):
                         on_device.update(results)
-        _rewrite(graph, self, on_device, {})
+        _rewrite(graph, self, {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,11 +87,11 @@ def _flows(node: Node) -> list[tuple[Sequence[Any] | None, Sequence[Value]]]:
     return [(args if computed and is_like_sizes(outputs[0].spec) else None, outputs)]
 
 
-def _rewrite(graph: Graph, target: Target, on_device: set[Value], twins: dict[Value, Value]) -> None:
+def _rewrite(graph: Graph, target: Target, twins: dict[Value, Value]) -> None:
     """Kernels take a constant in line, so for all else it has a twin on the host."""
     nodes = []
     for node in graph.nodes:
-        primitive, on_host = node.primitive, on_device.isdisjoint(node.outputs)
+        primitive, on_host = node.primitive, target.on_device.isdisjoint(node.outputs)
         nodes.append(node)
         if isinstance(primitive, Constant) and on_host:
             twins[node.outputs[0]] = twin = Value(node.outputs[0].spec, graph)
@@ -102,5 +105,5 @@ def _rewrite(graph: Graph, target: Target, on_device: set[Value], twins: dict[Va
         if node.primitive.lower is None and not any(x.spec.is_variable for x in node.args[:1] if isinstance(x, Value)):
             node.args = [twins.get(x, x) for x in node.args]
         for region in primitive.regions:
-            _rewrite(region, target, on_device, twins)
+            _rewrite(region, target, twins)
     graph.nodes, graph.outputs = nodes, [twins.get(y, y) for y in graph.outputs]

@@ -50,16 +50,15 @@ class DeviceArray:
 
     def download(self) -> np.ndarray:
         """A new array."""
-        if (host := self.host) is not None:
+        if (host := self.host) is not None and not self.is_foreign():
             return host.copy()
         self.gpu.download(array := np.empty(self.shape, self.dtype.numpy), self.address)
         return array
 
     def numpy(self) -> np.ndarray:
         """An array that must not be changed."""
-        if (host := self.host) is None:
-            host = self.download()
-            self.host = None if self.is_foreign() else host
+        if (host := self.host) is None or self.is_foreign():
+            self.host = host = self.download()
         return host
 
     def is_foreign(self) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import math
 import weakref
 from collections.abc import Sequence
@@ -40,7 +41,7 @@ def shapes(numbers: Sequence[int]) -> list[Sequence[int]]:
     """Of the input, the filter and the output, and then the padding, the strides and the dilations."""
     rank = len(numbers) // 6 + 1
     ends = [0, rank, 2 * rank, *range(3 * rank, len(numbers) + 1, rank - 2)]
-    return [numbers[start:end] for start, end in zip(ends, ends[1:])]
+    return [numbers[start:end] for start, end in itertools.pairwise(ends)]
 
 
 class Convolution:
@@ -85,6 +86,7 @@ class Convolution:
 
     def _choose(self) -> tuple[int, int]:
         """The first in cuDNN's ranking that works, and if there is one, that gives the same bits in every run."""
+        self.library.cudnnSetStream(self.handle, None)
         problem = (self.handle, *self.described[:2], self.sliding, self.described[2])
         ranked, count, size = (Algorithm * 16)(), ctypes.c_int(), ctypes.c_uint64()
         rank = getattr(self.library, f"cudnnGetConvolution{self.way}Algorithm_v7")

@@ -70,6 +70,7 @@ class Gpu:
         self.name = ""  # As `Tensor.device` gives it. The number depends on which GPUs are visible.
         self.handle = made(driver.cuDeviceGet, ordinal, kind=ctypes.c_int)
         self.lock = threading.RLock()  # For the libraries' handles and workspace, and the memory of graphs.
+        self.idle_streams: list[int] = []  # For capturing. They are kept, since the libraries remember theirs.
         self._functions: dict[Source, int] = {}
 
     @functools.cached_property

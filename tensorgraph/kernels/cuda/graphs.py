@@ -30,6 +30,20 @@ _DECIDE = Source(
     "def kernel(handle, holds, status):\n    set_conditional(handle, u32((holds[0] != 0) & (status[0] == 0)))",
     ("i64", "u8*", "i64*"),
 )
+_COPY = Source(
+    """\
+def kernel(target, source, target_bytes, source_bytes, size):
+    at = i64(cuda.blockIdx.x) * i64(cuda.blockDim.x) + i64(cuda.threadIdx.x)
+    while at * 16 < size:
+        if at * 16 + 16 <= size:
+            store(target, at * 4, load4(source, at * 4))
+        else:
+            for k in range(at * 16, size):
+                target_bytes[k] = source_bytes[k]
+        at += i64(cuda.gridDim.x) * i64(cuda.blockDim.x)
+""",
+    ("u32*", "u32*", "u8*", "u8*", "i64"),
+)
 _COUNT = Source("def kernel(counter):\n    counter[0] += 1", ("i64*",))
 
 
@@ -52,12 +66,13 @@ class Scratch:
 class _Loan:
     """Memory of the scratch, which later commands may use again once this is gone."""
 
+    memory: Any = None
+
     def __init__(self, scratch: Scratch, size: int) -> None:
         step = 1 << max(size.bit_length() - 3, 2)  # Four sizes to each doubling.
         size = -(-size // step) * step
         self.free = scratch.free[size]
-        self.memory = self.free.pop() if self.free else None
-        self.memory = self.memory or Memory(scratch.gpu, size)
+        self.memory = self.free.pop() if self.free else Memory(scratch.gpu, size)
         self.address = self.memory.address
 
     def __del__(self) -> None:
@@ -84,6 +99,12 @@ class Recording(Run):
         if value in self.targets:
             return self.targets[value]
         return DeviceArray(self.gpu, shape, dtype, _Loan(self.scratch, math.prod(shape) * dtype.size))
+
+    def copy(self, target: DeviceArray, source: DeviceArray) -> DeviceArray:
+        """By a kernel, which knows only addresses. A copy node may remember an allocation that is freed later."""
+        if size := target.nbytes:
+            self.issue(self.gpu.launch(_COPY, [target.address, source.address] * 2 + [size], -(-size // 16)))
+        return target
 
     def array(self, value: Value) -> DeviceArray:
         found = self.values[value]
@@ -153,8 +174,9 @@ class Recording(Run):
 def _capture(gpu: Gpu, graph: int, commands: Sequence[Command]) -> None:
     """Adds the commands to a graph. The stream does not block, so other threads may go on using the default one."""
     driver = gpu.driver
+    stream = gpu.idle_streams.pop() if gpu.idle_streams else made(driver.cuStreamCreate, C.CU_STREAM_NON_BLOCKING)
     with contextlib.ExitStack() as stack:
-        stack.callback(driver.cuStreamDestroy_v2, stream := made(driver.cuStreamCreate, C.CU_STREAM_NON_BLOCKING))
+        stack.callback(gpu.idle_streams.append, stream)
         driver.cuStreamBeginCaptureToGraph(stream, graph, None, None, 0, C.CU_STREAM_CAPTURE_MODE_RELAXED)
         stack.callback(driver.cuStreamEndCapture, stream, ctypes.byref(ctypes.c_void_p()))
         for command in commands:

@@ -39,7 +39,6 @@ DRIVER = {
     "cuModuleGetFunction": "ppp",
     "cuLaunchKernel": "puuuuuuuppp",
     "cuStreamCreate": "pu",
-    "cuStreamDestroy_v2": "p",
     "cuStreamSynchronize": "p",
     "cuStreamBeginCaptureToGraph": "ppppzi",
     "cuStreamGetCaptureInfo_v3": "ppppppp",

@@ -117,6 +117,11 @@ class Renderer:
     def kept(self, stores: Sequence[Store]) -> list[Expr]:
         return [store.target for store in stores if store.buffer not in self.nest.unstored]
 
+    def store_if(self, condition: str, scope: Scope, targets: Sequence[Expr]) -> None:
+        if targets:
+            with self.text.block(f"if {condition}"):
+                scope.inside().store(targets)
+
     def plain(self, stage: Stage) -> Launch:
         variables, stores = self.stores_in_lanes(stage, 0)
         with self.over_grid(_count(variables), self.geometry.block, self.thread) as position:
@@ -163,7 +168,7 @@ class Renderer:
         return pointer
 
     def rows(self, outer: Sequence[Expr], stages: Sequence[Stage]) -> Launch:
-        """All threads of a block reach every barrier, so a team without a row does another's again and stores nothing."""
+        """All threads reach every barrier, so a team without a row does another's again and stores nothing."""
         text, depth, size = self.text, len(outer), self.team_size(outer, stages)
         teams, count = self.geometry.block // size, _count(outer)
         team, member = text.name(f"{self.thread} >> {size.bit_length() - 1}"), text.name(f"{self.thread} & {size - 1}")
@@ -188,8 +193,7 @@ class Renderer:
                 with self.shared_out(row, variables, size, member) as scope:
                     scope.evaluate(stores)
                     scope.store([target for target in self.kept(stores) if target.args[0] in row.rows])
-                    with text.block(f"if {live}"):
-                        scope.store([target for target in self.kept(stores) if target.args[0] not in row.rows])
+                    self.store_if(live, scope, [x for x in self.kept(stores) if x.args[0] not in row.rows])
                 if {store.buffer for store in stores}.intersection(loaded_by(stages[k + 1 :])):
                     text.line("cuda.syncthreads()")
             if row.rows:
@@ -212,8 +216,8 @@ class Renderer:
                 scope.accumulate(total, op, [lane(term) for lane in lanes])
             row.values[reduction] = self.across(reduction, total, size)
         row.evaluate(stage.stores)
-        with self.text.block(f"if {live} & ({member} == 0)"):
-            row.inside().store([target for target in self.kept(stage.stores) if target.args[0] not in self.nest.rows])
+        outputs = [x for x in self.kept(stage.stores) if x.args[0] not in self.nest.rows]
+        self.store_if(f"{live} & ({member} == 0)", row, outputs)
         if self.nest.outer:
             row.values |= {store.buffer: row.values[store.target] for store in stage.stores}
 

@@ -16,7 +16,7 @@ from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.kernels import loader, settings
 from tensorgraph.kernels.callback import blamed_on
-from tensorgraph.kernels.cuda.arrays import DeviceArray, DeviceTensor, resident, to_device
+from tensorgraph.kernels.cuda.arrays import DeviceArray, DeviceTensor, Resident, resident, to_device
 from tensorgraph.kernels.cuda.expressions import on_host
 from tensorgraph.kernels.cuda.gpu import Gpu
 from tensorgraph.kernels.cuda.graphs import CudaGraph, NeedsHost, Recording, Scratch
@@ -27,7 +27,7 @@ from tensorgraph.loops.arrays import Buffer, Routine
 from tensorgraph.passes.boundary import is_array, is_native_variable
 from tensorgraph.passes.kernel import Kernel
 from tensorgraph.passes.pipeline import optimise
-from tensorgraph.passes.placement import Sizes, Target
+from tensorgraph.passes.placement import Target
 from tensorgraph.primitives import variables
 from tensorgraph.primitives.loop import While
 
@@ -48,25 +48,27 @@ class Program:
 
     def __init__(self, gpu: Gpu, traced: Graph, specs: Sequence[Spec | int], symbols: int = 0, sizes: int = 0) -> None:
         with loader.lock:
-            self.optimised = optimise(traced, specs, symbols, Target(LOWERINGS, symbols + sizes))
+            self.optimised = optimise(traced, specs, symbols, target := Target(LOWERINGS, symbols + sizes))
         specialised, self.graph = self.optimised.graph, self.optimised.fused
-        self.gpu, inputs, nodes = gpu, self.graph.inputs, list(self.graph.walk())
+        self.gpu, inputs = gpu, self.graph.inputs
         self.handles = [k for k, x in enumerate(inputs) if x.spec.is_variable]
         self.variables = [k for k in self.handles if is_native_variable(inputs[k].spec) and isinstance(specs[k], Spec)]
         assigned = {node.args[0] for node in specialised.walk() if node.primitive == variables.assign}
         self.written = {k for k in self.variables if specialised.inputs[k] in assigned}
-        constants = [(node, node.primitive) for node in nodes if isinstance(node.primitive, Constant)]
+        constants = [(node, node.primitive) for node in _of(Constant, self.graph)]
         self.constants = {node: DeviceArray.of(gpu, c.array, c.dtype) for node, c in constants}
-        checks = [node for node in nodes if isinstance(node.primitive, Check)]
-        self.checks = [node for node in checks if not _is_on_host(node.args[0])]
-        self.status_words = max([len(node.args) for node in checks], default=0)
-        loops = [node for node in nodes if isinstance(node.primitive, While)]
-        self.loops_on_data = {node for node in loops if not _is_on_host(node.args[0], node.primitive.body.outputs[0])}
+        # Fusion keeps these nodes and their order.
+        checks, loops = (
+            list(zip(_of(kind, specialised), _of(kind, self.graph), strict=True)) for kind in (Check, While)
+        )
+        self.checks = [node for before, node in checks if before.args[0] in target.on_device]
+        self.status_words = max([len(node.args) for node in self.checks], default=0)
+        self.loops_on_data = {node for before, node in loops if before.outputs[0] in target.on_device}
         self.dying: dict[Node | Graph, set[Value]] = {}
         self._note_deaths(self.graph)
         self.handed_over = {
             node: self.dying[node].intersection(node.args).difference(node.primitive.body.free_values())
-            for node in loops
+            for _, node in loops
         }
         self._steps: dict[tuple[Node, frozenset[Buffer]], Steps] = {}
 
@@ -106,8 +108,8 @@ class Program:
         return Runner(self, sizes)
 
 
-def _is_on_host(*values: Value) -> bool:
-    return all(x.node is not None and isinstance(x.node.primitive, Sizes) for x in values)
+def _of(kind: type, graph: Graph) -> list[Node]:
+    return [node for node in graph.walk() if isinstance(node.primitive, kind)]
 
 
 class Call:
@@ -116,16 +118,19 @@ class Call:
     def __init__(self, program: Program, args: Sequence[Any]) -> None:
         self.program, self.args = program, args
         self.locks = sorted([args[k]._array.lock for k in program.written], key=id)
+        if not all(type(args[k]._array) is Resident for k in program.variables):
+            self.variables(writing=False)  # To move one takes its lock, so that is done while no other is held.
 
     @functools.cached_property
     def handles(self) -> dict[Value, Tensor]:
         return {self.program.graph.inputs[k]: self.args[k] for k in self.program.handles}
 
-    def variables(self) -> dict[Value, DeviceArray]:
-        """Their memory. That of a written one is copied if anything else holds it, an earlier result of this included."""
+    def variables(self, writing: bool = True) -> dict[Value, DeviceArray]:
+        """Their memory. A written one is copied if anything else holds it, an earlier result of this included."""
         program, args, inputs = self.program, self.args, self.program.graph.inputs
+        written = program.written if writing else ()
         return {
-            inputs[k]: resident(program.gpu, args[k]._array, inputs[k].spec.element.dtype, k in program.written)
+            inputs[k]: resident(program.gpu, args[k]._array, inputs[k].spec.element.dtype, k in written)
             for k in program.variables
         }
 
@@ -148,7 +153,7 @@ class Call:
 
 
 class Runner:
-    """A function from eager tensors of one set of shapes to eager tensors. It replays graphs from its second call on."""
+    """A function of eager tensors of one set of shapes. From its second call on it replays graphs."""
 
     def __init__(self, program: Program, sizes: Sequence[int]) -> None:
         self.program, self.sizes = program, [np.array(size, np.int64) for size in sizes]
@@ -200,6 +205,7 @@ class Replays:
         self.arrays = [k for k, x in enumerate(inputs) if type(x) is DeviceArray]
         self.scratch, self.graphs, self.misses, self.captures = Scratch(program.gpu), Bounded(GRAPHS), Bounded(64), 0
         self.fixed: dict[int, DeviceArray] = {}  # By position among the inputs and then the outputs.
+        self.copied: dict[int, DeviceArray] = {}  # The inputs that are in them.
 
     def replay(self, call: Call, inputs: list[Any]) -> list[DeviceArray] | None:
         program, gpu, fixed = self.program, self.program.gpu, self.fixed
@@ -221,8 +227,9 @@ class Replays:
                 graph = self.graphs[known] = self._capture(call, placed[:count], placed[count:])
                 self.misses[known], self.captures = 0, self.captures + 1
             for k, place in fixed.items():
-                if k < count:
+                if k < count and (self.copied.get(k) is not given[k] or given[k].is_foreign()):
                     place.fill(given[k])
+                    self.copied[k] = given[k]
             gpu.driver.cuGraphLaunch(graph.handle, None)
             for k, place in fixed.items():
                 if k >= count:
@@ -232,9 +239,8 @@ class Replays:
         return outputs
 
     def _capture(self, call: Call, inputs: list[Any], outputs: list[DeviceArray]) -> CudaGraph:
-        for array in call.variables().values():
-            array.in_graph = True
-            del array  # Or the variable would be copied.
+        for k in self.program.variables:
+            call.args[k]._array.value.in_graph = True
         try:
             return Recording(self.program, call, self.scratch, outputs).record(inputs)
         except OpError as error:  # Walking needs less memory, and meets no error in a branch that is not taken.

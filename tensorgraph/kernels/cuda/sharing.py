@@ -44,10 +44,8 @@ def head(capsule: Any) -> _Head:
 
 
 def interface(array: DeviceArray) -> dict[str, Any]:
-    address = array.overwritten()
-    array.foreign = True
-    if isinstance(array.memory, DeviceArray):
-        array.memory.foreign, array.memory.host = True, None
+    address = array.address
+    (array.memory if isinstance(array.memory, DeviceArray) else array).foreign = True
     common = {"shape": array.shape, "typestr": array.dtype.numpy.str, "data": (address, False), "version": 3}
     return common | {"strides": None, "stream": LEGACY_STREAM}
 

@@ -1,7 +1,7 @@
 """The calls that the driver, cuBLAS and cuDNN get, as the simulator's stand-in records them."""
 
 import ctypes
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -72,7 +72,8 @@ def test_a_steady_call_is_one_graph(function, conditionals):
     assert names(compiled, xs, w).count("cuGraphAddNode_v2") == conditionals
     w.assign(np.ones((2, 2), np.float32))
     copy = "cuMemcpyDtoDAsync_v2"
-    assert names(compiled, xs, w) == ["cuMemAllocAsync", copy, "cuGraphLaunch", copy]
+    assert names(compiled, xs, w) == ["cuMemAllocAsync", "cuGraphLaunch", copy]
+    assert names(compiled, xs + 0, w) == ["cuMemAllocAsync", copy, "cuGraphLaunch", copy]
 
 
 def test_a_call_with_a_check_waits_once():
@@ -155,13 +156,8 @@ def launch(body):
 
 
 def in_another_thread():
-    failures = []
-    thread = threading.Thread(
-        target=lambda: failures.append(pytest.raises(Exception, GPU.driver.cuStreamSynchronize, None))
-    )
-    thread.start()
-    thread.join()
-    raise failures[0].value
+    with ThreadPoolExecutor() as pool:
+        pool.submit(GPU.driver.cuStreamSynchronize, None).result()
 
 
 def allocate_in_a_capture():

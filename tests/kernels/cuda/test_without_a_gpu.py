@@ -56,7 +56,8 @@ def test_the_cpu_imports_nothing_of_cuda_and_says_why_there_is_no_gpu():
             tf.device("/GPU:0")
         except RuntimeError as error:
             print(error)
-        print(float(tf.function(lambda x: x * 2)(tf.ones([]))), [name for name in sys.modules if "kernels.cuda" in name])
+        two = tf.function(lambda x: x * 2)(tf.ones([]))
+        print(float(two), [name for name in sys.modules if "kernels.cuda" in name])
     """
     reason, rest = python("-c", script, CUDA_VISIBLE_DEVICES="").splitlines()
     assert reason.startswith("There is no device /GPU:0, only /device:CPU:0. ") and "CUDA_VISIBLE_DEVICES" in reason

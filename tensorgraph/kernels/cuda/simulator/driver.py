@@ -62,7 +62,7 @@ class FakeDriver:
         self._starts: list[int] = []
         self._pool: dict[int, list[np.ndarray]] = collections.defaultdict(list)
         self._handles, self._thread, self._conditions = itertools.count(16), threading.local(), dict[int, int]()
-        self._started = False
+        self._started, self._captures = False, 0
 
     def new(self, address: int, thing: Any) -> None:
         self.objects[handle := next(self._handles)] = thing
@@ -198,7 +198,7 @@ class FakeDriver:
 
     def cuModuleLoadData(self, out: int, image: int) -> None:
         self.need_context()
-        need(not any(isinstance(x, FakeStream) for x in self.objects.values()), "a module is loaded in a capture")
+        need(not self._captures, "a module is loaded in a capture")
         text, parameters = json.loads(ctypes.string_at(image))
         self.new(out, (Kernel(text, self._conditions.__setitem__), parameters))
 
@@ -227,10 +227,6 @@ class FakeDriver:
         need(flags == C.CU_STREAM_NON_BLOCKING, "while a blocking stream is captured, the default one cannot be used")
         self.new(out, FakeStream())
 
-    def cuStreamDestroy_v2(self, stream: int) -> None:
-        need(not self.get(stream, FakeStream).graph, "the stream is still being captured")
-        self.destroy(stream, FakeStream)
-
     def cuStreamSynchronize(self, stream: int | None) -> None:
         self._not_captured(stream if stream in self.objects else None)
 
@@ -240,7 +236,8 @@ class FakeDriver:
         found, target = self.get(stream, FakeStream), self.get(graph, FakeGraph)
         need(not (found.graph or target.capturing or target.nodes or count), "it is in use")
         need(mode == C.CU_STREAM_CAPTURE_MODE_RELAXED, "a collection may free memory meanwhile")
-        found.graph, target.capturing = graph, True
+        found.graph, found.last.value, target.capturing = graph, None, True
+        self._captures += 1
 
     def cuStreamGetCaptureInfo_v3(
         self, stream: int, status: int, _: Any, graph: int, last: int, edges: int, count: int
@@ -260,6 +257,7 @@ class FakeDriver:
         found = self.get(stream, FakeStream)
         put(out, found.graph)
         self.get(found.graph, FakeGraph).capturing, found.graph = False, None
+        self._captures -= 1
 
     def cuGraphCreate(self, out: int, flags: int) -> None:
         self.new(out, FakeGraph())
