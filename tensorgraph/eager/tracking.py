@@ -31,7 +31,7 @@ class Trackable:
         return {}
 
     def _optional_children(self) -> Mapping[str, Any]:
-        """More objects, or more names for them, that a restore fills if the file has them and otherwise passes over."""
+        """Children that a restore tries last, and does not miss. Only those in `_trackable_children` are saved."""
         return {}
 
     def _checkpoint_slot(self, variable: Any, name: str) -> Any:

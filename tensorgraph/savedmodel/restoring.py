@@ -17,7 +17,7 @@ from tensorgraph.formats import files, messages
 from tensorgraph.formats.bundles import Bundle
 from tensorgraph.graph.context import eagerly
 from tensorgraph.graph.dtypes import string
-from tensorgraph.graph.errors import OperandError
+from tensorgraph.graph.errors import DataLossError, OperandError
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import EagerTensor
 from tensorgraph.savedmodel.objects import CONTAINERS, GRAPH_KEY, STATEFUL, VARIABLE_VALUE, is_kept, members
@@ -89,7 +89,11 @@ class Restoration:
         if not isinstance(obj, Variable):
             if VARIABLE_VALUE in keys:
                 raise OperandError(f"{keys[VARIABLE_VALUE]} is a variable in the checkpoint, but {obj!r} is not.")
-            return obj._prepare_restore({name: self.bundle.read(key) for name, key in keys.items()})
+            values = {name: self.bundle.read(key) for name, key in keys.items()}
+            try:
+                return obj._prepare_restore(values)
+            except DataLossError as error:
+                raise DataLossError(None, None, f"In {self.bundle.origin}: {error}") from None
         if VARIABLE_VALUE not in keys:
             raise OperandError(f"Cannot restore the variable {obj.name} from {', '.join(keys.values())}.")
         dtype, shape = self.bundle.describe(keys[VARIABLE_VALUE])
@@ -147,18 +151,27 @@ class ByEdges(Restoration):
         unused = sorted(self.unused - {self.edges[0].get(COUNTER)})
         return [key for number in unused for key in self.keys[number].values()]
 
-    def fill(self, *starts: Match) -> None:
-        matches, seen = list(starts), set()
+    def _follow(self, starts: Iterable[Match]) -> tuple[list[Match], list[Match]]:
+        """All that is reached from these, nearest first, and apart from it the optional children on the way."""
+        matches, optional, seen = list(starts), [], set()
         for obj, number, *_ in matches:
-            held = {**obj._optional_children(), **members(obj)} if isinstance(obj, Trackable) else members(obj)
+            extra = obj._optional_children() if isinstance(obj, Trackable) else {}
+            held = {**extra, **members(obj)} if extra else members(obj)
             for name, child in self.edges[number].items():
-                if isinstance(held.get(name), _HOLDERS) and (id(held[name]), child) not in seen:
-                    seen.add((id(held[name]), child))
-                    matches.append(Match(held[name], child, obj, name))
+                if isinstance(held.get(name), _HOLDERS) and (id(held[name]), child, name in extra) not in seen:
+                    seen.add((id(held[name]), child, name in extra))
+                    (optional if name in extra else matches).append(Match(held[name], child, obj, name))
+        return matches, optional
+
+    def fill(self, *starts: Match) -> None:
+        matches, optional = self._follow(starts)
+        taken = {m.number for m in matches}
+        matches += [m for m in self._follow(optional)[0] if m.number not in taken]
         self._objects.update({m.number: m.obj for m in reversed(matches) if isinstance(m.obj, STATEFUL)})
         matches += [found for m in matches for entry in self._slots.get(m.number, ()) for found in self._slot(*entry)]
-        # An object that the checkpoint has twice takes the value on its shortest path.
-        due = {id(m.obj): m for m in reversed(matches) if m.number in self.unused and isinstance(m.obj, STATEFUL)}
+        # An object that the checkpoint has twice takes the value that is found first.
+        empty = [m for m in matches if isinstance(m.obj, STATEFUL) and id(m.obj) not in self.filled]
+        due = {id(m.obj): m for m in reversed(empty) if m.number in self.unused}
         self._commit((m.obj, self.keys[m.number]) for m in reversed(due.values()))
         self.matched_any |= any(m.number not in (0, self.edges[0].get(COUNTER)) for m in matches)
         self.unused -= {m.number for m in due.values()}

@@ -51,3 +51,18 @@ def test_real_keras_goes_on_from_ours(tmp_path):
     for name in keras_checkpoints.MODELS:
         keras_checkpoints.write(tf, name, tmp_path)
     subprocess.run([os.environ["TF_PYTHON"], keras_checkpoints.__file__, "read", tmp_path], check=True)
+
+
+@pytest.mark.parametrize("built", [True, False])
+def test_an_optimizer_of_other_variables_does_not_mix_up_the_model(built, tmp_path):
+    def state(**values):
+        layers = {name: tf.train.Checkpoint(w=tf.Variable(value)) for name, value in values.items()}
+        return tf.train.Checkpoint(model=tf.train.Checkpoint(**layers), optimizer=tf.keras.optimizers.SGD())
+
+    old, new = state(a=1.0, b=2.0, dropped=3.0), state(a=0.0, b=0.0, added=0.0)
+    old.optimizer.build([old.model.a.w, old.model.b.w, old.model.dropped.w])
+    trained = [new.model.b.w, new.model.added.w, new.model.a.w]
+    new.optimizer.build(trained if built else [])
+    new.read(old.write(tmp_path / "c")).expect_partial()
+    new.optimizer.build(trained)
+    assert [float(v) for v in trained] == [2, 0, 1]

@@ -91,17 +91,20 @@ class Optimizer(Configurable, tf.Module):
     def _hyperparameters(self) -> dict[str, Any]:
         return {name: v for name in vars(self).get("_first_values", ()) if tf.is_tensor(v := vars(self)[name])}
 
+    def _trained(self) -> dict[str, Any]:
+        """Keras reaches some weights by no other way. They go by position, so a model's own names come first."""
+        return {"_trainable_variables": [key.deref() for key in vars(self).get("_slots", ())]}
+
     def _trackable_children(self) -> dict[str, Any]:
         """Keras saves no hyperparameter but the learning rate. We add those that changed, so that a run can resume."""
         numbers = self._hyperparameters()
         with tf.init_scope():
             changed = {f"_{name}": v for name, v in numbers.items() if float(v) != self._first_values[name]}
-        trained = {"_trainable_variables": [key.deref() for key in vars(self).get("_slots", ())]}
-        return {name: value for name, value in vars(self).items() if name not in numbers} | changed | trained
+        return {name: value for name, value in vars(self).items() if name not in numbers} | changed | self._trained()
 
     def _optional_children(self) -> dict[str, Any]:
         keras_2 = {"iter": self._iterations, "learning_rate": self._learning_rate}
-        return keras_2 | {f"_{name}": v for name, v in self._hyperparameters().items()}
+        return keras_2 | self._trained() | {f"_{name}": v for name, v in self._hyperparameters().items()}
 
     def _checkpoint_slot(self, variable: Any, name: str) -> Any:
         positions = self._slots.get(variable.ref(), {})
