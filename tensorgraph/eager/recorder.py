@@ -10,6 +10,7 @@ from tensorgraph.graph.backprop import pull_back
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.ir import Node
+from tensorgraph.graph.spec import is_static
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import variables, views
 
@@ -129,4 +130,4 @@ def filled(value: Any, like: Tensor) -> Tensor:
     """`value` in the dtype and shape of a tensor, or of the variable that it is the handle of."""
     like = variables.read(like) if like.spec.is_variable else like
     tensor = convert(value, like.dtype)
-    return tensor if tensor.dims == like.dims == () else views.broadcast_like(tensor, like)
+    return tensor if tensor.dims == like.dims and is_static(like.dims) else views.broadcast_like(tensor, like)

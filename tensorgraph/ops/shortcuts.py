@@ -1,6 +1,7 @@
 """The commonest calls of the commonest ops as one call of NumPy, for when no trace or tape is looking.
 
-On small tensors the way through a composition and its primitives costs many times the arithmetic.
+On small tensors the way through a composition and its primitives costs many times the arithmetic, and even
+a script (`graph.scripts`) takes two or three times as long as these, and only once a call has repeated.
 Each function here becomes a decorator for its op. It takes only plain arguments: for anything else,
 bad input included, it returns None or raises, and the op itself runs, and words the error.
 """
