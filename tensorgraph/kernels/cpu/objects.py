@@ -80,7 +80,7 @@ def _parts(text: str) -> list[tuple[str, list[str]]]:
 
 @contextlib.contextmanager
 def _borrowed(target: Target, effort: int) -> Iterator[Any]:
-    """A machine that no other thread has. Making one takes a fifth of a small program's time."""
+    """A machine that no other thread has. They are slow to make, so they are kept."""
     idle = _machines.setdefault((target, effort), [])
     try:
         machine = idle.pop()
