@@ -82,7 +82,7 @@ def offset(index: Sequence[Idx], shape: Sequence[Idx]) -> Idx:
     return _offset(tuple(index), tuple(shape))
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(1024)
 def _offset(index: Shape, shape: Shape) -> Idx:
     total = 0
     for position, size in zip(index, shape, strict=True):

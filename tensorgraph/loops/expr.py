@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from tensorgraph.graph.dtypes import DType, int64
 
 _INTERNED: "weakref.WeakValueDictionary[Any, Expr]" = weakref.WeakValueDictionary()
-_remembered = functools.lru_cache(4096)  # The layers of a model repeat the same arithmetic.
+_remembered = functools.lru_cache(1024)  # The layers of a model repeat the same arithmetic.
 _NO_VARS: frozenset[Any] = frozenset()
 
 

@@ -130,7 +130,7 @@ def loop_vars(prefix: str, shape: Sequence[Idx]) -> tuple[tuple[Expr, ...], tupl
     return _loop_vars(prefix, *shape)
 
 
-@functools.lru_cache(1024, typed=True)
+@functools.lru_cache(256, typed=True)
 def _loop_vars(prefix: str, *shape: Idx) -> tuple[tuple[Expr, ...], tuple[Idx, ...]]:
     variables: list[Expr] = []
     index = []
