@@ -95,7 +95,7 @@ def directory(params: Place, name: str | None = None) -> ParameterDirectory:
 
 @contextlib.contextmanager
 def parameter_scope(name: Place, scope: ParameterDirectory | None = None) -> Iterator[ParameterDirectory]:
-    """A block whose calls keep their parameters in this directory, or under this path from `scope` or the current one."""
+    """A block whose calls keep their parameters in a directory, or under a path from `scope` or the current one."""
     token = _current.set(directory(scope, name) if isinstance(name, str) else directory(name))
     try:
         yield _current.get()

@@ -46,7 +46,8 @@ def _classes(y: tf.Tensor, t: Any) -> tf.Tensor:
 
 
 def softmax_cross_entropy(y: tf.Tensor, t: Any) -> tf.Tensor:
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(_classes(y, t), y)
+    kind, logits = getattr(y, "_keras_logits", (None, y))  # Of a Keras model that ends in a softmax.
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(_classes(y, t), logits if kind == "softmax" else y)
 
 
 def accuracy(y: tf.Tensor, t: Any) -> tf.Tensor:

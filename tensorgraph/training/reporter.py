@@ -106,15 +106,17 @@ class Step:
     EXACT_TRACES = 4  # After so many shapes of batch, one trace takes the sizes that vary at run time.
 
     def __init__(self, function: Callable[..., Any], target: Any) -> None:
+        self.keys: list[str] = []  # Of the results of all its traces.
         self._reporter = reporter = Reporter()
         reporter._default = "main/"
         for name, observer in by_name(target).items():
             reporter.add_observer(name, observer)
 
-        def step(*batch: Any) -> Observation:
+        def step(*batch: Any) -> list[tf.Tensor | None]:  # A list is quicker to return than a dict.
             reporter._graph, reporter._traced = None if tf.executing_eagerly() else _current_graph(), {}
             function(*batch)
-            return {key: tf.convert_to_tensor(value) for key, value in reporter._traced.items()}
+            self.keys += [key for key in reporter._traced if key not in self.keys]
+            return list(map(reporter._traced.get, self.keys))
 
         step.__name__ = function.__name__.strip("_")
         self._compiled, self._general = tf.function(step), tf.function(step, reduce_retracing=True)
@@ -123,9 +125,12 @@ class Step:
         if len(self._compiled.concrete_functions()) == self.EXACT_TRACES:
             self._compiled = self._general
         with self._reporter as reporter:
-            called_back = reporter.observation = {}
-            returned = self._compiled(*batch)
-        return called_back | returned if called_back else returned
+            observation = reporter.observation = {}
+            results = self._compiled(*batch)
+        for key, value in zip(self.keys, results):
+            if value is not None:
+                observation[key] = value
+        return observation
 
     def trace(self, batch: tuple[Any, ...]) -> Any:
         """The concrete function for a batch. Tracing makes the variables, but runs no step."""
@@ -140,8 +145,12 @@ def by_name(things: Any) -> dict[str, Any]:
 
 def as_number(value: Any) -> float | None:
     """A reported value as a float, or None if it is not one number."""
-    array = np.asarray(value)
-    return float(array.item()) if array.size == 1 and array.dtype.kind in "biufV" else None
+    try:
+        if isinstance(value, tf.Tensor):
+            return None if value.dtype is tf.string else float(value)
+        return None if isinstance(item := np.asarray(value).item(), str | bytes) else float(item)
+    except (TypeError, ValueError):
+        return None
 
 
 class Means:

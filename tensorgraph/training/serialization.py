@@ -1,7 +1,7 @@
 """Snapshots. One is a checkpoint, so it is written atomically, and opening it runs no code.
 
-Its string `snapshot` is JSON: the `format`, the class that it is `of`, when it was `written`, and the plain `values` by
-their paths. The variables, modules and iterators are under `objects`, and copies of tensors under `arrays`.
+Its string `snapshot` is JSON: the `format`, the `series` that it belongs to, when it was `written`, and the plain
+`values` by their paths. Variables, modules and iterators are under `objects`, and copies of tensors under `arrays`.
 Paths are stored, so a key that `serialize` uses can never change once released.
 """
 
@@ -27,7 +27,9 @@ class Serializer:
     def __init__(self, prefix: str | None = None) -> None:
         self.loading = prefix is not None
         self._prefix, self._path = prefix or "", ""
-        self._values: dict[str, Any] = header(prefix)["values"] if prefix else {}
+        self._values: Any = header(prefix).get("values") if prefix else {}
+        if self._values is None:
+            raise ValueError(f"{prefix} is a checkpoint, but not a snapshot. Read it with tf.train.Checkpoint.")
         self._arrays: dict[str, tf.Variable] = {}
         self._objects: dict[str, Any] = {}
 
@@ -46,7 +48,7 @@ class Serializer:
         path = self._path + key
         if hasattr(value, "serialize"):
             value.serialize(self[key])
-        elif _is_trackable(value):
+        elif is_trackable(value):
             self._objects[path] = value
         elif self.loading:
             return self._load(self._values[path]) if path in self._values else value
@@ -84,18 +86,18 @@ class Serializer:
         return tf.constant(array) if kind == "tensor" else np.array(array)
 
 
-def _is_trackable(value: Any) -> bool:
+def is_trackable(value: Any) -> bool:
     """Whether it is, or holds, something that a checkpoint restores in place."""
     if isinstance(value, Mapping | list | tuple):
-        return any(map(_is_trackable, value.values() if isinstance(value, Mapping) else value))
+        return any(map(is_trackable, value.values() if isinstance(value, Mapping) else value))
     return isinstance(value, tf.Variable) or hasattr(value, "_trackable_children")
 
 
 def header(prefix: str) -> dict[str, Any]:
-    """The JSON of a snapshot."""
+    """The JSON of a snapshot, which is empty for any other checkpoint."""
     reader = tf.train.load_checkpoint(prefix)
     if not reader.has_tensor(f"snapshot{_VALUE}"):
-        raise ValueError(f"{prefix} is a checkpoint, but not a snapshot. Read it with tf.train.Checkpoint.")
+        return {}
     found = json.loads(reader.get_tensor(f"snapshot{_VALUE}"))
     if found["format"] > FORMAT:
         raise ValueError(f"{prefix} was written by a later release of tensorgraph, in format {found['format']}.")
@@ -109,11 +111,14 @@ def _checkpoint(serializer: Serializer, target: Any, **more: Any) -> tf.train.Ch
     return tf.train.Checkpoint(objects=serializer._objects, **more)
 
 
-def save_snapshot(path: PathLike, target: Any) -> None:
-    """Writes the state of a trainer, a model or an optimizer to the files `path.index` and `path.data-*`."""
+def save_snapshot(path: PathLike, target: Any, series: str | None = None) -> None:
+    """Writes the state of a trainer, a model or an optimizer to the files `path.index` and `path.data-*`.
+
+    The `snapshot` extension loads and deletes only those whose `series` is its own `filename`.
+    """
     serializer = Serializer()
     checkpoint = _checkpoint(serializer, target, arrays=serializer._arrays)
-    facts = {"format": FORMAT, "of": type(target).__name__, "written": time.time(), "values": serializer._values}
+    facts = {"format": FORMAT, "series": series, "written": time.time(), "values": serializer._values}
     checkpoint.snapshot = tf.Variable(json.dumps(facts))
     checkpoint.write(os.fspath(path))
 

@@ -81,7 +81,9 @@ class Trainer:
             extension.name = name
         trigger = getattr(extension, "trigger", Extension.trigger) if trigger is None else trigger
         priority = getattr(extension, "priority", Extension.priority) if priority is None else priority
-        self._entries[name] = _Entry(name, extension, get_trigger(trigger), priority, call_before_training)
+        if getattr(trigger := get_trigger(trigger), "period", None) == 0:
+            raise ValueError(f"The trigger of {name!r} has a period of 0. For every iteration, use (1, 'iteration').")
+        self._entries[name] = _Entry(name, extension, trigger, priority, call_before_training)
         self._entries = dict(sorted(self._entries.items(), key=lambda item: -item[1].priority))
 
     def get_extension(self, name: str) -> Any:
@@ -129,13 +131,12 @@ class Trainer:
         self._elapsed, self._started = self.elapsed_time, None
 
     def _start(self) -> None:
-        for kind in ("_resume", "initialize"):
-            for self._current, hook in self._hooks(kind).items():
+        for kind in ("_resume", "initialize"):  # The first is that of `snapshot`, whose priority is too low for this.
+            for name, hook in self._hooks(kind).items():
+                self._current = name
                 hook(self)
-        for self._current, entry in self._entries.items():
-            if entry.early and not self.updater.iteration:
-                entry.extension(self)
-        self._current = None
+        early = [entry for entry in self._entries.values() if entry.early and not self.updater.iteration]
+        self._extend([entry._replace(trigger=lambda _: True) for entry in early], set())
         if self._resume_after in self._entries:  # The iteration of the snapshot is not over.
             self._extend(list(self._entries.values())[list(self._entries).index(self._resume_after) + 1 :], set())
 
@@ -152,10 +153,11 @@ class Trainer:
         self._check_keys()
 
     def _extend(self, entries: list[_Entry], waiting: set[str]) -> None:
-        for self._current, extension, trigger, _, _ in entries:
+        for name, extension, trigger, _, _ in entries:
+            self._current = name
             if trigger(self):
                 extension(self)
-                waiting.discard(self._current)
+                waiting.discard(name)
         self._current = None
         self._reported.update(self.observation)
 
@@ -188,7 +190,7 @@ class Trainer:
         self._reported = set(serializer("reported", sorted(self._reported | self.observation.keys())))
         self._stopping = serializer("stopping", self._stopping)
         self._elapsed += serializer("elapsed_time", now := self.elapsed_time) - now
-        # Last, since making the variables of a model draws numbers.
+        # After the updater, since making the variables of a model draws numbers.
         ours = serializer("random/tensorgraph", tf.random.experimental.get_state())
         numpys = serializer("random/numpy", np.random.get_state(legacy=False))
         pythons = serializer("random/python", random.getstate())

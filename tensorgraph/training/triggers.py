@@ -62,6 +62,8 @@ class IntervalTrigger:
         self.period, self.unit = period, _checked(unit)
 
     def __call__(self, trainer: "Trainer") -> bool:
+        if self.unit == "iteration":
+            return trainer.updater.iteration % self.period < 1
         before, now = _span(trainer, self.unit)
         return before // self.period != now // self.period
 

@@ -9,7 +9,7 @@ import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
 from tensorgraph.training.epochs import Epochs, as_arguments, is_endless
 from tensorgraph.training.reporter import Step, by_name, report
-from tensorgraph.training.serialization import Serializer
+from tensorgraph.training.serialization import Serializer, is_trackable
 from tensorgraph.training.triggers import IntervalTrigger
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class StandardUpdater(Updater):
 
     def _loose_variables(self) -> dict[str, tf.Variable]:
         """Those that the step reaches by other ways than the target and the optimizer, such as a closure."""
-        owners = (*self._targets.values(), *self._optimizers.values())
+        owners = filter(is_trackable, [*self._targets.values(), *self._optimizers.values()])
         owned = {id(variable) for owner in owners for variable in getattr(owner, "variables", ())}
         found, counts = {}, collections.Counter[str]()
         for variable in self._trace().variables if self._is_standard else ():
@@ -138,9 +138,8 @@ class StandardUpdater(Updater):
 
     def serialize(self, serializer: Serializer) -> None:
         super().serialize(serializer)
-        loose = self._loose_variables()
-        groups = {"iterators": self._iterators, "optimizers": self._optimizers, "variables": loose}
-        groups["targets"] = {name: each for name, each in self._targets.items() if isinstance(each, tf.Module)}
-        for kind, group in groups.items():
+        groups = {"variables": self._loose_variables(), "targets": self._targets, "optimizers": self._optimizers}
+        for kind, group in (groups | {"iterators": self._iterators}).items():
             for name, member in group.items():
-                serializer[kind](name, member)
+                if is_trackable(member) or hasattr(member, "serialize"):
+                    serializer[kind](name, member)

@@ -48,11 +48,11 @@ class Evaluator(Extension):
         call_on_batch(self.eval_func or self.target, False, batch)
 
     def __call__(self, trainer: Trainer | None = None) -> dict[str, float]:
-        """Reports the means, and returns them. It also works without a trainer."""
+        """Returns the means. As an extension of a trainer, it reports them too."""
         means = self.evaluate()
         if self.name:
             means = {f"{self.name}/{key}": mean for key, mean in means.items()}
-        report(means)
+            report(means)
         return means
 
     def evaluate(self) -> dict[str, float]:

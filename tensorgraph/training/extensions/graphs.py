@@ -24,7 +24,7 @@ class DumpGraph(Extension):
         if not getattr(updater, "_is_standard", False):
             raise TypeError("dump_graph draws the step of a StandardUpdater. For a tf.function, use its `explain`.")
         step = updater._trace()
-        if self._root not in (reported := step.structured_outputs):
+        if self._root not in (reported := dict(zip(updater._step.keys, step.structured_outputs))):
             raise ValueError(f"dump_graph reads {self._root!r}, but the step reports {', '.join(reported)}.")
         names = {id(variable.handle): variable.name.removesuffix(":0") for variable in step.variables}
         names |= {id(variable.handle): name for name, variable in weights(trainer).items()}

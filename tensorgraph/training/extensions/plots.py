@@ -5,7 +5,6 @@ import io
 import math
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,7 +34,7 @@ class Canvas:
 
     def show(self, figure: Any, trainer: Trainer) -> None:
         path = output(trainer, self._filename.format(trainer))
-        kind = Path(path).suffix[1:].lower() or "png"
+        kind = path.suffix[1:].lower() or "png"
         write(path, data := _rendered(figure, kind))
         ipython = sys.modules.get("IPython")
         if ipython and hasattr(ipython.get_ipython(), "kernel"):
@@ -133,7 +132,7 @@ class PlotWeights(Extension):
             left.imshow(picture, "RdBu_r", vmin=-limit, vmax=limit, aspect=aspect, interpolation="nearest")
             left.set(xticks=[], yticks=[], facecolor="0.3")
             left.set_title(f"{_literal(name)} {list(array.shape)}", fontsize=9)
-            right.hist(finite, 50, (-limit, limit))
+            right.hist(finite, 50, range=(-limit, limit))
             right.tick_params(labelsize=8)
         self._canvas.show(figure, trainer)
 

@@ -9,6 +9,7 @@ from tqdm.auto import tqdm
 from tensorgraph.training.extension import Extension
 from tensorgraph.training.reporter import as_number
 from tensorgraph.training.trainer import Trainer
+from tensorgraph.training.updaters import StandardUpdater
 
 
 class ProgressBar(Extension):
@@ -36,9 +37,12 @@ class ProgressBar(Extension):
 
     def _total(self) -> int | None:
         updater, (period, unit) = self._trainer.updater, self._length or (0, "")
-        if unit == "epoch" and updater.epoch_detail:
+        if unit != "epoch":
+            return int(period) or None
+        if updater.epoch_detail:
             return round(period * updater.iteration / updater.epoch_detail)
-        return int(period) if unit == "iteration" else None
+        batches = updater._main.length if isinstance(updater, StandardUpdater) else None
+        return round(period * batches) if batches else None
 
     def __call__(self, trainer: Trainer) -> None:
         if trainer.updater.iteration % self._interval == 0 or trainer.updater.is_new_epoch:
@@ -51,7 +55,7 @@ class ProgressBar(Extension):
         if (loss := as_number(self._trainer.observation.get("main/loss"))) is not None:
             bar.set_postfix_str(f"loss={loss:.4f}", refresh=False)
         bar.total = self._total()
-        if bar.total and hasattr(bar, "container"):  # A widget keeps the total that it was made with.
+        if bar.total and hasattr(bar, "container"):  # A widget keeps the total that it was made with, or had none.
             widget = bar.container.children[1]
             widget.max, widget.bar_style, widget.layout.width = bar.total, "", None
         bar.update(updater.iteration - bar.n)

@@ -29,7 +29,8 @@ class Shift(Extension):
     ) -> None:
         self._attr, self._schedule, self._target, self._optimizer = attr, schedule, target, optimizer
         self._init: Any = init
-        self._t, self._resumed = 0, False
+        self._t = 0
+        self._saved: float | None = None  # The value in the snapshot, which something else may have set.
 
     def initialize(self, trainer: Trainer) -> None:
         updater: Any = trainer.updater
@@ -39,17 +40,19 @@ class Shift(Extension):
             raise ValueError(f"{type(self._optimizer).__name__} has no hyperparameter {self._attr!r} to shift.")
         if self._init is None:
             self._init = float(getattr(self._optimizer, self._attr))
-        if not self._resumed:  # Or the value has come with the optimizer.
-            self._set()
+        self._set(self._value() if self._saved is None else self._saved)
 
     def __call__(self, trainer: Trainer) -> None:
         self._t += 1
-        self._set()
+        self._set(self._value())
 
-    def _set(self) -> None:
+    def _value(self) -> float:
         value = self._schedule(self._init, self._t)
         if self._target is not None and min(self._init, value) <= self._target <= max(self._init, value):
-            value = self._target
+            return self._target
+        return value
+
+    def _set(self, value: float) -> None:
         if isinstance(held := vars(self._optimizer).get(self._attr), tf.Variable):
             held.assign(value)
         else:
@@ -57,7 +60,10 @@ class Shift(Extension):
 
     def serialize(self, serializer: Serializer) -> None:
         self._t, self._init = serializer("t", self._t), serializer("init", self._init)
-        self._resumed = serializer.loading and self._t > 0
+        if serializer.loading:
+            self._saved = serializer("value", None)
+        elif self._t:
+            serializer("value", float(getattr(self._optimizer, self._attr)))
 
 
 class ExponentialShift(Shift):

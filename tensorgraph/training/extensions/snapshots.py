@@ -1,5 +1,6 @@
 """Taking snapshots, resuming from the latest, and deleting old ones."""
 
+import functools
 import glob
 import string
 import warnings
@@ -40,8 +41,8 @@ class snapshot(Extension):
         if savefun is not None and (not callable(savefun) or autoload or n_retains > 0):
             raise ValueError("`savefun` is a function, whose files can be neither loaded nor deleted for you.")
         self.filename, self.n_retains, self.autoload = filename, n_retains, autoload
-        self._save, self._target, self._condition = savefun or save_snapshot, target, condition
-        self._on_error = snapshot_on_error
+        self._save = savefun or functools.partial(save_snapshot, series=filename)
+        self._target, self._condition, self._on_error = target, condition, snapshot_on_error
 
     def __call__(self, trainer: Trainer) -> None:
         if self._condition is None or self._condition():
@@ -58,14 +59,14 @@ class snapshot(Extension):
         return trainer if self._target is None else self._target
 
     def _taken(self, trainer: Trainer, damage: list[Exception]) -> list[str]:
-        """The snapshots that fit `filename`, the latest first."""
+        """The snapshots that were written under `filename`, the latest first."""
         pieces = string.Formatter().parse(self.filename)
         pattern = "".join(glob.escape(text) + ("" if field is None else "*") for text, field, _, _ in pieces)
-        kind, found = type(self._target_of(trainer)).__name__, {}
+        found = {}
         for index in glob.glob(f"{pattern}.index", root_dir=output(trainer, ".")):
             prefix = str(output(trainer, index.removesuffix(".index")))
             try:
-                if (facts := header(prefix))["of"] == kind:
+                if (facts := header(prefix)).get("series") == self.filename:
                     found[prefix] = facts["written"]
             except _DAMAGED as error:
                 damage.append(error)

@@ -13,7 +13,9 @@ def weights(trainer: Trainer, target: Any = None) -> dict[str, tf.Variable]:
     """The trainable variables of `target`, or else of the updater, by name."""
     found: dict[str, Any] = {}
     for name, root in (getattr(trainer.updater, "_targets", {}) if target is None else {"main": target}).items():
-        found |= parts(root, name)
+        for path, part in parts(root, name):
+            short = getattr(part, "path", path)  # Keras's own, which two layers may share.
+            found[short if isinstance(short, str) and short not in found else path] = part
     if target is None and hasattr(trainer.updater, "_loose_variables"):
         found |= {name.removesuffix(":0"): v for name, v in trainer.updater._loose_variables().items()}
     return {name: v for name, v in found.items() if isinstance(v, tf.Variable) and v.trainable and v.dtype.is_floating}
