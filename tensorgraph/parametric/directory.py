@@ -45,7 +45,7 @@ class ParameterDirectory(tf.Module):
 
     def get_parameters(self, grad_only: bool = True) -> dict[str, tf.Variable]:
         """The variables by their paths from here. Running statistics are left out, unless `grad_only` is false."""
-        found = {}
+        found: dict[str, tf.Variable] = {}
         for name, entry in self._entries().items():
             if isinstance(entry, ParameterDirectory):
                 found |= {f"{name}/{path}": variable for path, variable in entry.get_parameters(grad_only).items()}

@@ -17,7 +17,7 @@ def per_axis(value: Sizes, count: int, default: int, what: str) -> list[int]:
 
 
 def channels_last(function: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor, spatial: int, already: bool) -> tf.Tensor:
-    """Applies a function of [batch, *space, channels] to [..., channels, *space]. No transpose is a copy, compiled."""
+    """Applies a function of [batch, *space, channels] to [..., channels, *space]."""
     shape = sizes(x)
     outer = shape[: -spatial - 1]
     x = x if len(outer) == 1 else tf.reshape(x, [-1, *shape[-spatial - 1 :]])

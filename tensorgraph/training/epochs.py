@@ -11,12 +11,12 @@ from tensorgraph.training.serialization import Serializer
 def length(dataset: Iterable[Any]) -> int | None:
     """How many batches a pass has, if that is known."""
     if isinstance(dataset, tf.data.Dataset):
-        return count if (count := int(dataset.cardinality())) >= 0 else None
+        return count if (count := int(dataset.cardinality().numpy())) >= 0 else None
     return len(dataset) if isinstance(dataset, Sized) else None
 
 
 def is_endless(dataset: Iterable[Any]) -> bool:
-    return isinstance(dataset, tf.data.Dataset) and int(dataset.cardinality()) == tf.data.INFINITE_CARDINALITY
+    return isinstance(dataset, tf.data.Dataset) and int(dataset.cardinality().numpy()) == tf.data.INFINITE_CARDINALITY
 
 
 def empty(dataset: Iterable[Any], purpose: str) -> ValueError:

@@ -97,7 +97,7 @@ def report(values: Mapping[str, Any], observer: Any = None) -> None:
 
 
 def _current_graph() -> tf.Graph:
-    return tf.identity(0).graph  # type: ignore[attr-defined]
+    return tf.identity(0).graph
 
 
 class Step:
@@ -147,7 +147,7 @@ def as_number(value: Any) -> float | None:
     """A reported value as a float, or None if it is not one number."""
     try:
         if isinstance(value, tf.Tensor):
-            return None if value.dtype is tf.string else float(value)
+            return None if value.dtype is tf.string else float(value)  # type: ignore[arg-type]
         return None if isinstance(item := np.asarray(value).item(), str | bytes) else float(item)
     except (TypeError, ValueError):
         return None

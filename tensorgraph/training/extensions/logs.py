@@ -184,4 +184,8 @@ def observe_value(observation_key: str, target_func: Callable[[Trainer], Any]) -
 
 def observe_lr(optimizer_name: str = "main", observation_key: str = "lr") -> Callable[[Trainer], None]:
     """An extension that reports the learning rate, by default once an epoch."""
-    return observe_value(observation_key, lambda t: float(t.updater.get_optimizer(optimizer_name).learning_rate))
+
+    def learning_rate(trainer: Any) -> float:
+        return float(trainer.updater.get_optimizer(optimizer_name).learning_rate)
+
+    return observe_value(observation_key, learning_rate)
