@@ -51,6 +51,11 @@ def test_a_warm_cache_needs_no_numba_and_any_number_of_threads_gives_the_same_bi
     assert run(STEP, threads, cache=cache) == [bits, "False"]
 
 
+def test_numba_is_not_asked_again_for_what_it_has_compiled(warm):
+    source = "import sys, tensorgraph as tf; print(int(tf.function(tf.square)(7)), 'numba' in sys.modules)"
+    assert run(source, cache=warm[0]) == ["49", "False"]
+
+
 def test_a_damaged_cache_only_costs_a_compile(warm):
     cache, bits = warm
     for file in cache.iterdir():
