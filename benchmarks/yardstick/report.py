@@ -60,7 +60,7 @@ def chart(results, floors):
         text(
             16,
             51,
-            "Each row is set against the peer that is fastest on it. The limit is the machine's arithmetic or bandwidth.",
+            "Each row is set against its own fastest peer. The limit is the machine's peak or bandwidth.",
             "quiet",
         ),
         text(585, TOP - 10, "Fastest peer", "quiet"),
