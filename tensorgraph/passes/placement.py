@@ -1,4 +1,4 @@
-"""What a device that is not the host needs before fusion: its library kernels, and sizes that stay on the host.
+"""What a device that is not the host needs before fusion: its own lowerings, and sizes that stay on the host.
 
 Sizes, loop counters and conditions on them depend on shapes alone. With those on the host it never has to wait for
 the device, and the launches of a call are the same every time.
@@ -6,7 +6,7 @@ the device, and the launches of a call are the same every time.
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ MOST_SIZES = 8  # The longest vector that may be a shape.
 
 @dataclass
 class Target:
-    lowerings: Mapping[type, Callable[..., Any]]  # In place of `lower` on floats, with the primitive first.
+    lowering: Callable[..., Any]  # (primitive, dtype) -> what to use in place of its `lower`, or None
     sizes: int  # How many of the program's last inputs are on the host.
     on_device: set[Value] = dataclasses.field(default_factory=set)  # What `place` has found.
 
@@ -50,8 +50,8 @@ class Sizes(Primitive):
 
 
 @dataclass(frozen=True, eq=False)
-class Library(Primitive):
-    """A primitive with the device's own lowering."""
+class OwnLowering(Primitive):
+    """A primitive with the device's own lowering, which takes the primitive first."""
 
     primitive: Primitive
     lowering: Callable[..., Any] = dataclasses.field(repr=False)
@@ -62,7 +62,7 @@ class Library(Primitive):
         return self.lowering(self.primitive, *args)
 
     def __str__(self) -> str:
-        return f"Library{{{self.primitive}}}"
+        return str(self.primitive)
 
 
 def is_like_sizes(spec: Spec) -> bool:
@@ -100,8 +100,8 @@ def _rewrite(graph: Graph, target: Target, twins: dict[Value, Value]) -> None:
             nodes.append(twin.node)
         elif primitive.lower is not None and on_host:
             node.primitive = Sizes(primitive)
-        elif type(primitive) in target.lowerings and node.outputs[0].dtype.is_floating:
-            node.primitive = Library(primitive, target.lowerings[type(primitive)])
+        elif primitive.lower is not None and (own := target.lowering(primitive, node.outputs[0].dtype)):
+            node.primitive = OwnLowering(primitive, own)
         if node.primitive.lower is None and not any(x.spec.is_variable for x in node.args[:1] if isinstance(x, Value)):
             node.args = [twins.get(x, x) for x in node.args]
         for region in primitive.regions:

@@ -6,6 +6,7 @@ row a team of threads, which combine their totals in a fixed tree. Nothing is at
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -150,7 +151,7 @@ class Renderer:
                 scope = scope.at(serial, turn)
                 mine = f"remainder(u32(i64({scope.index(row)})), u32({owners})) == u32({scope.value(owner)})"
                 with self.text.block(f"if {mine}"):
-                    scope.evaluate(stage.stores)
+                    scope.values |= {store.target: scope.value(store.value) for store in stage.stores}
                     scope.store(self.kept(stage.stores))
         return self.finish(_count(variables))
 
@@ -207,14 +208,15 @@ class Renderer:
 
     def once(self, row: Scope, stage: Stage, size: int, member: str, live: str) -> None:
         """A stage with one iteration for each row. Every thread of the team ends up with its values."""
-        for reduction in _outermost(stage):
-            op, variables, *factors = reduction.args
-            variables, change = regrouped(variables, factors)
-            term = change(functools.reduce(scalar.mul, factors))
-            (variables, lanes), total = _in_lanes(variables, [term]), row.start(reduction)
+        for steps, alike in itertools.groupby(_outermost(stage), lambda reduction: reduction.args[1]):
+            terms = {reduction: functools.reduce(scalar.mul, reduction.args[2:]) for reduction in alike}
+            merged, change = regrouped(steps, list(terms.values()))
+            variables, lanes = _in_lanes(merged, list(map(change, terms.values())))
+            totals = {reduction: row.start(reduction) for reduction in terms}
             with self.shared_out(row, variables, size, member) as scope:
-                scope.accumulate(total, op, [lane(term) for lane in lanes])
-            row.values[reduction] = self.across(reduction, total, size)
+                for reduction, term in terms.items():
+                    scope.accumulate(totals[reduction], reduction.args[0], [lane(change(term)) for lane in lanes])
+            row.values |= {reduction: self.across(reduction, total, size) for reduction, total in totals.items()}
         row.evaluate(stage.stores)
         outputs = [x for x in self.kept(stage.stores) if x.args[0] not in self.nest.rows]
         self.store_if(f"{live} & ({member} == 0)", row, outputs)

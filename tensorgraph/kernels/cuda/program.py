@@ -10,12 +10,14 @@ import numpy as np
 
 from tensorgraph.graph.basics import Check, Constant
 from tensorgraph.graph.bounded import Bounded
+from tensorgraph.graph.dtypes import DType
 from tensorgraph.graph.errors import InternalError, OpError
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.kernels import loader, settings
 from tensorgraph.kernels.callback import blamed_on
+from tensorgraph.kernels.cuda import complexes
 from tensorgraph.kernels.cuda.arrays import DeviceArray, DeviceTensor, Resident, resident, to_device
 from tensorgraph.kernels.cuda.expressions import on_host
 from tensorgraph.kernels.cuda.gpu import Gpu
@@ -48,7 +50,7 @@ class Program:
 
     def __init__(self, gpu: Gpu, traced: Graph, specs: Sequence[Spec | int], symbols: int = 0, sizes: int = 0) -> None:
         with loader.lock:
-            self.optimised = optimise(traced, specs, symbols, target := Target(LOWERINGS, symbols + sizes))
+            self.optimised = optimise(traced, specs, symbols, target := Target(_lowering, symbols + sizes))
         specialised, self.graph = self.optimised.graph, self.optimised.fused
         self.gpu, inputs = gpu, self.graph.inputs
         self.handles = [k for k, x in enumerate(inputs) if x.spec.is_variable]
@@ -106,6 +108,12 @@ class Program:
 
     def runner(self, sizes: Sequence[int] = ()) -> "Runner":
         return Runner(self, sizes)
+
+
+def _lowering(primitive: Any, dtype: DType) -> Any:
+    if dtype.is_complex:
+        return complexes.lowering(primitive)
+    return LOWERINGS.get(type(primitive)) if dtype.is_floating else None
 
 
 def _of(kind: type, graph: Graph) -> list[Node]:

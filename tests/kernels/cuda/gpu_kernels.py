@@ -63,6 +63,20 @@ def test_functions_of_special_values(dtype):
     assert_like_numpy(function, x, tolerance=1e-6)
 
 
+def test_the_rarer_ops_on_complex_numbers_stay_on_the_device(capsys):
+    points = [0j, 1e-9 + 2e-9j, 0.3 - 0.7j, -2.5 + 1.5j, 2 + 0j, complex(-2, -0.0), 2j, complex(-0.0, -2), -0.999 + 0j]
+    z = tf.constant(points, tf.complex128)
+
+    def function(z):
+        results = [getattr(tf.math, name)(z) for name in "asin acos atan asinh acosh atanh expm1 log1p".split()]
+        products = [tf.reduce_prod(tf.reshape(z + 1, [3, 3]), axis) for axis in (0, 1, None)] + [tf.reduce_prod(z[:0])]
+        return results, products, tf.math.unsorted_segment_prod(z + 1, tf.range(9) % 2, 2)
+
+    assert_like_numpy(function, z, tolerance=1e-13)
+    tf.function(function).explain(z)
+    assert "On the host: nothing" in capsys.readouterr().out
+
+
 def test_a_product_is_rounded_before_it_is_added():
     x = tf.constant(RNG.normal(size=8), tf.float32)
     assert_like_numpy(lambda x, y: x * x - y, x, x * x)
@@ -72,7 +86,12 @@ def test_a_product_is_rounded_before_it_is_added():
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_reductions(shape, axis):
     def function(x):
-        return tf.reduce_sum(x, axis), tf.reduce_max(tf.cast(x, tf.int8), axis), tf.reduce_any(x > 2, axis)
+        return (
+            tf.reduce_sum(x, axis),
+            tf.reduce_min(x, axis),
+            tf.reduce_max(tf.cast(x, tf.int8), axis),
+            tf.reduce_any(x > 2, axis),
+        )
 
     assert_like_numpy(function, data(shape))
 
