@@ -55,7 +55,7 @@ class OwnLowering(Primitive):
 
     primitive: Primitive
     lowering: Callable[..., Any] = dataclasses.field(repr=False)
-    operands = property(lambda self: self.primitive.operands)  # type: ignore[assignment]
+    operands = property(lambda self: self.primitive.operands)
     name = property(lambda self: self.primitive.name)
 
     def lower(self, *args: Any) -> Any:

@@ -48,10 +48,10 @@ def gemm(gpu: Gpu, dtype: DType, c: int, a: int, b: int, numbers: Sequence[int])
     turns = [C.CUBLAS_OP_T if turn else C.CUBLAS_OP_N for turn in (turn_b, turn_a)]
     left, right = (b + start_b * dtype.size, kind, leading_b), (a + start_a * dtype.size, kind, leading_a)
     if batch == 1:
-        function, operands = library.cublasGemmEx, (*left, *right, zero, c, kind, n)
+        function, operands = library.cublasGemmEx, [*left, *right, zero, c, kind, n]
     else:
         function = library.cublasGemmStridedBatchedEx
-        operands = (*left, between_b, *right, between_a, zero, c, kind, n, m * n, batch)
+        operands = [*left, between_b, *right, between_a, zero, c, kind, n, m * n, batch]
 
     def command(stream: Any) -> None:
         with gpu.lock:

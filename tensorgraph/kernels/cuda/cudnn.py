@@ -92,7 +92,7 @@ class Convolution:
         rank = getattr(self.library, f"cudnnGetConvolution{self.way}Algorithm_v7")
         rank(*problem, len(ranked), ctypes.byref(count), ranked)
         direct = [value for name, value in C.__members__.items() if _WAYS[self.way][1] in name]
-        usable = []
+        usable: list[tuple[Any, int, int, int]] = []
         for found in ranked[: count.value]:
             if not found.status and found.algo in direct:
                 with contextlib.suppress(InternalError):  # Not with this type of math.

@@ -73,7 +73,7 @@ def _vector(builder: Any, pointer: Any, offset: Any, count: int) -> Any:
 def _wide_load(count: int) -> Any:
     def load(_: Any, pointer: Any, offset: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            vector = builder.load(_vector(builder, *args, count), align=count * pointer.dtype.bitwidth // 8)
+            vector = builder.load(_vector(builder, args[0], args[1], count), align=count * pointer.dtype.bitwidth // 8)
             lanes = [builder.extract_element(vector, ir.IntType(32)(k)) for k in range(count)]
             return context.make_tuple(builder, signature.return_type, lanes)
 

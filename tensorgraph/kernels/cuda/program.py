@@ -81,7 +81,8 @@ class Program:
             last |= {x: node for x in node.uses() if x in last} | dict.fromkeys(node.outputs, node)
             for region in node.primitive.regions:
                 self._note_deaths(region)
-        self.dying |= {owner: set() for owner in (graph, *graph.nodes)}
+        self.dying[graph] = set()
+        self.dying |= {node: set() for node in graph.nodes}
         for value, user in (last | {y: graph for y in graph.outputs if y in last}).items():
             self.dying[user].add(value)
 

@@ -39,7 +39,7 @@ class Simulator(Platform):
     def is_installed(self) -> bool:
         return True
 
-    def compile(self, source: Source, capability: tuple[int, int]) -> list[bytes]:  # type: ignore[override]
+    def compile(self, source: Source, capability: tuple[int, int]) -> list[bytes]:
         return [b"kernel", json.dumps(source).encode()]
 
     def library(self, name: str) -> Any:

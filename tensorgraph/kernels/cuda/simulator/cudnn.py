@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -118,7 +117,7 @@ class FakeCudnn:
 
         def run() -> None:
             self.driver.memory(workspace, size).fill(0xFF)
-            view: Callable[..., np.ndarray] = self.driver.elements
+            view = self.driver.elements
             arrays = {
                 name: view(addresses[name], dtype.numpy, t["sizes"], t["strides"]) for name, t in zip("xwy", tensors)
             }
@@ -129,7 +128,7 @@ class FakeCudnn:
         self.driver.enqueue(self.driver.get(handle, Handle).stream, run)
 
 
-def _solved(made: str, how: Descriptor, x: np.ndarray, w: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _solved(made: str, how: Descriptor, x: Any, w: Any, y: Any) -> np.ndarray:
     """The one of the three that is `made`, which comes in as zeros."""
     shapes, groups, padding = {"x": x.shape, "w": w.shape, "y": y.shape}, how["groups"], how["padding"]
     x = np.pad(x, [(0, 0), (0, 0), *zip(padding, padding)])

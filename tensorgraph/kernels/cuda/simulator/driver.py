@@ -212,7 +212,7 @@ class FakeDriver:
         need(shared_bytes <= 48 * 1024, "too much shared memory")
         kernel, kinds = self.get(function, tuple)
         need(len(kinds) <= 32764 // 8, "too many parameters")
-        words = [c_int64.from_address(at).value for at in (c_void_p * len(kinds)).from_address(pointers)]
+        words = [c_int64.from_address(at).value for at in (c_uint64 * len(kinds)).from_address(pointers)]
 
         def argument(kind: str, word: int) -> Any:
             if "*" not in kind:
