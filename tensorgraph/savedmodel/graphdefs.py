@@ -23,7 +23,7 @@ def as_graph_def(graph: Graph, add_shapes: bool) -> Any:
     arguments = graph.inputs[: len(graph.inputs) - len(captured)]
     library = exporting.Library()
     with exporting.Exporter(library) as exporter:
-        inputs = [exporter.input(x.spec) for x in arguments]
+        inputs: list[Tensor] = [exporter.input(x.spec) for x in arguments]
         for outer in captured:
             is_constant = isinstance(outer, EagerTensor) and outer.dtype.kind != "h"
             inputs.append(outer if is_constant else exporter.input(outer.spec))

@@ -147,7 +147,7 @@ class GraphReader:
         return Reference(state) if self.nodes[x.node].op.startswith("Variable") else state
 
     def _offered(self) -> list[StoredFunction]:
-        return [self._cut(*map(_outputs, (s.inputs, s.outputs))) for s in self.signatures.values()]
+        return [self._cut(_outputs(s.inputs), _outputs(s.outputs)) for s in self.signatures.values()]
 
     def _spec(self, x: Output, name: str, info: Any = None) -> TensorSpec:
         node = self.nodes.get(x.node)

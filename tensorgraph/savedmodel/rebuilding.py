@@ -35,7 +35,12 @@ def _tangled(node: Node) -> Exception:
 
 
 def _part(
-    name: str, nodes: Iterable[Node], aliases: Mapping[str, Output], results: Sequence[Output], *rest: Any
+    name: str,
+    nodes: Iterable[Node],
+    aliases: Mapping[str, Output],
+    results: Sequence[Output],
+    arguments: Sequence[Output],
+    effects: Sequence[str] = (),
 ) -> Flow:
     """Some nodes by themselves. Every output of an alias is read as the value that it is given."""
     inside = {node.name: node for node in nodes}
@@ -45,7 +50,7 @@ def _part(
         return node._replace(inputs=inputs, after=[other for other in node.after if other in inside])
 
     moved_nodes = {name: moved(node) for name, node in inside.items()}
-    return Flow(name, moved_nodes, rest[0], [aliases.get(x.node, x) for x in results], *rest[1:])
+    return Flow(name, moved_nodes, arguments, [aliases.get(x.node, x) for x in results], effects)
 
 
 def _replaced(flow: Flow, new: Iterable[Node]) -> Flow:

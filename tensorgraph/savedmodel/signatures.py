@@ -85,6 +85,9 @@ def choose_signatures(given: Any, members: Mapping[str, Any]) -> dict[str, Signa
     """Those given, else those that a model was loaded with, else its one function that can serve."""
     if given is None and isinstance(members.get(ATTRIBUTE), SignatureMap):
         given = members[ATTRIBUTE]
+        for function in given.values():
+            if not isinstance(function, ConcreteFunction):
+                function()  # It says what the model lacks.
     if given is not None:
         named = given if isinstance(given, Mapping) else {DEFAULT_SERVING_SIGNATURE_DEF_KEY: given}
         return {key: Signature(key, function) for key, function in named.items()}

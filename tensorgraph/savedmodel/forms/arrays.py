@@ -72,6 +72,7 @@ loads("OptionalHasValue")(lambda optional: ListLength()(optional) > 0)
 
 @loads("OptionalGetValue")
 def value(optional: Tensor, *, output_types: list[DType], output_shapes: list[TensorShape]) -> Tensor:
+    [dtype], [shape] = output_types, output_shapes
     if optional.spec.empty:  # Nothing was put in on any path, so this branch is never taken.
-        optional = ListNew(Spec(*output_types, dims_of(*output_shapes)))(0)
-    return views.ensure_shape(ListGet()(optional, 0), dims_of(*output_shapes))
+        optional = ListNew(Spec(dtype, dims_of(shape)))(0)
+    return views.ensure_shape(ListGet()(optional, 0), dims_of(shape))

@@ -66,8 +66,8 @@ loads("EuclideanNorm")(lambda x, axes, *, keep_dims=False: maths.reduce_euclidea
 loads("Empty")(lambda shape, *, dtype: creation.zeros(shape, dtype))
 loads("ZerosLike")(lambda x: ListNew(x.spec.element)(ListLength()(x)) if x.spec.is_list else hooks.zero_cotangent(x))
 for _version, _align in [("V2", "LEFT_LEFT"), ("V3", "RIGHT_LEFT")]:
-    loads("MatrixDiag" + _version)(lambda x, *args, align=_align: linalg.diag(x, None, *args, align=align))
-    loads("MatrixDiagPart" + _version)(lambda x, *args, align=_align: linalg.diag_part(x, None, *args, align=align))
+    loads("MatrixDiag" + _version)(lambda x, k, m, n, fill, *, align=_align: linalg.diag(x, None, k, m, n, fill, align))
+    loads("MatrixDiagPart" + _version)(lambda x, k, fill, *, align=_align: linalg.diag_part(x, None, k, fill, align))
     loads("MatrixSetDiag" + _version)(lambda x, new, k, *, align=_align: linalg.set_diag(x, new, None, k, align))
 loads("Mean")(lambda x, axes, *, keep_dims=False: maths.reduce_mean(x, axes, keep_dims))
 loads("LeakyRelu")(lambda x, *, alpha=0.2: nn.leaky_relu(x, alpha))

@@ -159,9 +159,7 @@ def box_gradient(cotangent: Tensor, x: Tensor, boxes: Tensor, which: Tensor) -> 
 
 
 @loads("NonMaxSuppressionV4", "NonMaxSuppressionV5")
-def suppress(
-    boxes: Tensor, scores: Tensor, *settings: Tensor, pad_to_max_output_size: bool = False
-) -> Sequence[Tensor]:
+def suppress(boxes: Tensor, scores: Tensor, *settings: Any, pad_to_max_output_size: bool = False) -> Sequence[Tensor]:
     chosen = image.non_max_suppression(boxes, scores, *settings[:3])
     results, count = [chosen], dims(chosen)[0]
     for sigma in settings[3:]:

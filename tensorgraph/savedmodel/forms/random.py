@@ -10,7 +10,8 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import DType, float32, int32, int64, uint32, uint64
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.random import distributions, streams
+from tensorgraph.ops import gathering
+from tensorgraph.ops.random import candidates, distributions, streams
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import random, variables, views
 from tensorgraph.primitives.deferred import deferrable, static
@@ -113,7 +114,7 @@ def _load(draw: Callable[..., Tensor], keyed: str = "", seeded: str = "", statef
         return draw(streams.scrambled(args[first]), *args[:first], *args[first + 1 :], **given)
 
     def with_state(*args: Tensor, library: Library, node: Node, seed: int = 0, seed2: int = 0, **given: Any) -> Tensor:
-        handle = streams.streams.shared
+        handle: Tensor = streams.streams.shared
         if seed or seed2:
             start = variables.new_handle(np.array([0, seed2, seed], np.int64), Spec(int64, (3,)))
             handle = library.streams.setdefault((node.name, seed, seed2), start)
@@ -142,3 +143,19 @@ _load(_poisson, "", "StatelessRandomPoisson", "RandomPoissonV2")
 _load(_binomial, "", "StatelessRandomBinomial")
 _load(_classes, "", "StatelessMultinomial", "Multinomial")
 _load(distributions.shuffle, "StatelessShuffle", "", "RandomShuffle")
+
+
+def _load_sampler(kind: str, sample: Callable[..., Any]) -> None:
+    @loads(kind, pure=False, attrs=["num_true", "num_sampled", "unique", "range_max"])
+    def draw(true: Tensor, *, seed: int = 0, seed2: int = 0, **attrs: Any) -> Any:
+        return sample(true, seed=seed2 if seed or seed2 else None, **attrs)
+
+
+_load_sampler("UniformCandidateSampler", candidates.uniform_candidate_sampler)
+_load_sampler("LogUniformCandidateSampler", candidates.log_uniform_candidate_sampler)
+
+
+@loads("ComputeAccidentalHits")
+def hits(true: Tensor, sampled: Tensor) -> list[Tensor]:
+    found = gathering.where(true[:, :, None] == sampled)
+    return [ew.cast(found[:, 0], int32), found[:, 2], views.broadcast(convert(float32.min, float32), dims(found)[:1])]

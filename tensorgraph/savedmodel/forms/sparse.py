@@ -16,6 +16,7 @@ from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.indexing import Gather, Scatter
 from tensorgraph.primitives.reductions import ArgSort, reduce, scan
+from tensorgraph.savedmodel.forms.gradients import pulled_back
 from tensorgraph.savedmodel.importing import loads, size_of, sizes_of
 
 rows_of = Gather(0)
@@ -134,6 +135,13 @@ def reorder(indices: Tensor, values: Tensor, shape: Tensor) -> list[Tensor]:
     return [rows_of(indices, order), rows_of(values, order)]
 
 
+@loads("SparseSlice")
+def sparse_slice(indices: Tensor, values: Tensor, shape: Tensor, start: Tensor, size: Tensor) -> list[Tensor]:
+    size = ew.relu(ew.minimum(size, shape - start))
+    kept = gathering.true_positions(reduce("min", (indices >= start) & (indices < start + size), [1]))
+    return [rows_of(indices, kept) - start, rows_of(values, kept), size]
+
+
 @loads("SparseFillEmptyRows")
 def fill_empty_rows(indices: Tensor, values: Tensor, shape: Tensor, fill: Tensor) -> list[Tensor]:
     is_empty = _counts(indices[:, 0], as_size(shape[0])) == 0
@@ -159,6 +167,11 @@ def _load_segments(name: str, combine: Callable[..., Tensor]) -> None:
     @loads(f"SparseSegment{name}", f"SparseSegment{name}WithNumSegments")
     def segments(x: Tensor, indices: Tensor, ids: Tensor, count: Tensor | None = None) -> Tensor:
         return combine(rows_of(x, indices), ids, _most(ids, -1) + 1 if count is None else count)
+
+    @loads(f"SparseSegment{name}Grad")
+    def gradient(cotangent: Tensor, indices: Tensor, ids: Tensor, count: Tensor) -> list[Tensor]:
+        x = views.zeros([size_of(count), *dims(cotangent)[1:]], cotangent.dtype)
+        return pulled_back(lambda x: combine(rows_of(x, indices), ids, dims(cotangent)[0]), cotangent, x)
 
 
 _load_segments("Sum", maths.unsorted_segment_sum)
@@ -188,8 +201,10 @@ def dense_bins(values: Tensor, size: Tensor, weights: Tensor, *, binary_output: 
 
 
 @loads("RaggedBincount")
-def ragged_bins(splits: Tensor, *args: Tensor, binary_output: bool = False) -> Tensor:
-    return _bins(_rows_and_columns(splits)[0], [dims(splits)[0] - 1], *args, binary_output)  # type: ignore[call-arg, arg-type]
+def ragged_bins(
+    splits: Tensor, values: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool = False
+) -> Tensor:
+    return _bins(_rows_and_columns(splits)[0], [dims(splits)[0] - 1], values, size, weights, binary_output)
 
 
 @loads("SparseBincount")
