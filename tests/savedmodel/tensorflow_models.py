@@ -13,14 +13,13 @@ from keras import layers
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 v1 = tf.compat.v1
-RANDOM = np.random.default_rng(0)
 TEXTS = np.array([b"The quick, brown fox!", b"", "caf\u00e9  au lait".encode(), b"fox"], object)
 WORDS = ["the", "quick", "fox", "au", "<S>", "the quick"]
 TOKENS = np.array([[3, 1, 4, 0, 0], [2, 7, 1, 8, 2], [0, 0, 0, 0, 0]], "int32")
 
 
 def floats(*shape):
-    return RANDOM.normal(size=shape).astype("float32")
+    return np.random.normal(size=shape).astype("float32")
 
 
 def from_keras(path, inputs, outputs, *examples, training=False):
@@ -392,6 +391,7 @@ def word_embeddings(path):
 
 def record(name, path):
     """The requests, the replies in turn, and the gradients of the first reply's squares by variable."""
+    keras.utils.set_random_seed(0)
     requests = globals()[name](path)
     if name == "frozen":
         return requests
