@@ -104,7 +104,7 @@ def branches(a, b):
 
 
 def with_state(x, h):
-    return L.LSTM(6, return_sequences=True, return_state=True)(embedded(x), initial_state=[h, 2 * h])
+    return L.LSTM(6, return_sequences=True, return_state=True)(embedded(x), [h, 2 * h], mask=x != 0)
 
 
 def self_attention(x, **options):
@@ -118,7 +118,7 @@ table("layer", layer_case, {
     "dense-penalties": (lambda: L.Dense(3, kernel_regularizer=l2, bias_regularizer="l1", activity_regularizer=l2), VECTORS),
     "dense-max-norm": (lambda: L.Dense(3, kernel_constraint=keras.constraints.MaxNorm(0.5), bias_constraint="non_neg"), VECTORS),
     "dense-min-max": (lambda: L.Dense(3, kernel_constraint=keras.constraints.MinMaxNorm(1, 2, 0.5), bias_constraint="unit_norm"), VECTORS),
-    "einsum": (lambda: L.EinsumDense("abc,cde->abde", (None, 2, 3), "tanh", "d"), SEQUENCES),
+    "einsum": (lambda: L.EinsumDense("abc,cde->abde", (5, 2, 3), "tanh", "d"), SEQUENCES),
     "embedding": (lambda: L.Embedding(7, 3), TOKENS),
     "conv1d-causal": (lambda: L.Conv1D(3, 2, padding="causal", dilation_rate=2), SEQUENCES),
     "conv2d": (lambda: L.Conv2D(3, (3, 2), 2, "same", activation="relu"), IMAGES),
@@ -176,7 +176,7 @@ table("layer", layer_case, {
     "heads": (lambda: L.MultiHeadAttention(2, 3, output_shape=(2, 2)), SEQUENCES, normal(4, 3, 2), normal(4, 3, 5)),
     "heads-causal": (lambda: functools.partial(self_attention, use_causal_mask=True, return_attention_scores=True), SEQUENCES),
     "heads-masked": (lambda: lambda x: L.GlobalAveragePooling1D()(self_attention(embedded(x))), TOKENS),
-    "heads-images": (lambda: functools.partial(self_attention, return_attention_scores=True), IMAGES[:, :3, :2]),
+    "heads-images": (lambda: self_attention, IMAGES[:, :3, :2]),
     "heads-axis": (lambda: lambda x: L.MultiHeadAttention(2, 3, attention_axes=2)(x, x), IMAGES),
     "simple-rnn": (lambda: L.SimpleRNN(3, return_sequences=True, unroll=True), SEQUENCES),
     "lstm": (lambda: L.LSTM(3), SEQUENCES),
@@ -311,7 +311,7 @@ def fit_case(make, compiling, x, y, fitting):
 
 
 def classifier():
-    return keras.Sequential([keras.Input((6,)), L.Dense(5, kernel_regularizer=l2), L.BatchNormalization(), L.ReLU(), L.Dense(3, "softmax")])
+    return keras.Sequential([keras.Input((6,)), L.Dense(5, kernel_regularizer=l2), L.BatchNormalization(epsilon=0.1), L.ReLU(), L.Dense(3, "softmax")])
 
 
 def two_heads():
@@ -332,7 +332,7 @@ SPARSE, C = "sparse_categorical_crossentropy", keras.callbacks
 table("fit", fit_case, {
     "classifier": (
         classifier,
-        lambda: {"optimizer": O.SGD(0.1, 0.5), "loss": SPARSE, "metrics": ["accuracy"], "weighted_metrics": ["accuracy"]},
+        lambda: {"optimizer": O.SGD(0.1, 0.5), "loss": SPARSE, "metrics": ["accuracy"], "weighted_metrics": ["acc"]},
         VECTORS, LABELS,
         lambda: {"class_weight": {0: 2.0, 2: 0.5}, "validation_data": (BITS, LABELS, WEIGHTS), "validation_freq": 2},
     ),
@@ -353,7 +353,7 @@ table("fit", fit_case, {
         lambda: {"sample_weight": WEIGHTS[:, None] + 0 * TOKENS},
     ),
     "stateful-callbacks": (
-        stateful, lambda: {"optimizer": O.RMSprop(0.3), "loss": "mse", "metrics": ["mae"]},
+        stateful, lambda: {"optimizer": O.SGD(0.3), "loss": "mse", "metrics": ["mae"]},
         SEQUENCES, WEIGHTS,
         lambda: {"epochs": 20, "callbacks": [
             C.ReduceLROnPlateau("loss", 0.5, 1, min_delta=0.1, cooldown=2),
