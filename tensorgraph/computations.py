@@ -124,25 +124,26 @@ def scan(
     mask: Any = None,
     reverse: bool = False,
     unroll: bool = False,
+    sequences: bool = True,
 ) -> tuple[Any, Any, Any]:
     """Runs `output, states = step(x, states)` along the first axis. Returns all outputs, the last, and the states.
 
     Where `mask` [time, batch] is false, a row keeps its states and repeats its previous output, at first zeros.
-    The outputs are in the order of the inputs, also with `reverse`. All but the mask may be structures.
+    The outputs are in the order of the inputs, also with `reverse`; without `sequences` they are None.
+    All but the mask may be structures.
     """
     each = tf.nest.map_structure
     count = sizes(tf.nest.flatten(inputs)[0])[0]
     # Only the shapes of this step are used, so a compiled program leaves it out.
     last = each(tf.zeros_like, step(each(lambda x: tf.zeros(sizes(x)[1:], x.dtype), inputs), states)[0])
-    rows = each(lambda x: tf.TensorArray(x.dtype, count, element_shape=x.shape[1:]).unstack(x), inputs)
-    outputs = each(lambda y: tf.TensorArray(y.dtype, count, element_shape=y.shape), last)
+    outputs = each(lambda y: tf.TensorArray(y.dtype, count, element_shape=y.shape), last) if sequences else []
 
     def body(k: Any, outputs: Any, *before: Any) -> tuple[Any, ...]:
         t = count - 1 - k if reverse else k
-        after = tf.nest.pack_sequence_as(before, tf.nest.flatten(step(each(lambda x: x.read(t), rows), before[1])))
+        after = tf.nest.pack_sequence_as(before, tf.nest.flatten(step(each(lambda x: x[t], inputs), before[1])))
         if mask is not None:
             after = each(lambda new, old: tf.where(with_rank(mask[t], len(new.shape)), new, old), after, before)
-        return k + 1, each(lambda array, y: array.write(t, y), outputs, after[0]), *after
+        return k + 1, each(lambda array, y: array.write(t, y), outputs, after[0]) if sequences else [], *after
 
     carried = (0, outputs, last, states)
     if unroll or tf.executing_eagerly():
@@ -152,4 +153,4 @@ def scan(
             carried = body(*carried)
     else:
         carried = tf.while_loop(lambda k, *_: k < count, body, carried)
-    return each(lambda array: array.stack(), carried[1]), carried[2], carried[3]
+    return each(lambda array: array.stack(), carried[1]) if sequences else None, carried[2], carried[3]

@@ -22,7 +22,8 @@ import tensorgraph as tf
 _FAMILIES = "activations constraints initializers layers losses metrics models ops optimizers regularizers".split()
 _MODULES = {f"keras.{name}" for name in (*_FAMILIES, "optimizers.schedules")}
 _custom: dict[str, Any] = {}
-_scoped = contextvars.ContextVar[Mapping[str, Any]]("custom_objects")
+_scoped = contextvars.ContextVar[dict[str, Any]]("custom_objects")
+_remaking = contextvars.ContextVar[bool]("remaking")
 
 
 def is_ours(definition: Any) -> bool:
@@ -152,9 +153,26 @@ def serialize(obj: Any) -> Any:
 
 
 def _named(obj: Any) -> dict[str, Any]:
-    ours = [module for module in _MODULES if f"{obj.__module__}.".startswith(f"tensorgraph.{module}.")]
-    registered = next((name for name, known in _custom.items() if known is obj), obj.__name__)
-    return {"module": max(ours, key=len, default=None), "class_name": registered}
+    name = obj.__name__
+    if is_ours(obj):
+        module = max(
+            (module for module in _MODULES if f"{obj.__module__}.".startswith(f"tensorgraph.{module}.")), key=len
+        )
+    else:
+        module = "nn" if getattr(tf.nn, name, None) is obj else None
+    if module is None and _remaking.get(False):
+        _scoped.get()[name := f"{name}#{id(obj)}"] = obj
+    return {"module": module, "class_name": next((key for key, known in _custom.items() if known is obj), name)}
+
+
+def remade(obj: Any, **changes: Any) -> Any:
+    """A new object from the config of another. Within one process, users' classes and functions need no names."""
+    token = _remaking.set(True)
+    try:
+        with custom_object_scope({}):
+            return obj.from_config(serialize(obj.get_config()) | changes)
+    finally:
+        _remaking.reset(token)
 
 
 def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
@@ -178,9 +196,9 @@ def deserialize(config: Any, custom_objects: Mapping[str, Any] | None = None) ->
 
 
 def _find(module: Any, name: str) -> Any:
-    if name in (custom := _custom | dict(_scoped.get({}))):
+    if name in (custom := _custom | _scoped.get({})):
         return custom[name]
-    if module not in _MODULES:
+    if module not in (*_MODULES, "nn"):
         raise ValueError(
             f"{name!r} is not built in. Pass it in custom_objects, or mark it with register_keras_serializable."
         )

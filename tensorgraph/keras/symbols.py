@@ -42,9 +42,9 @@ def symbols_in(structure: Any) -> list[KerasTensor]:
     return [leaf for leaf in tf.nest.flatten(structure) if isinstance(leaf, KerasTensor)]
 
 
-def substituted(structure: Any, values: dict[int, Any]) -> Any:
-    """The structure with, for each placeholder, the value that is listed under its id."""
-    return tf.nest.map_structure(lambda x: values[id(x)] if isinstance(x, KerasTensor) else x, structure)
+def substituted(structure: Any, values: dict[KerasTensor, Any]) -> Any:
+    """The structure with, for each placeholder, its value."""
+    return tf.nest.map_structure(lambda x: values[x] if isinstance(x, KerasTensor) else x, structure)
 
 
 def infer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -52,7 +52,7 @@ def infer(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     symbols, results = symbols_in((args, kwargs)), []
 
     def run(*tensors: Any) -> None:
-        given, named = substituted((args, kwargs), dict(zip(map(id, symbols), tensors)))
+        given, named = substituted((args, kwargs), dict(zip(symbols, tensors)))
         results.append(function(*given, **named))
 
     with tf.init_scope():

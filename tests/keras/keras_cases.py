@@ -221,7 +221,11 @@ OPTIMIZERS = {
     "adadelta": lambda: O.Adadelta(1.0),
 }
 table("optimizer", optimizer_case, {name: [make] for name, make in OPTIMIZERS.items()})
-table("sparse", optimizer_case, {name: [OPTIMIZERS[name], True] for name in "sgd sgd-nesterov adam rmsprop adagrad".split()})
+table(
+    "sparse",
+    optimizer_case,
+    {name: [OPTIMIZERS[name], True] for name in "sgd sgd-nesterov adam rmsprop adagrad".split()},
+)
 table("optimizer", optimizer_case, {
     "clipnorm": [lambda: O.SGD(0.1, clipnorm=0.5)],
     "clipvalue": [lambda: O.SGD(0.1, clipvalue=0.5)],
@@ -255,7 +259,11 @@ ONE_HOT, SOFT = np.eye(6, dtype="float32")[LABELS], probabilities(4, 6)
 def loss_case(name, options, y_true, y_pred):
     reductions = "sum_over_batch_size", "sum", "none", "mean_with_sample_weight"
     made = [getattr(keras.losses, name)(reduction=reduction, **options) for reduction in reductions]
-    return [loss(y_true, y_pred, weights) for loss in made for weights in (None, WEIGHTS[:, None] if y_pred.ndim == 3 else WEIGHTS)] + [list(made[0].name.encode())]
+    return [
+        loss(y_true, y_pred, weights)
+        for loss in made
+        for weights in (None, WEIGHTS[:, None] if y_pred.ndim == 3 else WEIGHTS)
+    ] + [list(made[0].name.encode())]
 
 
 def metric_case(name, options, y_true, y_pred):
@@ -311,7 +319,15 @@ def fit_case(make, compiling, x, y, fitting):
 
 
 def classifier():
-    return keras.Sequential([keras.Input((6,)), L.Dense(5, kernel_regularizer=l2), L.BatchNormalization(epsilon=0.1), L.ReLU(), L.Dense(3, "softmax")])
+    return keras.Sequential(
+        [
+            keras.Input((6,)),
+            L.Dense(5, kernel_regularizer=l2),
+            L.BatchNormalization(epsilon=0.1),
+            L.ReLU(),
+            L.Dense(3, "softmax"),
+        ]
+    )
 
 
 def two_heads():
@@ -321,7 +337,14 @@ def two_heads():
 
 
 def tagger():
-    return keras.Sequential([keras.Input((5,)), L.Embedding(7, 4, mask_zero=True), L.Bidirectional(L.LSTM(3, return_sequences=True)), L.Dense(7, "softmax")])
+    return keras.Sequential(
+        [
+            keras.Input((5,)),
+            L.Embedding(7, 4, mask_zero=True),
+            L.Bidirectional(L.LSTM(3, return_sequences=True)),
+            L.Dense(7, "softmax"),
+        ]
+    )
 
 
 def stateful():

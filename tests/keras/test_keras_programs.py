@@ -193,7 +193,9 @@ def test_sequence_to_sequence():
     _, *state = layers.LSTM(32, return_state=True)(layers.Embedding(6, 8)(encoder_inputs))
     embedding, lstm = layers.Embedding(6, 8), layers.LSTM(32, return_sequences=True, return_state=True)
     dense = Dense(6, activation="softmax")
-    model = keras.Model([encoder_inputs, decoder_inputs], dense(lstm(embedding(decoder_inputs), initial_state=state)[0]))
+    model = keras.Model(
+        [encoder_inputs, decoder_inputs], dense(lstm(embedding(decoder_inputs), initial_state=state)[0])
+    )
     model.compile(optimizer=keras.optimizers.Adam(0.02), loss="sparse_categorical_crossentropy")
     model.fit([source, shifted], target, batch_size=32, epochs=15, verbose=0)
 
@@ -333,7 +335,9 @@ def test_regression_on_a_table():
     normalizer.adapt(np.array(table))
     np.testing.assert_allclose(np.ravel(normalizer.mean.numpy()), table.mean(), rtol=1e-5)
     model = keras.Sequential([normalizer, Dense(units=1)])
-    model.compile(optimizer=keras.optimizers.SGD(0.1), loss="huber", metrics=["mae", keras.metrics.RootMeanSquaredError()])
+    model.compile(
+        optimizer=keras.optimizers.SGD(0.1), loss="huber", metrics=["mae", keras.metrics.RootMeanSquaredError()]
+    )
     schedule = keras.callbacks.LearningRateScheduler(lambda epoch, rate: 1.0 if epoch < 10 else rate * 0.9)
     callbacks = [schedule, keras.callbacks.CSVLogger("log.csv")]
     model.fit(table, mileage, epochs=20, verbose=0, validation_split=0.2, callbacks=callbacks)

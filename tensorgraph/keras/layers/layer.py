@@ -92,7 +92,7 @@ class Layer(Configurable, tf.Module):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls, *args, **kwargs)
-        vars(self).update(_born=next(clock), _attached={}, _weights=[], _calls=[], _last_pass=0, _added_losses=[])
+        vars(self).update(_born=next(clock), _attached={}, _added_weights=[], _calls=[], _last_pass=0, _added_losses=[])
         return self
 
     def __init__(self, *args: Any, autocast: bool = True, input_shape: Any = None, **kwargs: Any) -> None:
@@ -142,7 +142,7 @@ class Layer(Configurable, tf.Module):
                 yield from layer._all_layers((*within, self), only_trainable)
 
     def _own_weights(self) -> list[Any]:
-        own = list(self._weights)
+        own = list(self._added_weights)
         for held in self._held(tf.Variable | tf.Module):
             if not isinstance(held, Configurable):  # Metrics and optimizers have state, but no weights.
                 own += held.variables if isinstance(held, tf.Module) else [held]
@@ -185,7 +185,7 @@ class Layer(Configurable, tf.Module):
         dtype = tf.as_dtype(dtype or self.dtype)
         if initializer is None:
             initializer = "glorot_uniform" if dtype.is_floating else "zeros"
-        name = name or f"variable_{len(self._weights)}"
+        name = name or f"variable_{len(self._added_weights)}"
         options = {
             "constraint": constraints.get(constraint),
             "aggregation": tf.VariableAggregation[aggregation.upper()],
@@ -194,7 +194,7 @@ class Layer(Configurable, tf.Module):
             () if shape is None else shape, initializer, dtype, trainable=trainable, name=name, **options
         )
         variable.regularizer, variable.path = regularizers.get(regularizer), f"{self.name}/{name}"
-        self._weights.append(variable)
+        self._added_weights.append(variable)
         return variable
 
     def _weight(self, name: str, shape: Any, prefix: str = "", **options: Any) -> Any:
@@ -287,11 +287,11 @@ class Layer(Configurable, tf.Module):
         return cast
 
     @functools.cached_property
-    def _parameters(self) -> Any:
+    def _call_signature(self) -> Any:
         return inspect.signature(self.call)
 
     def _call_on_tensors(self, args: Any, kwargs: dict[str, Any]) -> Any:
-        parameters, outer = self._parameters.parameters, _pass.get()
+        parameters, outer = self._call_signature.parameters, _pass.get()
         names = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         given = dict(zip(names, args)) | kwargs
         first = args[0] if args else given.get(names[0]) if names else None
@@ -313,7 +313,7 @@ class Layer(Configurable, tf.Module):
             elif name in parameters and (value is not None or parameters[name].default is inspect.Parameter.empty):
                 kwargs[name] = value
 
-        self._check(first)
+        self._check_inputs(first)
         current = Pass(outer.number if outer else next(clock), training)
         if self._last_pass != current.number:
             vars(self).update(_last_pass=current.number, _added_losses=[])
@@ -324,7 +324,7 @@ class Layer(Configurable, tf.Module):
             outputs = converted(self.call)(*args, **kwargs)
         finally:
             _pass.reset(token)
-        self._finish(first, mask, outputs)
+        self._after_call(first, mask, outputs)
         return outputs
 
     def _build_for(self, first: Any, given: dict[str, Any]) -> None:
@@ -335,13 +335,13 @@ class Layer(Configurable, tf.Module):
         else:
             self.build(*[shapes_of(first)][: len(names)])
 
-    def _check(self, first: Any) -> None:
+    def _check_inputs(self, first: Any) -> None:
         if self._ndim is not None and first.shape.rank != self._ndim:
             raise ValueError(f"{self.name} takes inputs with {self._ndim} axes, but got the shape {first.shape}.")
         for spec, x in zip(tf.nest.flatten(self.input_spec), tf.nest.flatten(first)) if self.input_spec else ():
             spec.check(x, self.name)
 
-    def _finish(self, first: Any, mask: Any, outputs: Any) -> None:
+    def _after_call(self, first: Any, mask: Any, outputs: Any) -> None:
         leaves = tf.nest.flatten(outputs)
         if self._output_shape is None:
             vars(self)["_output_shape"] = shapes_of(outputs)
@@ -374,6 +374,9 @@ class Layer(Configurable, tf.Module):
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
         return {key: value for key, value in config.items() if key != "activity_regularizer" or value is not None}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_pass": 0, "_added_losses": []}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"

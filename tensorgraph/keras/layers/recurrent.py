@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorgraph as tf
 from tensorgraph.computations import scan, sizes, with_rank
-from tensorgraph.keras.configs import arguments, custom_object_scope, one_of
+from tensorgraph.keras.configs import arguments, one_of, remade
 from tensorgraph.keras.layers.cells import (
     Cell,
     Gated,
@@ -86,30 +86,31 @@ class RNN(Layer):
 
         mask = tf.nest.flatten(mask)[0]
         mask = None if mask is None else in_order(tf.cast(mask, tf.bool))
-        outputs, last, states = self._run(self.cell, each(in_order, sequences), states, mask, training)
+        result, states = self._run(self.cell, each(in_order, sequences), states, mask, training, self.return_sequences)
         if mask is not None and self.zero_output_for_mask:
-            outputs = each(lambda y: tf.where(with_rank(mask, y.ndim), y, 0), outputs)
-            last = each(lambda y: y[-1], outputs)
+            result = each(
+                lambda y: tf.where(with_rank(mask if self.return_sequences else mask[-1], y.ndim), y, 0), result
+            )
         for variable, state in zip(tf.nest.flatten(self.states or []), tf.nest.flatten(states)):
             variable.assign(state)
-        result = each(_swapped, outputs) if self.return_sequences else last
+        result = each(_swapped, result) if self.return_sequences else result
         return (result, *states) if self.return_state else result
 
-    def _run(self, cell: Any, inputs: Any, states: Any, mask: Any, training: Any) -> tuple[Any, Any, Any]:
-        """Stacked cells go one after the other, so that each takes its own fastest way."""
+    def _run(self, cell: Any, inputs: Any, states: Any, mask: Any, training: Any, sequences: bool) -> tuple[Any, Any]:
+        """All outputs or the last, and the states. Stacked cells go one after the other, each in its fastest way."""
         if type(cell) is StackedRNNCells:
             after = []
-            for inner, own in zip(cell.cells, states):
-                inputs, last, ended = self._run(inner, inputs, as_list(own), mask, training)
+            for k, (inner, own) in enumerate(zip(cell.cells, states), 1):
+                inputs, ended = self._run(inner, inputs, as_list(own), mask, training, sequences or k < len(states))
                 after.append(tf.nest.pack_sequence_as(own, tf.nest.flatten(ended)))
-            return inputs, last, after
-        if type(cell).call is not Cell.call:
-            return scan(cell, inputs, states, mask, unroll=self.unroll)
-        if not cell.built:
-            cell.build(tuple(inputs.shape[1:]))
-        projected, step = cell._prepared(inputs, training)
-        outputs, last, states = scan(step, projected, states, mask, unroll=self.unroll)
-        return outputs, states[0] if mask is None else last, states
+            return inputs, after
+        step = cell
+        if type(cell).call is Cell.call:
+            if not cell.built:
+                cell.build(tuple(inputs.shape[1:]))
+            inputs, step = cell._prepared(inputs, training)
+        outputs, last, states = scan(step, inputs, states, mask, unroll=self.unroll, sequences=sequences)
+        return outputs if sequences else states[0] if step is not cell and mask is None else last, states
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         return tf.nest.flatten(mask)[0] if self.return_sequences else None
@@ -173,14 +174,9 @@ class Bidirectional(Layer):
 
         name = model.name.removeprefix("forward_")
 
-        def copy(prefix: str, **changes: Any) -> Any:
-            cell = vars(model)["cell"]
-            with custom_object_scope({type(c).__name__: type(c) for c in getattr(cell, "cells", [cell])}):
-                return model.from_config(model.get_config() | {"name": f"{prefix}_{name}", **changes})
-
-        self.layer = self.forward_layer = copy("forward")
+        self.layer = self.forward_layer = remade(model, name=f"forward_{name}")
         self._attached.pop("backward_layer", None)  # So that its weights come second.
-        self.backward_layer = backward or copy("backward", go_backwards=not model.go_backwards)
+        self.backward_layer = backward or remade(model, name=f"backward_{name}", go_backwards=not model.go_backwards)
         for option, same in (("go_backwards", False), ("return_sequences", True), ("return_state", True)):
             if (getattr(self.backward_layer, option) == getattr(model, option)) != same:
                 raise ValueError(f"The two layers of a Bidirectional must {'agree' if same else 'differ'} in {option}.")

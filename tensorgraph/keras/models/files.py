@@ -125,7 +125,7 @@ def _described(spec: Any) -> str:
 
 
 def built_like(model: Any, specs: Any) -> Any:
-    if specs is not None and model._graph is None:
+    if specs is not None and model._wiring is None:
         infer(model, [each(lambda spec: KerasTensor(spec.shape, spec.dtype), specs)], {})
     return model
 

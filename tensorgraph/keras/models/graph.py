@@ -17,7 +17,7 @@ class Graph:
             if not all(isinstance(x, KerasTensor) and x.origin for x in tf.nest.flatten(structure)):
                 raise ValueError(f"The {role} of a model must come from keras.Input or from layers, not {structure!r}.")
         # An input from the middle of another model gets an input layer of its own.
-        self.starts = {id(x): _start(x) for x in symbols_in(inputs)}
+        self.starts = {x: _start(x) for x in symbols_in(inputs)}
         self.inputs, self.outputs = inputs, outputs
         self.calls, seen = self._search()
         self.operations = self._by_depth(seen)
@@ -26,7 +26,7 @@ class Graph:
             raise ValueError(f"The layers of a model need different names, but several are called {twice[0]!r}.")
 
     def origin(self, x: KerasTensor) -> Call:
-        return self.starts.get(id(x), x.origin)
+        return self.starts.get(x, x.origin)
 
     def _search(self) -> tuple[list[Call], list[Call]]:
         """Depth first from the outputs. The calls as they are finished, which is an order to run in, and as found."""
@@ -38,7 +38,7 @@ class Graph:
             if done:
                 finished.append(call)
             elif call not in found:
-                if isinstance(call.layer, InputLayer) and id(x) not in self.starts:
+                if isinstance(call.layer, InputLayer) and x not in self.starts:
                     raise ValueError(f"The outputs depend on {x!r}, which is not among the inputs of the model.")
                 found[call] = None
                 stack += [(x, True), *((before, False) for before in reversed(call.inputs))]
@@ -76,15 +76,15 @@ class Graph:
                 args, kwargs = substituted((call.args, call.kwargs), values)
                 results = tf.nest.flatten(call.layer(*args, **kwargs))
                 for symbol, y in zip(tf.nest.flatten(call.outputs), results):
-                    values.setdefault(id(symbol), y)  # It may be one of the inputs too.
+                    values.setdefault(symbol, y)  # It may be one of the inputs too.
         return substituted(self.outputs, values)
 
     def get_config(self) -> dict[str, Any]:
         """Layers go by their position, and placeholders by the order in which the calls make them."""
-        numbers: dict[int, Any] = {}
+        numbers: dict[KerasTensor, Any] = {}
         for symbol in (x for call in self.calls for x in symbols_in(call.outputs)):
-            numbers[id(symbol)] = {"__tensor__": len(numbers)}
-        numbers |= {key: numbers[id(call.outputs)] for key, call in self.starts.items()}
+            numbers[symbol] = {"__tensor__": len(numbers)}
+        numbers |= {key: numbers[call.outputs] for key, call in self.starts.items()}
         calls = [
             [self.operations.index(call.layer), *substituted((call.args, call.kwargs), numbers)] for call in self.calls
         ]

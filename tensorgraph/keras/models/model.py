@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import tensorgraph as tf
 from tensorgraph.keras.backend import automatic_name
-from tensorgraph.keras.configs import custom_object_scope, deserialize, is_ours, serialize
+from tensorgraph.keras.configs import custom_object_scope, deserialize, is_ours, remade, serialize
 from tensorgraph.keras.layers.core import Input, InputLayer
 from tensorgraph.keras.layers.layer import Layer, each, placeholders
 from tensorgraph.keras.models import files, summary
@@ -16,6 +16,16 @@ from tensorgraph.keras.symbols import KerasTensor, infer, symbols_in
 from tensorgraph.keras.weights import distinct
 
 
+class _Derived:
+    """A property that gives way to an attribute, since subclasses like to use these names."""
+
+    def __init__(self, read: Any, doc: str | None = None) -> None:
+        self.read, self.__doc__ = read, doc
+
+    def __get__(self, model: Any, owner: Any = None) -> Any:
+        return self if model is None else self.read(model)
+
+
 class Model(Trainable):
     """A layer that can be trained and saved.
 
@@ -23,8 +33,8 @@ class Model(Trainable):
     holds its layers in attributes, and overrides `call`.
     """
 
-    _graph: Any = None
-    _seen: Any = None  # The specs of the first inputs.
+    _wiring: Any = None
+    _first_specs: Any = None  # The specs of the first inputs.
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
         if inputs is None and outputs is None:
@@ -32,7 +42,7 @@ class Model(Trainable):
         graph = Graph(inputs, outputs)
         self._operations = graph.operations
         super().__init__(**kwargs | {"autocast": False, "name": kwargs.get("name") or automatic_name("Functional")})
-        self._graph, self.built = graph, True
+        self._wiring, self.built = graph, True
         self.output_names = [x.origin.layer.name for x in symbols_in(outputs)]
 
     def build(self, input_shape: Any) -> None:
@@ -42,32 +52,32 @@ class Model(Trainable):
             infer(self, [placeholders(input_shape, self.dtype)], {})
 
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
-        if self._graph is None:
+        if self._wiring is None:
             raise NotImplementedError(f"{type(self).__name__} must define a call method, or get inputs and outputs.")
-        outputs = self._graph.run(inputs, mask)
+        outputs = self._wiring.run(inputs, mask)
         return outputs[0] if isinstance(outputs, list) and len(outputs) == 1 else outputs
 
-    def _finish(self, first: Any, mask: Any, outputs: Any) -> None:
-        if self._seen is None and all(tf.is_tensor(x) and x.ndim for x in tf.nest.flatten(first)):
-            self._seen = each(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), first)
-        super()._finish(first, mask, outputs)
+    def _after_call(self, first: Any, mask: Any, outputs: Any) -> None:
+        if self._first_specs is None and all(tf.is_tensor(x) and x.ndim for x in tf.nest.flatten(first)):
+            self._first_specs = each(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), first)
+        super()._after_call(first, mask, outputs)
 
     def _connected(self) -> Graph:
-        if self._graph is None:
+        if self._wiring is None:
             raise AttributeError(f"The model {self.name} has no placeholders, since it did not start from keras.Input.")
-        return self._graph
+        return self._wiring
 
-    inputs = property(lambda self: symbols_in(self._connected().inputs), doc="The input placeholders, in a list.")
-    outputs = property(lambda self: symbols_in(self._connected().outputs), doc="The output placeholders, in a list.")
-    input = property(lambda self: _bare(self._connected().inputs), doc="The input placeholders, as they were given.")
-    output = property(lambda self: _bare(self._connected().outputs), doc="The output placeholders, as they were given.")
-    input_shape = property(lambda self: each(lambda x: x.shape, self.input))
-    output_shape = property(lambda self: each(lambda x: x.shape, self.output))
+    inputs = _Derived(lambda self: symbols_in(self._connected().inputs), doc="The input placeholders, in a list.")
+    outputs = _Derived(lambda self: symbols_in(self._connected().outputs), doc="The output placeholders, in a list.")
+    input = _Derived(lambda self: _bare(self._connected().inputs), doc="The input placeholders, as they were given.")
+    output = _Derived(lambda self: _bare(self._connected().outputs), doc="The output placeholders, as they were given.")
+    input_shape = _Derived(lambda self: each(lambda x: x.shape, self.input))
+    output_shape = _Derived(lambda self: each(lambda x: x.shape, self.output))
 
     @property
     def layers(self) -> list[Any]:
         """The layers directly in it."""
-        return self._held(Layer) if self._graph is None else list(self._graph.layers)
+        return self._held(Layer) if self._wiring is None else list(self._wiring.layers)
 
     def _held(self, kind: Any) -> list[Any]:
         listed = vars(self).get("_operations", ())
@@ -86,7 +96,7 @@ class Model(Trainable):
     export, save, save_weights, load_weights = files.export, files.save, files.save_weights, files.load_weights
 
     def _input_specs(self) -> Any:
-        return self._seen if self._graph is None else each(lambda x: x.spec, _bare(self._graph.inputs))
+        return self._first_specs if self._wiring is None else each(lambda x: x.spec, _bare(self._wiring.inputs))
 
     def _trackable_children(self) -> Mapping[str, Any]:
         """With a function to call, so that `tf.saved_model.save` writes a model that can be used."""
@@ -94,9 +104,9 @@ class Model(Trainable):
         return vars(self) if specs is None else {**vars(self), "__call__": files.serving_function(self, [specs])}
 
     def get_config(self) -> dict[str, Any]:
-        if self._graph is None or not is_ours(type(self).__init__):
+        if self._wiring is None or not is_ours(type(self).__init__):
             return super().get_config()
-        return {"name": self.name, "trainable": self.trainable, **self._graph.get_config()}
+        return {"name": self.name, "trainable": self.trainable, **self._wiring.get_config()}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
@@ -145,7 +155,7 @@ class Sequential(Model):
         first = not (self._operations or self._ends)
         if first and layer._given_shape is not None:
             self._connect(Input(layer._given_shape, dtype=layer.dtype))
-        elif first and getattr(layer, "_graph", None) and len(layer.inputs) == 1:
+        elif first and getattr(layer, "_wiring", None) and len(layer.inputs) == 1:
             self._connect(Input(batch_shape=layer.inputs[0].shape, dtype=layer.inputs[0].dtype))
         if self._ends:
             self._ends.append(layer(self._ends[-1]))
@@ -169,9 +179,9 @@ class Sequential(Model):
         self._changed()
 
     def _changed(self) -> None:
-        self._graph = Graph(self._ends[0], self._ends[-1]) if self._ends else None
+        self._wiring = Graph(self._ends[0], self._ends[-1]) if self._ends else None
         self.built = bool(self._ends and self.layers)
-        vars(self).pop("_steps", None)
+        vars(self).pop("_compiled_steps", None)
         self._announce()
 
     def _trackable_children(self) -> Mapping[str, Any]:
@@ -179,8 +189,8 @@ class Sequential(Model):
         return {**super()._trackable_children(), "_functional": {"_operations": [None, *self.layers]}}
 
     def _connected(self) -> Graph:
-        if self._graph is None and isinstance(self._seen, tf.TensorSpec):
-            self._connect(Input(batch_shape=tuple(self._seen.shape), dtype=self._seen.dtype))
+        if self._wiring is None and isinstance(self._first_specs, tf.TensorSpec):
+            self._connect(Input(batch_shape=tuple(self._first_specs.shape), dtype=self._first_specs.dtype))
         return super()._connected()
 
     def build(self, input_shape: Any = None) -> None:
@@ -192,10 +202,10 @@ class Sequential(Model):
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         if not self.layers:
             raise ValueError(f"The Sequential model {self.name} has no layers. Add some first.")
-        x = inputs if self._graph is None else self._graph.accepted(inputs, mask)[0]
+        x = inputs if self._wiring is None else self._wiring.accepted(inputs, mask)[0]
         for layer in self.layers:
             x, mask = (
-                layer(x, mask=mask) if mask is not None and "mask" in layer._parameters.parameters else layer(x),
+                layer(x, mask=mask) if mask is not None and "mask" in layer._call_signature.parameters else layer(x),
                 None,
             )
         return x
@@ -214,7 +224,4 @@ def model_from_json(json_string: str, custom_objects: Any = None) -> Any:
 
 def clone_model(model: Model) -> Any:
     """A model of the same architecture, with new weights."""
-    own = {type(layer).__name__: type(layer) for layer in model._all_layers() if not is_ours(type(layer))}
-    functions = (getattr(layer, "function", None) for layer in model._all_layers())
-    named = {f.__name__: f for f in functions if hasattr(f, "__name__") and not is_ours(f)}
-    return files.built_like(deserialize(serialize(model), own | named), model._input_specs())
+    return files.built_like(remade(model), model._input_specs())

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorgraph as tf
 from tensorgraph.keras import losses, metrics
-from tensorgraph.keras.configs import converted
+from tensorgraph.keras.configs import converted, remade
 
 
 class Outputs:
@@ -49,8 +49,7 @@ def _as_metric(identifier: Any, y_true: Any, y_pred: Any) -> Any:
         return metrics.MeanMetricWrapper(function, identifier)
     metric = metrics.get(identifier)
     if isinstance(metric, metrics.Metric):
-        if isinstance(identifier, str):
-            metric.name = identifier if identifier.islower() else metric.name.rstrip("0123456789").rstrip("_")
+        metric.name = identifier if isinstance(identifier, str) else metric.name
         return metric
     return metrics.MeanMetricWrapper(metric, identifier if isinstance(identifier, str) else None)
 
@@ -75,11 +74,13 @@ class CompiledMetrics(metrics.Metric):
                 for identifier in filter(None, tf.nest.flatten(own)):
                     metric = _as_metric(identifier, *rows[k][:2])
                     if any(metric is other for _, other, _ in self._members.values()):
-                        metric = metric.from_config(metric.get_config())
+                        metric = remade(metric)
                     name = f"{outputs.names[k]}_" * several + metric.name
                     if name in self._members:
                         name = f"weighted_{name}" if weighted else f"{name}_{len(self._members)}"
                     self._members[name] = k, metric, weighted
+        if several:  # The order in which Keras's `evaluate` returns them.
+            self._members = dict(sorted(self._members.items()))
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         outputs = Outputs(y_pred, self._output_names)

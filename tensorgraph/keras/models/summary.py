@@ -18,7 +18,7 @@ def summary(
 ) -> None:
     """Prints each layer's output shape and number of weights. The columns are as wide as they need to be."""
     titles = ["Layer (type)", "Output Shape", "Param #", "Connected to", "Trainable"]
-    calls = model._graph.calls if model._graph else []
+    calls = model._wiring.calls if model._wiring else []
     branches = any(len(call.inputs) > 1 for call in calls) or (calls and len(model.inputs + model.outputs) > 2)
     columns = [0, 1, 2, *[3] * bool(branches), *[4] * show_trainable]
     rows = [[row[k] for k in columns] for row in (titles, *_rows(model, expand_nested, ""))]
@@ -37,7 +37,7 @@ def summary(
 
 
 def _rows(model: Any, expand: bool, indent: str) -> Iterator[list[str]]:
-    graph = model._graph
+    graph = model._wiring
     for layer in model.layers:
         calls = [call for call in graph.calls if call.layer is layer] if graph else []
         shape = shapes_of(calls[0].outputs) if calls else layer._output_shape

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
@@ -65,12 +66,12 @@ class Trainable(Layer):
     @run_eagerly.setter
     def run_eagerly(self, value: bool) -> None:
         self._run_eagerly = value
-        vars(self).pop("_steps", None)
+        vars(self).pop("_compiled_steps", None)
 
-    _steps = functools.cached_property(lambda self: Steps(self, self.run_eagerly))
-    train_function = property(lambda self: self._steps.train, doc="`train_step`, compiled.")
-    test_function = property(lambda self: self._steps.test, doc="`test_step`, compiled.")
-    predict_function = property(lambda self: self._steps.predict, doc="`predict_step`, compiled.")
+    _compiled_steps = functools.cached_property(lambda self: Steps(self, self.run_eagerly))
+    train_function = property(lambda self: self._compiled_steps.train, doc="`train_step`, compiled.")
+    test_function = property(lambda self: self._compiled_steps.test, doc="`test_step`, compiled.")
+    predict_function = property(lambda self: self._compiled_steps.predict, doc="`predict_step`, compiled.")
 
     def _compiled(self) -> Objectives:
         if self._objectives is None:
@@ -116,11 +117,11 @@ class Trainable(Layer):
             compiled.update_state(y, y_pred, sample_weight)
         return self.get_metrics_result()
 
-    def _forward(self, data: Any, training: bool) -> tuple[Any, Any]:
+    def _loss_and_outputs(self, data: Any, training: bool) -> tuple[Any, Any]:
         """The loss of a batch, and the arguments for `compute_metrics`."""
         x, y, sample_weight = unpack_x_y_sample_weight(data)
         y_pred = self(x, training=training)
-        mode = {"training": training} if "training" in self.compute_loss.__code__.co_varnames else {}
+        mode = {"training": training} if "training" in inspect.signature(self.compute_loss).parameters else {}
         loss = converted(self.compute_loss)(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **mode)
         self._compiled().total.update_state(tf.reduce_mean(loss), batch_size_of(x))
         return loss, (x, y, y_pred, sample_weight)
@@ -128,14 +129,14 @@ class Trainable(Layer):
     def train_step(self, data: Any) -> Any:
         """One update on one batch. Returns the values to log."""
         with tf.GradientTape() as tape:
-            loss, seen = self._forward(data, True)
+            loss, seen = self._loss_and_outputs(data, True)
         if weights := self.trainable_weights:
             self.optimizer.minimize(loss, weights, tape)
         return converted(self.compute_metrics)(*seen)
 
     def test_step(self, data: Any) -> Any:
         """Updates the metrics with one batch. Returns the values to log."""
-        return converted(self.compute_metrics)(*self._forward(data, False)[1])
+        return converted(self.compute_metrics)(*self._loss_and_outputs(data, False)[1])
 
     def predict_step(self, data: Any) -> Any:
         """The outputs for one batch."""
@@ -179,7 +180,7 @@ class Trainable(Layer):
 
         def validate(epoch: int) -> dict[str, Any]:
             due = epoch in validation_freq if hasattr(validation_freq, "__len__") else epoch % validation_freq == 0
-            return self._evaluate(tests, told) if validation_data is not None and due else {}
+            return self._test_pass(tests, told) if validation_data is not None and due else {}
 
         Fitting(self, feed, told, validate, initial_epoch).run(epochs)
         return self.history
@@ -199,9 +200,9 @@ class Trainable(Layer):
         self._compiled()
         feed = Feed((x, y, sample_weight), batch_size, steps)
         told = CallbackList(callbacks, False, verbose != 0, self, verbose=verbose, epochs=1, steps=feed.length)
-        return _returned(self._evaluate(feed, told), return_dict)
+        return _returned(self._test_pass(feed, told), return_dict)
 
-    def _evaluate(self, feed: Feed, callbacks: CallbackList) -> dict[str, Any]:
+    def _test_pass(self, feed: Feed, callbacks: CallbackList) -> dict[str, Any]:
         self.reset_metrics()
         last = collections.deque(one_pass("test", self.test_function, feed, callbacks), maxlen=1)
         return as_numbers(last[0] if last else {})
@@ -218,13 +219,15 @@ class Trainable(Layer):
     def train_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, class_weight: Any = None, return_dict: bool = False
     ) -> Any:
-        """One update. Returns what `evaluate` does, for the batches since `reset_metrics`."""
+        """One update. Returns what `evaluate` does, for this batch."""
+        self.reset_metrics()
         batch = as_arrays(pack_x_y_sample_weight(x, y, sample_weight))
         logs = self.train_function(with_class_weights(batch, class_weight) if class_weight else batch)
         return _returned(as_numbers(logs), return_dict)
 
     def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
         """`train_on_batch` without the update."""
+        self.reset_metrics()
         logs = self.test_function(as_arrays(pack_x_y_sample_weight(x, y, sample_weight)))
         return _returned(as_numbers(logs), return_dict)
 
