@@ -70,6 +70,8 @@ class Tensor(TensorLike):
     """An immutable array: concrete when ops run eagerly, symbolic while a function is traced."""
 
     __slots__ = ("_keras_logits", "_keras_mask", "assign", "dtype")
+    _keras_logits: Any  # These two are only on the outputs of some Keras layers.
+    _keras_mask: Any
     assign: Any  # Only on a slice of a variable.
     spec: Spec
     dims: Any  # As in Spec. `primitives.dims` gives sizes that can be computed with.

@@ -6,8 +6,11 @@ import tensorgraph as tf
 from tensorgraph.graph.absent import absent
 from tensorgraph.keras.configs import family, serialize
 
-__all__ = """celu deserialize elu exponential gelu get hard_sigmoid hard_silu hard_swish leaky_relu linear log_sigmoid
-log_softmax mish relu relu6 selu serialize sigmoid silu softmax softplus softsign swish tanh""".split()
+__all__ = [
+    "celu", "deserialize", "elu", "exponential", "gelu", "get", "hard_sigmoid", "hard_silu", "hard_swish", "leaky_relu",
+    "linear", "log_sigmoid", "log_softmax", "mish", "relu", "relu6", "selu", "serialize", "sigmoid", "silu", "softmax",
+    "softplus", "softsign", "swish", "tanh",
+]  # fmt: skip
 __getattr__ = absent(__name__)
 _get, deserialize = family(__name__)
 

@@ -10,7 +10,9 @@ import tensorgraph as tf
 from tensorgraph.graph.absent import absent
 from tensorgraph.keras.configs import one_of, snake_case
 
-__all__ = "backend clear_session epsilon floatx get_value image_data_format set_floatx set_value".split()
+__all__ = [
+    "backend", "clear_session", "epsilon", "floatx", "get_value", "image_data_format", "set_floatx", "set_value",
+]  # fmt: skip
 __getattr__ = absent(__name__)
 
 _counters: dict[str, Any] = collections.defaultdict(itertools.count)

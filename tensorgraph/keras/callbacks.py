@@ -16,8 +16,10 @@ from tensorgraph.graph.absent import absent
 from tensorgraph.keras.configs import Configurable, one_of
 from tensorgraph.keras.utils import Progbar
 
-__all__ = """CSVLogger Callback CallbackList EarlyStopping History LambdaCallback LearningRateScheduler ModelCheckpoint
-ProgbarLogger ReduceLROnPlateau TensorBoard TerminateOnNaN""".split()
+__all__ = [
+    "CSVLogger", "Callback", "CallbackList", "EarlyStopping", "History", "LambdaCallback", "LearningRateScheduler",
+    "ModelCheckpoint", "ProgbarLogger", "ReduceLROnPlateau", "TensorBoard", "TerminateOnNaN",
+]  # fmt: skip
 __getattr__ = absent(__name__)
 
 _MODES = ("train", "test", "predict")

@@ -45,7 +45,7 @@ class Computed:
 
 
 @functools.cache
-def _declared(cls: type) -> inspect.Signature:
+def _declared(cls: Any) -> inspect.Signature:
     ours = [base for base in cls.__mro__ if is_ours(base)]
     found: dict[str, inspect.Parameter] = {}
     for base in ours:
@@ -86,7 +86,7 @@ class Configurable:
 
     def _take(self, args: Any, kwargs: dict[str, Any]) -> None:
         try:
-            bound = _declared(type(self)).bind(*args, **kwargs)
+            bound = _declared(self.__class__).bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{type(self).__name__}(): {error}") from None
         given = set(bound.arguments)
@@ -154,6 +154,7 @@ def serialize(obj: Any) -> Any:
 
 def _named(obj: Any) -> dict[str, Any]:
     name = obj.__name__
+    module: str | None
     if is_ours(obj):
         module = max(
             (module for module in _MODULES if f"{obj.__module__}.".startswith(f"tensorgraph.{module}.")), key=len

@@ -7,8 +7,10 @@ from tensorgraph.graph.absent import absent
 from tensorgraph.keras.backend import epsilon
 from tensorgraph.keras.configs import Configurable, family, serialize
 
-__all__ = """Constraint MaxNorm MinMaxNorm NonNeg UnitNorm deserialize get max_norm min_max_norm non_neg serialize
-unit_norm""".split()
+__all__ = [
+    "Constraint", "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm", "deserialize", "get", "max_norm", "min_max_norm",
+    "non_neg", "serialize", "unit_norm",
+]  # fmt: skip
 __getattr__ = absent(__name__)
 get, deserialize = family(__name__)
 

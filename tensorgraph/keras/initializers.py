@@ -7,13 +7,17 @@ import numpy as np
 
 import tensorgraph as tf
 from tensorgraph.graph.absent import absent
+from tensorgraph.keras import random
 from tensorgraph.keras.backend import floatx
 from tensorgraph.keras.configs import Configurable, family, one_of, serialize
 
-__all__ = """Constant GlorotNormal GlorotUniform HeNormal HeUniform Identity Initializer LecunNormal LecunUniform Ones
-Orthogonal RandomNormal RandomUniform TruncatedNormal VarianceScaling Zeros constant deserialize get glorot_normal
-glorot_uniform he_normal he_uniform identity lecun_normal lecun_uniform ones orthogonal random_normal random_uniform
-serialize truncated_normal variance_scaling zeros""".split()
+__all__ = [
+    "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "Initializer", "LecunNormal",
+    "LecunUniform", "Ones", "Orthogonal", "RandomNormal", "RandomUniform", "TruncatedNormal", "VarianceScaling",
+    "Zeros", "constant", "deserialize", "get", "glorot_normal", "glorot_uniform", "he_normal", "he_uniform", "identity",
+    "lecun_normal", "lecun_uniform", "ones", "orthogonal", "random_normal", "random_uniform", "serialize",
+    "truncated_normal", "variance_scaling", "zeros",
+]  # fmt: skip
 __getattr__ = absent(__name__)
 _UNLISTED = ["normal", "one", "uniform", "zero"]
 get, deserialize = family(__name__)
@@ -29,12 +33,6 @@ class Initializer(Configurable):
 
     def _make(self, shape: tuple[int, ...], dtype: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(shape, dtype=None).")
-
-
-def _draw(distribution: str, seed: int | None, shape: Any, *arguments: Any) -> Any:
-    if seed is None:
-        return getattr(tf.random, distribution)(shape, *arguments)
-    return getattr(tf.random, f"stateless_{distribution}")(shape, [seed, 0], *arguments)
 
 
 class Zeros(Initializer):
@@ -79,14 +77,14 @@ class RandomNormal(Initializer):
     seed: int | None = None
 
     def _make(self, shape: Any, dtype: Any) -> Any:
-        return _draw("normal", self.seed, shape, self.mean, self.stddev, dtype)
+        return random.normal(shape, self.mean, self.stddev, dtype, self.seed)
 
 
 class TruncatedNormal(RandomNormal):
     """Normally distributed numbers, within two standard deviations of the mean."""
 
     def _make(self, shape: Any, dtype: Any) -> Any:
-        return _draw("truncated_normal", self.seed, shape, self.mean, self.stddev, dtype)
+        return random.truncated_normal(shape, self.mean, self.stddev, dtype, self.seed)
 
 
 class RandomUniform(Initializer):
@@ -97,7 +95,7 @@ class RandomUniform(Initializer):
     seed: int | None = None
 
     def _make(self, shape: Any, dtype: Any) -> Any:
-        return _draw("uniform", self.seed, shape, self.minval, self.maxval, dtype)
+        return random.uniform(shape, self.minval, self.maxval, dtype, self.seed)
 
 
 class Orthogonal(Initializer):
@@ -110,7 +108,7 @@ class Orthogonal(Initializer):
         if len(shape) < 2:
             raise ValueError(f"Orthogonal needs at least two axes, not the shape {shape}.")
         rows, columns = math.prod(shape[:-1]), shape[-1]
-        q, r = tf.linalg.qr(_draw("normal", self.seed, (max(rows, columns), min(rows, columns))))
+        q, r = tf.linalg.qr(random.normal((max(rows, columns), min(rows, columns)), 0, 1, tf.float32, self.seed))
         q *= tf.sign(tf.linalg.diag_part(r))  # So that every such matrix is as likely as any other.
         return tf.cast(self.gain * tf.reshape(tf.transpose(q) if rows < columns else q, shape), dtype)
 
@@ -131,10 +129,10 @@ class _ByFan(Initializer):
         fan = {"fan_in": fans[0], "fan_out": fans[-1], "fan_avg": fans.mean()}[mode]
         stddev = math.sqrt(scale / max(1, fan))
         if distribution == "uniform":
-            return _draw("uniform", self.seed, shape, -stddev * math.sqrt(3), stddev * math.sqrt(3), dtype)
+            return random.uniform(shape, -stddev * math.sqrt(3), stddev * math.sqrt(3), dtype, self.seed)
         if distribution == "untruncated_normal":
-            return _draw("normal", self.seed, shape, 0, stddev, dtype)
-        return _draw("truncated_normal", self.seed, shape, 0, stddev / _TRUNCATED_STDDEV, dtype)
+            return random.normal(shape, 0, stddev, dtype, self.seed)
+        return random.truncated_normal(shape, 0, stddev / _TRUNCATED_STDDEV, dtype, self.seed)
 
 
 class VarianceScaling(_ByFan):

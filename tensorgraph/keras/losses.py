@@ -12,12 +12,16 @@ from tensorgraph.graph.absent import absent
 from tensorgraph.keras.backend import epsilon, floatx
 from tensorgraph.keras.configs import Configurable, converted, family, one_of, serialize, snake_case
 
-__all__ = """BinaryCrossentropy BinaryFocalCrossentropy CategoricalCrossentropy CategoricalHinge CosineSimilarity Hinge
-Huber KLD KLDivergence LogCosh Loss MAE MAPE MSE MSLE MeanAbsoluteError MeanAbsolutePercentageError MeanSquaredError
-MeanSquaredLogarithmicError Poisson Reduction SparseCategoricalCrossentropy SquaredHinge binary_crossentropy
-binary_focal_crossentropy categorical_crossentropy categorical_hinge cosine_similarity deserialize get hinge huber
-kl_divergence kld log_cosh mae mape mean_absolute_error mean_absolute_percentage_error mean_squared_error
-mean_squared_logarithmic_error mse msle poisson serialize sparse_categorical_crossentropy squared_hinge""".split()
+__all__ = [
+    "KLD", "MAE", "MAPE", "MSE", "MSLE", "BinaryCrossentropy", "BinaryFocalCrossentropy", "CategoricalCrossentropy",
+    "CategoricalHinge", "CosineSimilarity", "Hinge", "Huber", "KLDivergence", "LogCosh", "Loss", "MeanAbsoluteError",
+    "MeanAbsolutePercentageError", "MeanSquaredError", "MeanSquaredLogarithmicError", "Poisson", "Reduction",
+    "SparseCategoricalCrossentropy", "SquaredHinge", "binary_crossentropy", "binary_focal_crossentropy",
+    "categorical_crossentropy", "categorical_hinge", "cosine_similarity", "deserialize", "get", "hinge", "huber",
+    "kl_divergence", "kld", "log_cosh", "mae", "mape", "mean_absolute_error", "mean_absolute_percentage_error",
+    "mean_squared_error", "mean_squared_logarithmic_error", "mse", "msle", "poisson", "serialize",
+    "sparse_categorical_crossentropy", "squared_hinge",
+]  # fmt: skip
 __getattr__ = absent(__name__)
 _UNLISTED = ["bce", "logcosh"]
 get, deserialize = family(__name__)
@@ -96,9 +100,12 @@ class Loss(Configurable):
             return tf.reshape(weighted, tf.shape(values)) if weighted.ndim > values.ndim > 0 else weighted
         if self.reduction == "sum":
             return tf.reduce_sum(weighted)
-        counted = weights if self.reduction == "mean_with_sample_weight" else weights_for(weighted, None, mask)[1]
-        count = tf.size(weighted) if counted is None else tf.reduce_sum(tf.broadcast_to(counted, tf.shape(weighted)))
-        return tf.math.divide_no_nan(tf.reduce_sum(weighted), tf.cast(count, weighted.dtype))
+        count = tf.cast(tf.size(weighted), weighted.dtype)
+        if self.reduction == "mean_with_sample_weight" and sample_weight is not None:
+            count = tf.reduce_sum(weights)
+        elif mask is not None:
+            count *= tf.reduce_mean(tf.cast(mask, weighted.dtype))
+        return tf.math.divide_no_nan(tf.reduce_sum(weighted), count)
 
 
 def as_floats(pair: Any, dtype: Any) -> list[Any]:

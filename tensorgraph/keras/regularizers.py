@@ -6,7 +6,7 @@ import tensorgraph as tf
 from tensorgraph.graph.absent import absent
 from tensorgraph.keras.configs import Configurable, family, serialize
 
-__all__ = "L1 L1L2 L2 Regularizer deserialize get l1 l1_l2 l2 serialize".split()
+__all__ = ["L1", "L1L2", "L2", "Regularizer", "deserialize", "get", "l1", "l1_l2", "l2", "serialize"]
 __getattr__ = absent(__name__)
 get, deserialize = family(__name__)
 

@@ -22,10 +22,6 @@ class KerasTensor:
     def ndim(self) -> int:
         return len(self.shape)
 
-    @property
-    def spec(self) -> Any:
-        return tf.TensorSpec(self.shape, self.dtype, self.name)
-
     def _no_value(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ValueError(
             f"{self!r} has no value, so only layers, operators and keras.ops take it. "

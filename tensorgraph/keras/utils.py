@@ -14,9 +14,12 @@ from tensorgraph.keras.configs import custom_object_scope, get_custom_objects, o
 from tensorgraph.keras.configs import deserialize as deserialize_keras_object
 from tensorgraph.keras.configs import serialize as serialize_keras_object
 
-__all__ = """Progbar PyDataset Sequence clear_session custom_object_scope deserialize_keras_object get_custom_objects
-normalize pack_x_y_sample_weight pad_sequences register_keras_serializable serialize_keras_object set_random_seed
-timeseries_dataset_from_array to_categorical unpack_x_y_sample_weight""".split()
+__all__ = [
+    "Progbar", "PyDataset", "Sequence", "clear_session", "custom_object_scope", "deserialize_keras_object",
+    "get_custom_objects", "normalize", "pack_x_y_sample_weight", "pad_sequences", "register_keras_serializable",
+    "serialize_keras_object", "set_random_seed", "timeseries_dataset_from_array", "to_categorical",
+    "unpack_x_y_sample_weight",
+]  # fmt: skip
 __getattr__ = absent(__name__)
 
 
@@ -102,10 +105,10 @@ def pack_x_y_sample_weight(x: Any, y: Any = None, sample_weight: Any = None) -> 
 
 def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
     """The three parts of a batch. Those that it lacks are None."""
-    parts = data if isinstance(data, list | tuple) else [data]
+    parts: Any = data if isinstance(data, list | tuple) else [data]
     if not 1 <= len(parts) <= 3:
         raise ValueError(f"A batch is x, (x, y) or (x, y, sample_weight), but this one has {len(parts)} parts.")
-    x, y, sample_weight, *_ = *parts, None, None
+    x, y, sample_weight = [*parts, None, None][:3]
     return x, y, sample_weight
 
 

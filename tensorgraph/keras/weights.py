@@ -15,7 +15,9 @@ def new_variable(shape: Any, initializer: Any, dtype: Any, **options: Any) -> An
         raise ValueError(f"Every size of a weight must be known, but {options.get('name')} has the shape {shape}.")
     with tf.init_scope():
         value = tf.cast(initializers.get(initializer)(tuple(shape), dtype=tf.as_dtype(dtype).name), dtype)
-    return tf.Variable(value, shape=shape, **options)
+    variable = tf.Variable(value, shape=shape, **options)
+    variable._name = options["name"] or variable.name  # Keras has no ":0", and no scope.
+    return variable
 
 
 def distinct(items: Iterable[Any]) -> list[Any]:

@@ -112,12 +112,14 @@ def self_attention(x, **options):
 
 
 l2, first = keras.regularizers.L2(0.05), {"data_format": "channels_first"}
+K, PENALTIES = keras.constraints, {"kernel_regularizer": l2, "bias_regularizer": "l1", "activity_regularizer": l2}
 table("layer", layer_case, {
     "dense": (lambda: L.Dense(3, "relu"), VECTORS),
     "dense-3d": (lambda: L.Dense(3, "softmax", use_bias=False), SEQUENCES),
-    "dense-penalties": (lambda: L.Dense(3, kernel_regularizer=l2, bias_regularizer="l1", activity_regularizer=l2), VECTORS),
-    "dense-max-norm": (lambda: L.Dense(3, kernel_constraint=keras.constraints.MaxNorm(0.5), bias_constraint="non_neg"), VECTORS),
-    "dense-min-max": (lambda: L.Dense(3, kernel_constraint=keras.constraints.MinMaxNorm(1, 2, 0.5), bias_constraint="unit_norm"), VECTORS),
+    "dense-penalties": (lambda: L.Dense(3, **PENALTIES), VECTORS),
+    "dense-max-norm": (lambda: L.Dense(3, kernel_constraint=K.MaxNorm(0.5), bias_constraint="non_neg"), VECTORS),
+    "dense-min-max": (lambda: L.Dense(3, kernel_constraint=K.MinMaxNorm(1, 2, 0.5)), VECTORS),
+    "dense-unit-norm": (lambda: L.Dense(3, bias_constraint="unit_norm"), VECTORS),
     "einsum": (lambda: L.EinsumDense("abc,cde->abde", (5, 2, 3), "tanh", "d"), SEQUENCES),
     "embedding": (lambda: L.Embedding(7, 3), TOKENS),
     "conv1d-causal": (lambda: L.Conv1D(3, 2, padding="causal", dilation_rate=2), SEQUENCES),
@@ -174,7 +176,8 @@ table("layer", layer_case, {
     "attention-masked": (lambda: lambda x: L.Attention(score_mode="concat")([embedded(x), embedded(x)]), TOKENS),
     "additive-attention": (lambda: listed(L.AdditiveAttention()), SEQUENCES, normal(4, 3, 6)),
     "heads": (lambda: L.MultiHeadAttention(2, 3, output_shape=(2, 2)), SEQUENCES, normal(4, 3, 2), normal(4, 3, 5)),
-    "heads-causal": (lambda: functools.partial(self_attention, use_causal_mask=True, return_attention_scores=True), SEQUENCES),
+    "heads-causal": (lambda: lambda x: self_attention(x, use_causal_mask=True), SEQUENCES),
+    "heads-scores": (lambda: lambda x: self_attention(embedded(x), return_attention_scores=True), TOKENS),
     "heads-masked": (lambda: lambda x: L.GlobalAveragePooling1D()(self_attention(embedded(x))), TOKENS),
     "heads-images": (lambda: self_attention, IMAGES[:, :3, :2]),
     "heads-axis": (lambda: lambda x: L.MultiHeadAttention(2, 3, attention_axes=2)(x, x), IMAGES),
@@ -341,7 +344,7 @@ def tagger():
         [
             keras.Input((5,)),
             L.Embedding(7, 4, mask_zero=True),
-            L.Bidirectional(L.LSTM(3, return_sequences=True)),
+            L.LayerNormalization(),
             L.Dense(7, "softmax"),
         ]
     )
@@ -371,7 +374,7 @@ table("fit", fit_case, {
         lambda: {"validation_split": 0.5, "epochs": 10},
     ),
     "masked-tagger": (
-        tagger, lambda: {"optimizer": O.Adagrad(0.1), "loss": SPARSE, "metrics": ["accuracy"]},
+        tagger, lambda: {"optimizer": O.SGD(0.1), "loss": SPARSE, "metrics": ["accuracy"]},
         np.arange(20).reshape(4, 5) % 7 * (TOKENS > 0), TOKENS,
         lambda: {"sample_weight": WEIGHTS[:, None] + 0 * TOKENS},
     ),

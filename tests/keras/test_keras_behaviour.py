@@ -106,6 +106,12 @@ def test_a_mask_holds_with_an_initial_state_too():
     assert_allclose(padded, bare, rtol=1e-6)
 
 
+def test_a_mask_goes_on_after_a_recurrent_layer():
+    sequences = layers.Bidirectional(layers.GRU(2, return_sequences=True))
+    model = keras.Sequential([layers.Embedding(5, 2, mask_zero=True), sequences, layers.LSTM(2)])
+    assert_allclose(model(np.array([[1, 2, 0, 0]])), model(np.array([[1, 2]])), rtol=1e-5)
+
+
 def test_a_stateful_layer_goes_on_until_it_is_reset():
     x, layer = keras_cases.SEQUENCES, layers.LSTM(2, stateful=True)
     whole = layer(x)

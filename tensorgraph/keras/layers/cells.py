@@ -9,7 +9,8 @@ from tensorgraph import computations
 from tensorgraph.keras.configs import converted
 from tensorgraph.keras.layers.core import positive
 from tensorgraph.keras.layers.layer import Layer, if_training
-from tensorgraph.keras.layers.noise import check_rate, new_generator
+from tensorgraph.keras.layers.noise import check_rate
+from tensorgraph.keras.random import new_generator
 
 Step = Callable[[Any, list[Any]], tuple[Any, list[Any]]]
 
@@ -57,13 +58,13 @@ class Cell(Recurrent):
         check_rate("dropout", self.dropout)
         check_rate("recurrent_dropout", self.recurrent_dropout)
         self.state_size, self.output_size = [self.units] * 2 if self._states == 2 else self.units, self.units
-        self._generator = new_generator(self.seed) if self.dropout or self.recurrent_dropout else None
+        self._generator: Any = new_generator(self.seed) if self.dropout or self.recurrent_dropout else None
 
     def build(self, input_shape: Any) -> None:
         width = self._gates * self.units
         self.kernel = self._weight("kernel", (input_shape[-1], width))
         self.recurrent_kernel = self._weight("recurrent_kernel", (self.units, width), "recurrent")
-        self.bias = self._add_bias(width) if self.use_bias else None
+        self.bias: Any = self._add_bias(width) if self.use_bias else None
 
     def _add_bias(self, width: int) -> Any:
         return self._weight("bias", (width,))

@@ -7,7 +7,7 @@ import tensorgraph as tf
 from tensorgraph.computations import sizes
 from tensorgraph.keras import activations
 from tensorgraph.keras.configs import converted
-from tensorgraph.keras.layers.layer import InputSpec, Layer, each
+from tensorgraph.keras.layers.layer import InputSpec, Layer, each, mask_of
 from tensorgraph.keras.symbols import Call, KerasTensor
 
 
@@ -270,5 +270,6 @@ class Softmax(Layer):
     supports_masking = True
 
     def call(self, inputs: Any, mask: Any = None) -> Any:
-        own = mask is not None and mask is getattr(inputs, "_keras_mask", None) and mask.ndim < inputs.ndim
-        return masked_softmax(inputs, self.axis, None if own else mask)  # That one marks whole time steps.
+        if mask is not None and mask is mask_of(inputs) and mask.ndim < inputs.ndim:
+            mask = None  # That one marks whole time steps.
+        return masked_softmax(inputs, self.axis, mask)

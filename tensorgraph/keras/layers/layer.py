@@ -85,7 +85,13 @@ class Layer(Configurable, tf.Module):
     name: Any = None
 
     built = supports_masking = False
-    input_spec = None
+    input_spec = None  # type: Any
+    _attached: dict[str, int]  # When each attribute that may hold state was first set.
+    _added_weights: list[Any]
+    _added_losses: list[Any]
+    _last_pass: int
+    _calls: list[Call]  # Those on placeholders.
+    _given_shape: Any  # Sequential reads it.
     _trainable = True
     _ndim: int | None = None  # The rank that the input must have.
     _output_shape: Any = None  # That of the first call.
@@ -98,7 +104,7 @@ class Layer(Configurable, tf.Module):
     def __init__(self, *args: Any, autocast: bool = True, input_shape: Any = None, **kwargs: Any) -> None:
         if "input_dim" in kwargs and "input_dim" not in arguments(type(self)):
             input_shape = (kwargs.pop("input_dim"),)
-        vars(self).update(autocast=autocast, _given_shape=input_shape)  # Sequential reads the shape.
+        self.autocast, self._given_shape = autocast, input_shape
         self._take(args, kwargs)
         for name in arguments(type(self)):
             if family := _BY_SUFFIX.get(name.rpartition("_")[2]):
@@ -164,9 +170,9 @@ class Layer(Configurable, tf.Module):
         trained = set(map(id, self.trainable_weights))
         return [variable for variable in self.weights if id(variable) not in trained]
 
-    variables = weights
-    trainable_variables = trainable_weights
-    non_trainable_variables = non_trainable_weights
+    variables = weights  # type: Any
+    trainable_variables = trainable_weights  # type: Any
+    non_trainable_variables = non_trainable_weights  # type: Any
     compute_dtype = variable_dtype = property(lambda self: self.dtype)
 
     def add_weight(

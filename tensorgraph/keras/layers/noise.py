@@ -7,12 +7,7 @@ import tensorgraph as tf
 from tensorgraph.computations import sizes
 from tensorgraph.keras.configs import one_of
 from tensorgraph.keras.layers.layer import Layer, if_training
-
-
-def new_generator(seed: int | None) -> Any:
-    """A layer's own stream, whose state checkpoints hold. Without a seed, `tf.random.set_seed` decides it."""
-    with tf.init_scope():
-        return tf.random.Generator.from_seed(int(tf.random.uniform([], 0, 2**62, tf.int64)) if seed is None else seed)
+from tensorgraph.keras.random import new_generator
 
 
 def check_rate(name: str, rate: float) -> None:

@@ -91,7 +91,7 @@ class Mean(Sum):
         values, weights = losses.weights_for(tf.cast(values, self.dtype), sample_weight, mask)
         samples = tf.cast(tf.shape(values)[0] if values.ndim else 1, self.dtype)
         if weights is None:
-            total, count = tf.reduce_mean(values), 1
+            total, count = tf.reduce_mean(values), tf.ones_like(samples)
         else:
             total, count = tf.reduce_mean(values * weights), tf.reduce_mean(weights)
         self.total.assign_add(tf.where(samples > 0, total * samples, 0))

@@ -11,6 +11,7 @@ import numpy as np
 
 import tensorgraph as tf
 from tensorgraph.keras.backend import floatx
+from tensorgraph.keras.random import fresh_seed
 from tensorgraph.keras.utils import PyDataset, pack_x_y_sample_weight, unpack_x_y_sample_weight
 
 
@@ -20,7 +21,7 @@ def as_arrays(value: Any) -> Any:
         return {key: as_arrays(item) for key, item in value.items()}
     if isinstance(value, list | tuple) and value:
         first = value[0]
-        while isinstance(first, list) and first:
+        while isinstance(value, list) and isinstance(first, list) and first:
             first = first[0]
         if not np.isscalar(first):
             return tuple(map(as_arrays, value)) if isinstance(value, tuple) else list(map(as_arrays, value))
@@ -66,8 +67,7 @@ def _rows(arrays: Any, rows: Any) -> Any:
 
 
 def _permutation(count: int) -> np.ndarray:
-    """`tf.random.set_seed` decides it."""
-    return np.random.default_rng(int(tf.random.uniform([], 0, 2**62, tf.int64))).permutation(count)
+    return np.random.default_rng(fresh_seed()).permutation(count)
 
 
 def _batches_of_arrays(arrays: Any, count: int, size: int, shuffle: bool) -> Iterator[Any]:
@@ -121,7 +121,7 @@ class Feed:
         elif isinstance(x, PyDataset):
             self._start, length = functools.partial(_batches_by_index, x, x.num_batches, shuffle), x.num_batches
         elif isinstance(x, tf.data.Dataset):
-            self._start, known = x.__iter__, int(x.cardinality())
+            self._start, known = x.__iter__, int(x.cardinality().numpy())
             if known == tf.data.INFINITE_CARDINALITY and steps is None:
                 raise ValueError("The dataset never ends, so the number of steps must be given.")
             length = known if known >= 0 else None

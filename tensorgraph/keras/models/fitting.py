@@ -61,7 +61,7 @@ class Fitting(Updater):
 def one_pass(mode: str, function: Callable[[Any], Any], feed: Feed, callbacks: CallbackList) -> Iterator[Any]:
     """The result of each batch."""
     getattr(callbacks, f"on_{mode}_begin")({})
-    logs = {}
+    logs: Any = {}
     for step, batch in enumerate(feed.epoch(restart=True)):
         callbacks.before_batch(mode, step)
         result = function(batch)

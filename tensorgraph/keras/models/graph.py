@@ -19,6 +19,8 @@ class Graph:
         # An input from the middle of another model gets an input layer of its own.
         self.starts = {x: _start(x) for x in symbols_in(inputs)}
         self.inputs, self.outputs = inputs, outputs
+        flat = isinstance(inputs, dict) and len(inputs) == len(self.starts)
+        self.input_names = sorted(inputs) if flat else [x.name for x in self.starts]
         self.calls, seen = self._search()
         self.operations = self._by_depth(seen)
         self.layers = [layer for layer in self.operations if not isinstance(layer, Operation)]
@@ -55,8 +57,7 @@ class Graph:
 
     def accepted(self, given: Any, mask: Any) -> list[Any]:
         """A tensor for each input, of its dtype and rank. A dict may go by the names of the inputs."""
-        symbols = symbols_in(self.inputs)
-        names = sorted(self.inputs) if isinstance(self.inputs, dict) else [x.name for x in symbols]
+        symbols, names = list(self.starts), self.input_names
         if isinstance(given, dict):
             mask = None  # They travel with the tensors.
             if missing := [name for name in names if name not in given]:
@@ -81,33 +82,40 @@ class Graph:
 
     def get_config(self) -> dict[str, Any]:
         """Layers go by their position, and placeholders by the order in which the calls make them."""
-        numbers: dict[KerasTensor, Any] = {}
-        for symbol in (x for call in self.calls for x in symbols_in(call.outputs)):
-            numbers[symbol] = {"__tensor__": len(numbers)}
-        numbers |= {key: numbers[call.outputs] for key, call in self.starts.items()}
-        calls = [
-            [self.operations.index(call.layer), *substituted((call.args, call.kwargs), numbers)] for call in self.calls
-        ]
-        ends = substituted({"inputs": self.inputs, "outputs": self.outputs}, numbers)
-        return serialize({"layers": self.operations, "calls": calls, **ends})
+        made = [x for call in self.calls for x in symbols_in(call.outputs)]
+        numbers = {x: k for k, x in enumerate(made)}
+        numbers |= {x: numbers[call.outputs] for x, call in self.starts.items()}
 
-    @staticmethod
-    def ends_from_config(config: dict[str, Any]) -> tuple[Any, Any]:
-        layers, symbols = deserialize(config["layers"]), []
-
-        def filled(value: Any) -> Any:
+        def described(value: Any) -> Any:
             if isinstance(value, dict):
-                return (
-                    symbols[value["__tensor__"]] if "__tensor__" in value else {k: filled(v) for k, v in value.items()}
-                )
-            return type(value)(map(filled, value)) if isinstance(value, list | tuple) else value
+                return {key: described(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return {"__tuple__": described(list(value))} if isinstance(value, tuple) else [*map(described, value)]
+            return {"__tensor__": numbers[value]} if isinstance(value, KerasTensor) else value
 
-        for position, args, kwargs in deserialize(config["calls"]):
-            layer = layers[position]
-            symbols += symbols_in(
-                layer.output if isinstance(layer, InputLayer) else layer(*filled(args), **filled(kwargs))
-            )
-        return filled(config["inputs"]), filled(config["outputs"])
+        calls = [[self.operations.index(call.layer), list(call.args), call.kwargs] for call in self.calls]
+        wiring = described({"calls": calls, "inputs": self.inputs, "outputs": self.outputs})
+        return serialize({"layers": self.operations, **wiring})
+
+
+def ends_from_config(config: Any) -> tuple[Any, Any]:
+    """The inputs and the outputs, after making the layers and the calls that `Graph.get_config` described."""
+    layers, symbols = deserialize(config["layers"]), list[KerasTensor]()
+
+    def filled(value: Any) -> Any:
+        match value:
+            case {"__tensor__": number}:
+                return symbols[number]
+            case {"__tuple__": items}:
+                return tuple(filled(items))
+            case dict():
+                return {key: filled(item) for key, item in value.items()}
+        return list(map(filled, value)) if isinstance(value, list) else value
+
+    for position, args, kwargs in deserialize(config["calls"]):
+        layer = layers[position]
+        symbols += symbols_in(layer.output if isinstance(layer, InputLayer) else layer(*filled(args), **filled(kwargs)))
+    return filled(config["inputs"]), filled(config["outputs"])
 
 
 def _start(x: KerasTensor) -> Call:

@@ -10,7 +10,7 @@ from tensorgraph.keras.configs import custom_object_scope, deserialize, is_ours,
 from tensorgraph.keras.layers.core import Input, InputLayer
 from tensorgraph.keras.layers.layer import Layer, each, placeholders
 from tensorgraph.keras.models import files, summary
-from tensorgraph.keras.models.graph import Graph
+from tensorgraph.keras.models.graph import Graph, ends_from_config
 from tensorgraph.keras.models.trainable import Trainable
 from tensorgraph.keras.symbols import KerasTensor, infer, symbols_in
 from tensorgraph.keras.weights import distinct
@@ -41,7 +41,8 @@ class Model(Trainable):
             return super().__init__(**kwargs)
         graph = Graph(inputs, outputs)
         self._operations = graph.operations
-        super().__init__(**kwargs | {"autocast": False, "name": kwargs.get("name") or automatic_name("Functional")})
+        name = kwargs.pop("name", None) or automatic_name("Functional")
+        super().__init__(name=name, autocast=False, **kwargs)
         self._wiring, self.built = graph, True
         self.output_names = [x.origin.layer.name for x in symbols_in(outputs)]
 
@@ -59,7 +60,9 @@ class Model(Trainable):
 
     def _after_call(self, first: Any, mask: Any, outputs: Any) -> None:
         if self._first_specs is None and all(tf.is_tensor(x) and x.ndim for x in tf.nest.flatten(first)):
-            self._first_specs = each(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), first)
+            self._first_specs = each(
+                lambda x: tf.TensorSpec([None, *x.shape[1:]], self.dtype if x.dtype.is_floating else x.dtype), first
+            )
         super()._after_call(first, mask, outputs)
 
     def _connected(self) -> Graph:
@@ -96,12 +99,18 @@ class Model(Trainable):
     export, save, save_weights, load_weights = files.export, files.save, files.save_weights, files.load_weights
 
     def _input_specs(self) -> Any:
-        return self._first_specs if self._wiring is None else each(lambda x: x.spec, _bare(self._wiring.inputs))
+        if self._wiring is None:
+            return self._first_specs
+        inputs = self._wiring.inputs
+        specs = [tf.TensorSpec(x.shape, x.dtype, name) for x, name in zip(symbols_in(inputs), self._wiring.input_names)]
+        return _bare(tf.nest.pack_sequence_as(inputs, specs))
 
     def _trackable_children(self) -> Mapping[str, Any]:
         """With a function to call, so that `tf.saved_model.save` writes a model that can be used."""
-        specs = self._input_specs()
-        return vars(self) if specs is None else {**vars(self), "__call__": files.serving_function(self, [specs])}
+        steps, specs = self._compiled_steps, self._input_specs()
+        if steps.serve is None and specs is not None:
+            steps.serve = files.serving_function(self, [specs])
+        return {**vars(self), "__call__": steps.serve}
 
     def get_config(self) -> dict[str, Any]:
         if self._wiring is None or not is_ours(type(self).__init__):
@@ -113,7 +122,7 @@ class Model(Trainable):
         if "calls" not in config:
             return super().from_config(config, custom_objects)
         with custom_object_scope(custom_objects or {}):
-            model = cls(*Graph.ends_from_config(dict(config)), name=config["name"])
+            model = cls(*ends_from_config(config), name=config["name"])
         model._trainable = config["trainable"]
         return model
 
@@ -155,7 +164,7 @@ class Sequential(Model):
         first = not (self._operations or self._ends)
         if first and layer._given_shape is not None:
             self._connect(Input(layer._given_shape, dtype=layer.dtype))
-        elif first and getattr(layer, "_wiring", None) and len(layer.inputs) == 1:
+        elif first and isinstance(layer, Model) and layer._wiring and len(layer.inputs) == 1:
             self._connect(Input(batch_shape=layer.inputs[0].shape, dtype=layer.inputs[0].dtype))
         if self._ends:
             self._ends.append(layer(self._ends[-1]))

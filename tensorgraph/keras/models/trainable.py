@@ -27,6 +27,7 @@ class Steps:
             return functools.partial(_eagerly, step) if eagerly else tf.function(step, reduce_retracing=True)
 
         self.train, self.test, self.predict = map(compiled, (model.train_step, model.test_step, model.predict_step))
+        self.serve: Any = None
 
 
 def _eagerly(step: Any, batch: Any) -> Any:
@@ -72,6 +73,9 @@ class Trainable(Layer):
     train_function = property(lambda self: self._compiled_steps.train, doc="`train_step`, compiled.")
     test_function = property(lambda self: self._compiled_steps.test, doc="`test_step`, compiled.")
     predict_function = property(lambda self: self._compiled_steps.predict, doc="`predict_step`, compiled.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_compiled_steps"}
 
     def _compiled(self) -> Objectives:
         if self._objectives is None:

@@ -52,6 +52,7 @@ class Optimizer(Configurable, tf.Module):
 
     _numbers: tuple[str, ...] = ()  # The subclass's own hyperparameters.
     _first_values: dict[str, float]  # Of the hyperparameters that are variables.
+    _learning_rate: Any
     _traced = built = False
 
     def _setup(self) -> None:
@@ -60,7 +61,7 @@ class Optimizer(Configurable, tf.Module):
         self._name = self._scope_name = self.name = self.name or automatic_name(type(self).__name__)
         self._iterations = tf.Variable(0, trainable=False, name="iteration", dtype=tf.int64)
         # Checkpoints store this list by position. Nothing else holds the slots.
-        self._variables = [self._iterations, *filter(tf.is_tensor, [self._learning_rate])]
+        self._variables = [v for v in (self._iterations, self._learning_rate) if tf.is_tensor(v)]
         self._slots: dict[Any, dict[str, int]] = {}  # For each variable seen, the positions of its slots.
         self._undecayed: tuple[set[Any], list[str]] = set(), []
 

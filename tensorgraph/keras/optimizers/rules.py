@@ -26,7 +26,6 @@ class SGD(Optimizer):
     learning_rate: Any = Computed(0.01, current_rate)
     momentum: Any = 0.0
     nesterov: bool = False
-    name = "SGD"
 
     _numbers = ("momentum",)
 
@@ -74,10 +73,6 @@ class AdamW(Adam):
     learning_rate: Any
     weight_decay: Any = 0.004
 
-    def _setup(self) -> None:
-        self.name = self.name or "adamw"
-        super()._setup()
-
 
 class Adamax(Optimizer):
     """Adam with a decaying maximum of the gradient in place of the root of its average square."""
@@ -108,7 +103,6 @@ class RMSprop(Optimizer):
     momentum: Any = 0.0
     epsilon: Any = 1e-7
     centered: bool = False
-    name = "rmsprop"
 
     _numbers = ("rho", "momentum", "epsilon")
 

@@ -7,8 +7,10 @@ import tensorgraph as tf
 from tensorgraph.graph.absent import absent
 from tensorgraph.keras.configs import Configurable, family, serialize
 
-__all__ = """CosineDecay CosineDecayRestarts ExponentialDecay InverseTimeDecay LearningRateSchedule
-PiecewiseConstantDecay PolynomialDecay deserialize serialize""".split()
+__all__ = [
+    "CosineDecay", "CosineDecayRestarts", "ExponentialDecay", "InverseTimeDecay", "LearningRateSchedule",
+    "PiecewiseConstantDecay", "PolynomialDecay", "deserialize", "serialize",
+]  # fmt: skip
 __getattr__ = absent(__name__)
 _, deserialize = family(__name__)
 
