@@ -7,6 +7,7 @@ It may succeed or raise its own kind of error, and it must do so in time.
 import collections
 import gzip
 import io
+import os
 import random
 import resource
 import signal
@@ -179,6 +180,7 @@ def out_of_time(*_):
 
 def main(reader, cases, folder, seed=0):
     warnings.simplefilter("error")
+    os.fsync = lambda descriptor: None  # Only the readers are on trial, and the disk is slow.
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + MEMORY,) * 2)
     signal.signal(signal.SIGPROF, out_of_time)

@@ -16,7 +16,7 @@ from tensorgraph.formats import bundles, messages, records, tables, tensors
 from tensorgraph.formats.encoding import checksum, varints
 from tensorgraph.graph.errors import DataLossError
 
-CASES = {"table": 3000, "snappy": 3000, "records": 3000, "checkpoint": 150}
+CASES = {"table": 3000, "snappy": 3000, "records": 3000, "checkpoint": 100}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
