@@ -79,8 +79,8 @@ def compare(network, dataset, epochs, clock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--epochs", type=int, default=15)
-    parser.add_argument("--steps", type=int, default=200, help="batches of 100 in an epoch")
+    parser.add_argument("--epochs", type=int, default=7)
+    parser.add_argument("--steps", type=int, default=300, help="batches of 100 in an epoch")
     parser.add_argument("--cpu-time", action="store_true", help="one thread, timed by its CPU time: for a busy machine")
     args = parser.parse_args()
     if args.cpu_time:

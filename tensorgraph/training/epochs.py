@@ -44,7 +44,7 @@ class Epochs:
         return self
 
     def __next__(self) -> Any:
-        batch = self.peek()
+        batch = self.peek() if self._ahead is None else self._ahead
         self._ahead = next(self._batches, None)  # type: ignore[arg-type]
         self.position += 1
         self.is_new_epoch = self._ahead is None

@@ -115,15 +115,15 @@ class Step:
         def step(*batch: Any) -> list[tf.Tensor | None]:  # A list is quicker to return than a dict.
             reporter._graph, reporter._traced = None if tf.executing_eagerly() else _current_graph(), {}
             function(*batch)
+            if len(self._compiled.concrete_functions()) + 1 == self.EXACT_TRACES:
+                self._compiled = general
             self.keys += [key for key in reporter._traced if key not in self.keys]
             return list(map(reporter._traced.get, self.keys))
 
         step.__name__ = function.__name__.strip("_")
-        self._compiled, self._general = tf.function(step), tf.function(step, reduce_retracing=True)
+        self._compiled, general = tf.function(step), tf.function(step, reduce_retracing=True)
 
     def __call__(self, batch: tuple[Any, ...]) -> Observation:
-        if len(self._compiled.concrete_functions()) == self.EXACT_TRACES:
-            self._compiled = self._general
         with self._reporter as reporter:
             observation = reporter.observation = {}
             results = self._compiled(*batch)

@@ -23,7 +23,7 @@ from tensorgraph.training.updaters import Updater
 class _Entry(NamedTuple):
     name: str
     extension: Any
-    trigger: Trigger
+    trigger: Trigger | None  # None for every iteration, which saves a call.
     priority: float
     early: bool
 
@@ -81,7 +81,8 @@ class Trainer:
             extension.name = name
         trigger = getattr(extension, "trigger", Extension.trigger) if trigger is None else trigger
         priority = getattr(extension, "priority", Extension.priority) if priority is None else priority
-        if getattr(trigger := get_trigger(trigger), "period", None) == 0:
+        trigger = None if trigger == (1, "iteration") else get_trigger(trigger)
+        if getattr(trigger, "period", None) == 0:
             raise ValueError(f"The trigger of {name!r} has a period of 0. For every iteration, use (1, 'iteration').")
         self._entries[name] = _Entry(name, extension, trigger, priority, call_before_training)
         self._entries = dict(sorted(self._entries.items(), key=lambda item: -item[1].priority))
@@ -136,7 +137,7 @@ class Trainer:
                 self._current = name
                 hook(self)
         early = [entry for entry in self._entries.values() if entry.early and not self.updater.iteration]
-        self._extend([entry._replace(trigger=lambda _: True) for entry in early], set())
+        self._extend([entry._replace(trigger=None) for entry in early], set())
         if self._resume_after in self._entries:  # The iteration of the snapshot is not over.
             self._extend(list(self._entries.values())[list(self._entries).index(self._resume_after) + 1 :], set())
 
@@ -155,7 +156,7 @@ class Trainer:
     def _extend(self, entries: list[_Entry], waiting: set[str]) -> None:
         for name, extension, trigger, _, _ in entries:
             self._current = name
-            if trigger(self):
+            if trigger is None or trigger(self):
                 extension(self)
                 waiting.discard(name)
         self._current = None

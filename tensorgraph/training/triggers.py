@@ -69,7 +69,8 @@ class IntervalTrigger:
 
     def reached(self, trainer: "Trainer") -> bool:
         """Whether the first period is over, which is what counts for a stop trigger."""
-        return _span(trainer, self.unit)[1] >= self.period
+        updater = trainer.updater
+        return (updater.iteration if self.unit == "iteration" else updater.epoch_detail + _SLACK) >= self.period
 
     def get_training_length(self) -> tuple[float, str]:
         return self.period, self.unit

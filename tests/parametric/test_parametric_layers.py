@@ -262,3 +262,17 @@ def test_lstm_cell(params):
     x, h, c = normal(3, 2), normal(3, 5), normal(3, 5)
     after = np.stack(pf.lstm_cell(x, h, c, 5, params, b_init=noise))
     close(after, np.stack(lstm_step(np.moveaxis(params["W"], 0, -1), params["b"].numpy(), x, h, c)))
+
+
+def test_a_network_exports_with_any_batch_size(params, tmp_path):
+    def network(x):
+        x = pf.deconvolution(pf.convolution(x, 4, (3, 3), params["c"], pad=1), 2, (2, 2), params["d"], stride=2)
+        x = pf.average_pooling(pf.group_normalization(x, 2, params["g"]), (3, 3), ignore_border=False)
+        return pf.affine(x, 3, params["fc"])
+
+    module = tf.Module()
+    module.params, module.run = params, tf.function(network, [tf.TensorSpec([None, 1, 4, 4])])
+    tf.saved_model.save(module, tmp_path)
+    x, loaded = normal(2, 1, 4, 4), tf.saved_model.load(tmp_path)
+    close(loaded.run(x), network(x))
+    close(loaded.params.fc.W, params["fc/W"])

@@ -141,3 +141,16 @@ def test_only_its_own_snapshots_are_deleted(tmp_path):
     trainer.extend(extensions.snapshot_object(params, "model_{.updater.epoch:02}", n_retains=1))
     trainer.run()
     assert {path.stem for path in Path(trainer.out).iterdir()} == {"model_plain", "model_best", "model_03"}
+
+
+def test_random_state_reaches_functions_traced_before_and_after():
+    def make():
+        return tf.function(lambda: tf.random.uniform([2]) + tf.random.uniform([2], seed=1))
+
+    (early := make())()
+    state = json.loads(json.dumps(tf.random.experimental.get_state()))
+    expected = [early().numpy().tolist(), tf.random.normal([2], seed=2).numpy().tolist()]
+    for function in (early, make()):
+        tf.random.set_seed(9)
+        tf.random.experimental.set_state(state)
+        assert [function().numpy().tolist(), tf.random.normal([2], seed=2).numpy().tolist()] == expected

@@ -26,9 +26,9 @@ class FailOnNonNumber(Extension):
 
     def __init__(self) -> None:
         self._weights: dict[str, tf.Variable] = {}
+        self._finite = tf.function(self._are_finite)
 
-    @tf.function
-    def _finite(self) -> tf.Tensor:
+    def _are_finite(self) -> tf.Tensor:
         # Zero times a number is zero, and times anything else it is NaN.
         return tf.stack([tf.reduce_sum(variable * 0) == 0 for variable in self._weights.values()])
 
