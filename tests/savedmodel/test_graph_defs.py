@@ -84,6 +84,27 @@ def test_tensorflow_imports_our_graph_def(tensorflow):
     assert list(tensorflow({0: ("imported", data, {"x:0": [1.0, 4.0]}, "Identity:0")})[0]) == [8]
 
 
+@pytest.mark.parametrize("value", [np.float32([[0.1], [2]]), np.int64(2**62 + 1)])
+def test_branches_may_put_unlike_values_in_one_optional(value):
+    nodes = [
+        node("x", "Placeholder", [], dtype=tf.bool),
+        node("side", "Switch", ["x", "x"]),
+        *(node(f"pivot{k}", "Identity", [f"side:{k}"]) for k in (0, 1)),
+        constant("a", np.int32([1, 2, 3]), "^pivot0"),
+        constant("b", value, "^pivot1"),
+        *(node(f"in_{name}", "OptionalFromValue", [name]) for name in "ab"),
+        node("either", "Merge", ["in_a", "in_b"]),
+        node(
+            "y",
+            "OptionalGetValue",
+            ["either"],
+            output_types=[tf.as_dtype(value.dtype)],
+            output_shapes=[tf.TensorShape(value.shape)],
+        ),
+    ]
+    np.testing.assert_array_equal(imported(nodes, "y:0", x=tf.constant(True)), value, strict=True)
+
+
 def test_any_tensor_can_be_fed():
     nodes = [X, node("odd", "Mystery", ["x"]), node("y", "Neg", ["odd:1"])]
     assert float(imported(nodes, "y:0", **{"odd:1": tf.constant(2.0)})) == -2

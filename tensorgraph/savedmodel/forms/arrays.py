@@ -5,16 +5,18 @@ An array's ops pass on a float, the flow, to order them. Here the flow is the li
 
 from dataclasses import dataclass
 
-from tensorgraph.graph.dtypes import DType, float32, int32
+from tensorgraph.graph.dtypes import DType, float32, float64, int32, int64
 from tensorgraph.graph.shapes import TensorShape
-from tensorgraph.graph.spec import Spec, dims_of
+from tensorgraph.graph.spec import UNKNOWN, Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops import shapes
+from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.indexing import check_indices
-from tensorgraph.primitives.lists import ListGet, ListLength, ListNew, ListSet
+from tensorgraph.primitives.lists import ListGet, ListLength, ListNew, ListSet, empty_list
 from tensorgraph.savedmodel.exporting import number
 from tensorgraph.savedmodel.forms import lists
-from tensorgraph.savedmodel.importing import loads, size_of
+from tensorgraph.savedmodel.importing import loads, size_of, unsupported
 
 ANY = TensorShape(None)
 
@@ -66,13 +68,33 @@ loads("TensorArraySizeV3")(lambda array, items: number(ListLength()(items), int3
 loads("TensorArrayCloseV3")(lambda array: [])
 
 loads("OptionalNone")(lambda: ListNew(Spec(float32, None))(0))
-loads("OptionalFromValue")(lambda x: ListSet()(ListNew(x.spec.forgetting(lambda size: True))(1), x, 0))
 loads("OptionalHasValue")(lambda optional: ListLength()(optional) > 0)
 
 
+@loads("OptionalFromValue")
+def wrap(x: Tensor) -> Tensor:
+    """Two branches may put any two tensors in one optional, so numbers go in as float64 vectors: values and shape."""
+    parts = [x]
+    if x.dtype.kind in "fiub":
+        wide = ew.cast(x, float64) if x.dtype.is_floating else ew.Bitcast(float64)(ew.cast(x, int64))
+        parts = [views.reshape(wide, [-1]), ew.cast(shapes.shape(x, int64), float64)]
+    items = empty_list(parts[0].spec)
+    for k, part in enumerate(parts):
+        items = ListSet()(items, part, k)
+    return items
+
+
 @loads("OptionalGetValue")
-def value(optional: Tensor, *, output_types: list[DType], output_shapes: list[TensorShape]) -> Tensor:
+def unwrap(optional: Tensor, *, output_types: list[DType], output_shapes: list[TensorShape]) -> Tensor:
     [dtype], [shape] = output_types, output_shapes
+    held = Spec(float64, (UNKNOWN,)) if dtype.kind in "fiub" else Spec(dtype, dims_of(shape))
     if optional.spec.empty:  # Nothing was put in on any path, so this branch is never taken.
-        optional = ListNew(Spec(dtype, dims_of(shape)))(0)
-    return views.ensure_shape(ListGet()(optional, 0), dims_of(shape))
+        optional = empty_list(held)
+    if optional.spec.element.dtype is not held.dtype:
+        raise unsupported("the gradient of two branches that keep values of different kinds")
+    x = ListGet()(optional, 0)
+    if dtype.kind not in "fiub":
+        return x
+    sizes = views.ensure_shape(ew.cast(ListGet()(optional, 1), int64), None if shape.rank is None else (shape.rank,))
+    x = ew.cast(x if dtype.is_floating else ew.Bitcast(int64)(x), dtype)
+    return views.ensure_shape(shapes.reshape(x, sizes), dims_of(shape))
