@@ -20,8 +20,8 @@ from tensorgraph.savedmodel.opdefs import OPDEFS
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 CASES = [(name, sizes) for name in PROGRAMS for sizes in ("fixed", "free")]
-# A call is inlined in a trace. The others run Python, or touch files that are not the model's own.
-WITHOUT_FORM = "Call Callback MatchingFiles WriteFile"
+# A trace inlines Call and Fused. The others run Python, or touch files that are not the model's own.
+WITHOUT_FORM = "Call Callback Fused MatchingFiles WriteFile"
 
 
 def traced(name, sizes):
