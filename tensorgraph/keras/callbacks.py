@@ -100,6 +100,9 @@ class CallbackList:
         for listener in self._listeners[hook]:
             listener(*args[:numbered], logs)
 
+    def watch_batches(self, mode: str) -> bool:
+        return bool(self._before[mode] or self._after[mode])
+
     def before_batch(self, mode: str, step: int) -> None:
         for listener in self._before[mode]:
             listener(step, {})

@@ -369,6 +369,18 @@ def test_every_kind_of_data_trains_alike():
         assert_same_weights(model, expected)
 
 
+def test_many_steps_in_one_call_are_the_same_steps():
+    model = keras.Sequential([keras.Input((1,)), layers.Embedding(8, 2), layers.Dropout(0.5), layers.Flatten()])
+    model.compile(tf.optimizers.Adagrad(0.1), "mse")
+    watched, histories = copy.deepcopy(model), []
+    for each, callbacks in ((model, []), (watched, [keras.callbacks.TerminateOnNaN()])):
+        tf.random.set_seed(0)
+        histories.append(fit(each, np.arange(8), X[:, :2].copy(), batch_size=3, epochs=3, callbacks=callbacks).history)
+    assert [m._compiled_steps.train_many.experimental_get_tracing_count() for m in (model, watched)] == [1, 0]
+    assert_allclose(histories[0]["loss"], histories[1]["loss"], rtol=1e-6)
+    assert_allclose(model.get_weights(), watched.get_weights(), rtol=1e-6)
+
+
 def test_a_generator_that_runs_out_ends_training():
     with pytest.warns(UserWarning, match="ran out"):
         assert fit(compiled(), iter([(X, Y)]), epochs=3).epoch == [0]

@@ -70,11 +70,26 @@ def _permutation(count: int) -> np.ndarray:
     return np.random.default_rng(fresh_seed()).permutation(count)
 
 
-def _batches_of_arrays(arrays: Any, count: int, size: int, shuffle: bool) -> Iterator[Any]:
-    order = _permutation(count) if shuffle else None
-    for start in range(0, count, size):
-        rows = slice(start, start + size)
-        yield _rows(arrays, rows if order is None else order[rows])
+class Arrays:
+    """Data in memory, which is cut into batches of `size` rows."""
+
+    def __init__(self, data: Any, size: int, shuffle: bool) -> None:
+        if size < 1:
+            raise ValueError(f"batch_size must be at least 1, but it is {size}.")
+        self.data = tf.nest.map_structure(lambda x: x if x is None else np.asarray(x), data)
+        self.count, self.size, self.shuffle = _count(self.data), size, shuffle
+
+    def order(self) -> np.ndarray:
+        return _permutation(self.count) if self.shuffle else np.arange(self.count)
+
+    def batch(self, rows: Any) -> Any:
+        return _rows(self.data, rows)
+
+    def __iter__(self) -> Iterator[Any]:
+        order = self.order()
+        for start in range(0, self.count, self.size):
+            rows = slice(start, start + self.size)
+            yield _rows(self.data, order[rows] if self.shuffle else rows)
 
 
 def _batches_by_index(source: PyDataset, count: int | None, shuffle: bool) -> Iterator[Any]:
@@ -106,14 +121,13 @@ class Feed:
     ) -> None:
         x = data[0]
         self._start: Callable[[], Iterator[Any]]
+        self.arrays: Arrays | None = None
         length: int | None = None
         if not is_stream(x):
-            arrays = as_arrays(pack_x_y_sample_weight(*data))
-            arrays = tf.nest.map_structure(lambda a: a if a is None else np.asarray(a), arrays)
-            count, size = _count(arrays), 32 if batch_size is None else batch_size
-            if size < 1:
-                raise ValueError(f"batch_size must be at least 1, but it is {size}.")
-            self._start, length = functools.partial(_batches_of_arrays, arrays, count, size, shuffle), -(-count // size)
+            whole = as_arrays(pack_x_y_sample_weight(*data))
+            whole, class_weight = with_class_weights(whole, class_weight) if class_weight else whole, None
+            self.arrays = Arrays(whole, 32 if batch_size is None else batch_size, shuffle)
+            self._start, length = self.arrays.__iter__, math.ceil(self.arrays.count / self.arrays.size)
         elif any(item is not None for item in data[1:]):
             raise ValueError(
                 "A dataset or a generator gives its own labels and weights. Leave y and sample_weight out."

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import tensorgraph as tf
 from tensorgraph.keras.callbacks import CallbackList, as_numbers
 from tensorgraph.keras.models.feeding import Feed
+from tensorgraph.keras.models.stretches import stretches
 from tensorgraph.training import Trainer, Updater
-
-_END = object()
 
 
 class Fitting(Updater):
@@ -17,7 +17,7 @@ class Fitting(Updater):
         self.model, self.feed, self.callbacks, self.validate = model, feed, callbacks, validate
         self.iteration, self.epoch, self.is_new_epoch = 0, initial_epoch, False
         self.logs: Any = {}
-        self._batch: Any = _END  # The next one. Reading ahead finds the end of data of unknown length.
+        self._call: Any = None  # The next one. Reading ahead finds the end of data of unknown length.
 
     def run(self, epochs: int) -> None:
         self.model.stop_training = False
@@ -31,24 +31,29 @@ class Fitting(Updater):
         self.callbacks.on_train_end(self.logs)
 
     def update(self) -> None:
-        if self._batch is _END and not self._begin_epoch():
+        if self._call is None and not self._begin_epoch():
             return self._trainer.stop()
+        count, function, arguments = self._call
         self.callbacks.before_batch("train", self._step)
-        self.logs = self._function(self._batch)
-        self.callbacks.after_batch("train", self._step, self.logs)
-        self._batch = _END if self.model.stop_training else next(self._batches, _END)
-        self.is_new_epoch = self._batch is _END
-        self._step += 1
-        self.iteration += 1
+        self.logs = function(*arguments)
+        self._step += count
+        self.callbacks.after_batch("train", self._step - 1, self.logs)
+        self._call = None if self.model.stop_training else next(self._calls, None)
+        self.is_new_epoch = self._call is None
+        self.iteration += count
         self.epoch += self.is_new_epoch
 
     def _begin_epoch(self) -> bool:
-        self._batches, self._step, self.is_new_epoch = self.feed.epoch(), 0, False
+        self._step, self.is_new_epoch, feed = 0, False, self.feed
         self.model.reset_metrics()
-        self.callbacks.params["steps"] = self.feed.length
+        self.callbacks.params["steps"] = feed.length
         self.callbacks.on_epoch_begin(self.epoch, {})
-        self._function, self._batch = self.model.train_function, next(self._batches, _END)
-        return self._batch is not _END
+        steps, eager = self.model._compiled_steps, self.model.run_eagerly or tf.config.functions_run_eagerly()
+        unwatched = not (eager or feed.steps or self.callbacks.watch_batches("train"))
+        many = stretches(steps, feed.arrays) if unwatched and feed.arrays else None
+        self._calls = many or ((1, steps.train, (batch,)) for batch in feed.epoch())
+        self._call = next(self._calls, None)
+        return self._call is not None
 
     def _end_epoch(self, trainer: Trainer) -> None:
         self.logs = as_numbers(self.logs)

@@ -15,6 +15,7 @@ from tensorgraph.keras.layers.layer import Layer, each
 from tensorgraph.keras.models.feeding import Feed, as_arrays, is_stream, split_off, with_class_weights
 from tensorgraph.keras.models.fitting import Fitting, one_pass
 from tensorgraph.keras.models.objectives import Objectives, batch_size_of
+from tensorgraph.keras.models.stretches import run_stretch
 from tensorgraph.keras.utils import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from tensorgraph.keras.weights import distinct
 
@@ -27,6 +28,8 @@ class Steps:
             return functools.partial(_eagerly, step) if eagerly else tf.function(step, reduce_retracing=True)
 
         self.train, self.test, self.predict = map(compiled, (model.train_step, model.test_step, model.predict_step))
+        self.train_many = tf.function(functools.partial(run_stretch, self.train), reduce_retracing=True)
+        self.pace = 1  # How many steps to give that one next.
         self.serve: Any = None
 
 
