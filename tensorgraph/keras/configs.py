@@ -85,15 +85,16 @@ class Configurable:
         self._setup()
 
     def _take(self, args: Any, kwargs: dict[str, Any]) -> None:
+        cls: Any = type(self)
         try:
-            bound = _declared(self.__class__).bind(*args, **kwargs)
+            bound = _declared(cls).bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{type(self).__name__}(): {error}") from None
+            raise TypeError(f"{cls.__name__}(): {error}") from None
         given = set(bound.arguments)
         bound.apply_defaults()
         for name, value in bound.arguments.items():
             # A subclass may have set the attribute already, or have a property of that name.
-            if name in given or not (name in vars(self) or isinstance(getattr(type(self), name, None), property)):
+            if name in given or not (name in vars(self) or isinstance(getattr(cls, name, None), property)):
                 setattr(self, name, value)
 
     def _setup(self) -> None:

@@ -255,6 +255,16 @@ table("activation", lambda name: [keras.activations.get(name)(tf.constant(3 * VE
     log_softmax mish relu relu6 selu sigmoid softmax softplus softsign swish tanh""".split()
 })  # fmt: skip
 
+table("op", lambda name, *args: tf.nest.flatten(getattr(keras.ops, name)(*args)), {
+    **{name: (name, VECTORS, TOKENS[:, :1] + 1) for name in """add subtract multiply divide floor_divide mod power
+       maximum minimum equal not_equal less less_equal greater greater_equal""".split()},
+    **{name: (name, SEQUENCES, 1) for name in "sum prod max min mean std var logsumexp argmax expand_dims".split()},
+    **{name: (name, TOKENS + 1) for name in "exp log log1p sqrt sin cos floor abs square transpose argmax".split()},
+    "matmul": ("matmul", SEQUENCES, VECTORS.T), "clip": ("clip", VECTORS, -0.5, 1), "tile": ("tile", VECTORS, (2, 1)),
+    "split": ("split", VECTORS, [1, 4], 1), "take": ("take", VECTORS, LABELS, 1), "one_hot": ("one_hot", LABELS, 3),
+    "repeat": ("repeat", VECTORS, 2, 1), "arange": ("arange", 4), "concatenate": ("concatenate", [VECTORS, BITS]),
+})  # fmt: skip
+
 WEIGHTS, CHANCES = np.array([1, 0, 2, 0.5], "float32"), 1 / (1 + np.exp(-VECTORS))
 ONE_HOT, SOFT = np.eye(6, dtype="float32")[LABELS], probabilities(4, 6)
 

@@ -4,6 +4,7 @@ import copy
 import inspect
 import json
 import pickle
+from pathlib import Path
 
 import keras_cases
 import numpy as np
@@ -323,6 +324,20 @@ def test_weights_that_do_not_fit_change_nothing(tmp_path):
     (tmp_path / "b.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
     with pytest.raises(ValueError, match="HDF5"):
         large.load_weights(tmp_path / "b.h5")
+
+
+def test_a_file_of_the_first_version_opens():
+    """Never write this file again: it stands for those that users have."""
+    model = keras.models.load_model(Path(__file__).with_name("stored") / "version_1.keras")
+    assert float(model(np.array([[10, 1]]))[0, 0]) == 2 * (10 * 3 + 1 * 1 + 0.5)
+    assert (int(model.optimizer.iterations), float(model.optimizer.momentum)) == (1, 0.5)
+
+
+def test_keras_random():
+    stream = keras.random.SeedGenerator(1)
+    first, second = (keras.random.normal([1000], 3, 2, seed=stream).numpy() for _ in range(2))
+    assert_allclose([first.mean(), first.std(), np.corrcoef(first, second)[0, 1]], [3, 2, 0], atol=0.15)
+    assert_array_equal(keras.random.uniform([3], seed=1), keras.random.uniform([3], seed=1))
 
 
 def test_export_and_saved_model(tmp_path):
