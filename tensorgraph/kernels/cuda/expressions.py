@@ -107,7 +107,7 @@ class Scope:
         op, args, name, kind = expr.op, expr.args, self.text.name, type_name(expr.dtype)
         match op:
             case "const":
-                return _literal(expr)
+                return name(_literal(expr))
             case "size":
                 return self.value(args[0])
             case "index":
@@ -220,7 +220,7 @@ class Scope:
         if buffer in self.values:
             return self.values[buffer]
         if buffer in self.text.by_value:
-            return name(f"{type_name(load.dtype)}(i64({self.text.parameter(buffer)})){test}")
+            return name(f"{type_name(load.dtype)}({self.text.parameter(buffer)}){test}")
         run = self._wide.get(load, [load])
         pointer, offset = self._place(run[0])
         if len(run) == 1:
@@ -259,7 +259,7 @@ def _is_narrow(index: Idx) -> bool:
 def _unsigned_quotient(a: str, b: str, narrow: bool) -> str:
     """A GPU divides in 32 bits several times as fast."""
     kind = "u32" if narrow else "u64"
-    return f"i64(quotient({kind}(i64({a})), {kind}(i64({b}))))"
+    return f"i64(quotient({kind}({a}), {kind}({b})))"
 
 
 def _literal(expr: Expr) -> str:

@@ -73,20 +73,6 @@ def _outermost(stage: Stage) -> list[Expr]:
     return [x for x in found if not any(load.op == "load" and load.args[0] in written for load in walk([x]))]
 
 
-def _in_lanes(variables: Sequence[Expr], roots: Sequence[Expr]) -> tuple[Sequence[Expr], list[Callable[[Any], Any]]]:
-    """Loops of which each iteration stands for a few adjacent ones, and the substitution for each of those."""
-    expressions = list(walk(roots))
-    accesses = [expr for expr in expressions if expr.op == "load"]
-    if variables and len(expressions) < LONG_FORMULA and not any(root.reduces for root in roots):
-        *others, last = variables
-        widest = max((x.dtype.size for x in accesses if stride(x.args[1], last) == 1), default=WIDEST)
-        for lanes in (4, 2):
-            if isinstance(last.extent, int) and last.extent % lanes == 0 and lanes * widest <= WIDEST:
-                group = new_var(last.args[0] + "v", last.extent // lanes)
-                return [*others, group], [substitution({last: as_index(group) * lanes + k}) for k in range(lanes)]
-    return variables, [lambda part: part]
-
-
 def _count(variables: Sequence[Expr]) -> Idx:
     return math.prod(extents(variables))
 
@@ -111,8 +97,22 @@ class Renderer:
         start, step = f"i64(cuda.blockIdx.x) * {each} + {offset}", f"i64(cuda.gridDim.x) * {each}"
         return self.text.count(start, self.scope.index(count), step)
 
+    def in_lanes(self, outer: Sequence[Expr], variables: Sequence[Expr], roots: Sequence[Expr]) -> tuple[Any, Any]:
+        """Loops of which each iteration stands for a few adjacent ones, and the substitution for each of those."""
+        expressions, large = list(walk(roots)), likely(extents([*outer, *variables])) >= self.geometry.wide
+        if variables and large and len(expressions) < LONG_FORMULA and not any(root.reduces for root in roots):
+            *others, last = variables
+            moving = [x for x in expressions if x.op == "load" and stride(x.args[1], last) == 1]
+            widest = max((x.dtype.size for x in moving), default=WIDEST)
+            for lanes in (4, 2):
+                if isinstance(last.extent, int) and last.extent % lanes == 0 and lanes * widest <= WIDEST:
+                    group = new_var(last.args[0] + "v", last.extent // lanes)
+                    return [*others, group], [substitution({last: as_index(group) * lanes + k}) for k in range(lanes)]
+        return variables, [lambda part: part]
+
     def stores_in_lanes(self, stage: Stage, depth: int) -> tuple[Sequence[Expr], list[Store]]:
-        variables, lanes = _in_lanes(stage.vars[depth:], [part for store in stage.stores for part in store])
+        roots = [part for store in stage.stores for part in store]
+        variables, lanes = self.in_lanes(stage.vars[:depth], stage.vars[depth:], roots)
         return variables, [Store(lane(store.target), lane(store.value)) for store in stage.stores for lane in lanes]
 
     def kept(self, stores: Sequence[Store]) -> list[Expr]:
@@ -149,7 +149,7 @@ class Renderer:
             scope = self.scope.at(variables, position)
             with self.text.count(0, scope.index(_count(serial)), 1) as turn:
                 scope = scope.at(serial, turn)
-                mine = f"remainder(u32(i64({scope.index(row)})), u32({owners})) == u32({scope.value(owner)})"
+                mine = f"remainder(u32({scope.index(row)}), u32({owners})) == u32({scope.value(owner)})"
                 with self.text.block(f"if {mine}"):
                     scope.values |= {store.target: scope.value(store.value) for store in stage.stores}
                     scope.store(self.kept(stage.stores))
@@ -211,7 +211,7 @@ class Renderer:
         for steps, alike in itertools.groupby(_outermost(stage), lambda reduction: reduction.args[1]):
             terms = {reduction: functools.reduce(scalar.mul, reduction.args[2:]) for reduction in alike}
             merged, change = regrouped(steps, list(terms.values()))
-            variables, lanes = _in_lanes(merged, list(map(change, terms.values())))
+            variables, lanes = self.in_lanes(stage.vars, merged, list(map(change, terms.values())))
             totals = {reduction: row.start(reduction) for reduction in terms}
             with self.shared_out(row, variables, size, member) as scope:
                 for reduction, term in terms.items():

@@ -28,6 +28,7 @@ class Geometry(NamedTuple):
     blocks: int = 2**16  # The most in a grid. Threads loop over any more work.
     busy: int = 2**17  # Threads that fill a GPU.
     share: int = 4  # Elements of a row that are worth a thread. It takes four times as many if there are many rows.
+    wide: int = 2**16  # Elements from which a thread takes several at once, which costs compile time.
     shared_bytes: int = 2**15  # For the rows of a block.
 
 

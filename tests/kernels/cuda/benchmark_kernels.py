@@ -14,6 +14,7 @@ from really_compiled import CAPABILITIES
 
 import tensorgraph as tf
 from tensorgraph.kernels.cuda import arrays, intrinsics, program, run
+from tensorgraph.kernels.cuda.source import Geometry, Source
 
 WORKLOADS = "call infer_one ode_loop gelu softmax layer_norm where_sum mlp_step lenet_step lstm_step transformer_step"
 MEMORY_BOUND = "gelu", "softmax", "layer_norm", "where_sum"
@@ -30,6 +31,7 @@ def sources_of(name, monkeypatch):
     monkeypatch.setattr(np.random, "RandomState", Zeros)
     with tf.device("/CPU:0"):
         work, _ = importlib.import_module("with_tf").build(name, tf)
+    monkeypatch.setattr(GPU, "geometry", Geometry())
     monkeypatch.setattr(GPU, "function", sources.setdefault)
     monkeypatch.setattr(GPU, "upload", lambda *args: None)
     monkeypatch.setattr(arrays, "Memory", lambda *args: SimpleNamespace(address=256))
@@ -54,16 +56,13 @@ def test_no_register_spills(name, monkeypatch, checked=set()):  # noqa: B006  (W
     for source in set(sources) - checked:
         ptx = intrinsics.compile_ptx(source, CAPABILITIES[0])
         assert [usage(ptx, each) for each in CAPABILITIES] == [{(0, 0, 0)}] * len(CAPABILITIES), source.text
-        if name in MEMORY_BOUND:
-            assert set(re.findall(r"(?:ld|st)\.global\S*f32", ptx)) - {"st.global.v4.f32"} <= {
-                "ld.global.v4.f32",
-                *["st.global.f32"] * (name == "where_sum"),
-            }
+        narrow = re.findall(r"(ld|st)\.global\.f32", ptx)
+        assert name not in MEMORY_BOUND or set(narrow) == ({"st"} if name == "where_sum" else set())
     checked.update(sources)
 
 
 def test_a_spill_would_be_seen():
     loads = "".join(f"    v{k} = p[{k}]\n" for k in range(64)) + "    cuda.syncthreads()\n"
     stores = "".join(f"    p[{64 - k}] = v{k}\n" for k in range(64))
-    ptx = intrinsics.compile_ptx(intrinsics.Source(f"def kernel(p):\n{loads}{stores}", ("f64*",)), CAPABILITIES[0])
+    ptx = intrinsics.compile_ptx(Source(f"def kernel(p):\n{loads}{stores}", ("f64*",)), CAPABILITIES[0])
     assert max(usage(ptx, CAPABILITIES[0], max_register_count=24)) > (0, 0, 0)

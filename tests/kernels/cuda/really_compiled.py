@@ -112,7 +112,8 @@ class HostKernel:
         assert (_SHARED.view(np.uint8)[shared_bytes:] == 0xFF).all() and not barrier.broken
 
 
-simulator.Simulator.geometry, simulator.Simulator.compile, driver.Kernel = Geometry(), compile_kernel, HostKernel
+simulator.Simulator.geometry = Geometry(wide=2**11)  # So that tests reach wide accesses with little data.
+simulator.Simulator.compile, driver.Kernel = compile_kernel, HostKernel
 with mock.patch.dict(os.environ, NUMBA_ENABLE_CUDASIM="1"):  # For tensorgraph alone: Numba has read it already.
     import tensorgraph.eager.devices  # noqa: F401
 

@@ -24,7 +24,7 @@ UNKNOWN_ERROR = 999
 
 
 class Simulator(Platform):
-    geometry = Geometry(block=4, warp=2, blocks=2, busy=8, share=1, shared_bytes=256)
+    geometry = Geometry(block=4, warp=2, blocks=2, busy=8, share=1, wide=4, shared_bytes=256)
 
     def __init__(self) -> None:
         self.calls: collections.deque[tuple[Any, ...]] = collections.deque(maxlen=10_000)  # Names and arguments.
