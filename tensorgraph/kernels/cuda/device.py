@@ -110,7 +110,7 @@ class Device(Gpu):
 
         def run(*args: Any) -> Sequence[Tensor]:
             tensors = args[: len(types)]
-            if like_sizes and all(type(x) is EagerTensor or x._value.host is not None for x in tensors):
+            if like_sizes and all(type(x) is not DeviceTensor or x._value.host is not None for x in tensors):
                 with on_device(None):  # Arithmetic on shapes stays on the host, as in a compiled function.
                     return [self.tensor(y._array, y.dtype) for y in primitive.execute(*args)]
             return runner().walk(*tensors)
@@ -140,7 +140,5 @@ class Device(Gpu):
 def _one_node(primitive: Primitive, types: Sequence[Spec], sizes: Sequence[int | None]) -> Graph:
     """A size of None is one more input."""
     with eagerly(), Builder(primitive.name) as builder:
-        tensors = list(map(builder.input, types))
-        return builder.finish(
-            primitive.apply(*tensors, *[builder.input(Spec(int64)) if n is None else n for n in sizes])
-        )
+        args = [*map(builder.input, types), *[builder.input(Spec(int64)) if n is None else n for n in sizes]]
+        return builder.finish(primitive.apply(*args))

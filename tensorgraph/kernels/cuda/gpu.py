@@ -71,7 +71,11 @@ class Gpu:
         self.handle = made(driver.cuDeviceGet, ordinal, kind=ctypes.c_int)
         self.lock = threading.RLock()  # For the libraries' handles and workspace, and the memory of graphs.
         self.idle_streams: list[int] = []  # For capturing. They are kept, since the libraries remember theirs.
+        self.scratch: dict[int, list[Any]] = {}  # By size, weak references to the memory that graphs share.
         self._functions: dict[Source, int] = {}
+
+    def __deepcopy__(self, memo: Any) -> "Gpu":
+        return self
 
     @functools.cached_property
     def capability(self) -> tuple[int, int]:
@@ -163,7 +167,7 @@ class Gpu:
 class Memory:
     """An allocation from the GPU's pool. Work that is on the stream may go on using it after it is freed."""
 
-    __slots__ = ("address", "gpu")
+    __slots__ = ("__weakref__", "address", "gpu")
 
     def __init__(self, gpu: Gpu, size: int) -> None:
         self.gpu, self.address = gpu, 0

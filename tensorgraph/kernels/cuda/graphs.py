@@ -5,7 +5,6 @@ Only then is a stream captured, so that nothing is allocated, loaded or waited f
 becomes a conditional node. A run that needs the host for anything else cannot be recorded.
 """
 
-import collections
 import contextlib
 import ctypes
 import math
@@ -51,46 +50,39 @@ class NeedsHost(Exception):
     """The run cannot be recorded."""
 
 
-class Scratch:
-    """The memory of some graphs. They run in turn, so they share it."""
-
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu = gpu
-        self.free: dict[int, list[Memory]] = collections.defaultdict(list)
-        self.constants: dict[Any, DeviceArray] = {}
-
-    def constant(self, array: np.ndarray, dtype: DType) -> DeviceArray:
-        return self.constants.setdefault((dtype, array.shape, array.tobytes()), DeviceArray.of(self.gpu, array, dtype))
-
-
 class _Loan:
-    """Memory of the scratch, which later commands may use again once this is gone."""
+    """Memory for a temporary. All graphs of a GPU run in turn, so any later command may use it once this is gone."""
 
     memory: Any = None
 
-    def __init__(self, scratch: Scratch, size: int) -> None:
+    def __init__(self, gpu: Gpu, size: int) -> None:
         step = 1 << max(size.bit_length() - 3, 2)  # Four sizes to each doubling.
         size = -(-size // step) * step
-        self.free = scratch.free[size]
-        self.memory = self.free.pop() if self.free else Memory(scratch.gpu, size)
+        self.free = gpu.scratch.setdefault(size, [])
+        while self.free and self.memory is None:
+            self.memory = self.free.pop()()
+        self.memory = self.memory or Memory(gpu, size)
         self.address = self.memory.address
 
-    def __del__(self) -> None:
+    def __del__(self, weak: Any = weakref.ref) -> None:
         if self.memory is not None:
-            self.free.append(self.memory)
+            self.free.append(weak(self.memory))
 
 
 class Recording(Run):
-    def __init__(self, program: Any, call: Any, scratch: Scratch, outputs: Sequence[DeviceArray]) -> None:
+    def __init__(self, program: Any, call: Any, outputs: Sequence[DeviceArray]) -> None:
         super().__init__(program, call)
-        self.scratch, self.outputs, self.steps = scratch, outputs, 0
-        self.targets = dict(zip(program.graph.outputs, outputs))
+        self.outputs, self.targets, self.steps = outputs, dict(zip(program.graph.outputs, outputs)), 0
         self.commands: list[Command] = []
+        self.memory: dict[Any, Any] = {}  # The temporaries and the constants, which the graph keeps alive.
 
     def record(self, inputs: Sequence[Any]) -> "CudaGraph":
         for target, result in zip(self.outputs, self.main(inputs), strict=True):
             self.put(target, result)
-        return CudaGraph(self.gpu, self.commands, self.status if self.unverified else None)
+        return CudaGraph(self.gpu, self.commands, self.memory, self.status if self.unverified else None)
+
+    def constant(self, array: np.ndarray, dtype: DType) -> DeviceArray:
+        return self.memory.setdefault((dtype, array.shape, array.tobytes()), DeviceArray.of(self.gpu, array, dtype))
 
     def issue(self, command: Command) -> None:
         self.commands.append(command)
@@ -98,7 +90,9 @@ class Recording(Run):
     def empty(self, shape: Sequence[int], dtype: DType, value: Value | None = None) -> DeviceArray:
         if value in self.targets:
             return self.targets[value]
-        return DeviceArray(self.gpu, shape, dtype, _Loan(self.scratch, math.prod(shape) * dtype.size))
+        loan = _Loan(self.gpu, math.prod(shape) * dtype.size)
+        self.memory[loan.address] = loan.memory
+        return DeviceArray(self.gpu, shape, dtype, loan)
 
     def copy(self, target: DeviceArray, source: DeviceArray) -> DeviceArray:
         """By a kernel, which knows only addresses. A copy node may remember an allocation that is freed later."""
@@ -108,7 +102,7 @@ class Recording(Run):
 
     def array(self, value: Value) -> DeviceArray:
         found = self.values[value]
-        return found if type(found) is DeviceArray else self.scratch.constant(found, value.dtype)
+        return found if type(found) is DeviceArray else self.constant(found, value.dtype)
 
     def wait(self) -> NoReturn:
         raise NeedsHost
@@ -123,7 +117,7 @@ class Recording(Run):
         """What a graph passes on has a fixed shape."""
         if result.shape != target.shape:
             raise NeedsHost
-        source = result if type(result) is DeviceArray else self.scratch.constant(result, target.dtype)
+        source = result if type(result) is DeviceArray else self.constant(result, target.dtype)
         return target if source is target else self.copy(target, source)
 
     def like(self, value: Value, result: Any) -> DeviceArray:
@@ -138,7 +132,7 @@ class Recording(Run):
         self.commands = outer
 
     def conditional(self, kind: int, condition: DeviceArray, bodies: Sequence[list[Command]]) -> None:
-        gpu, status = self.gpu, self.status or self.scratch.constant(np.zeros(1, np.int64), int64)
+        gpu, status = self.gpu, self.status or self.constant(np.zeros(1, np.int64), int64)
         arguments = condition.address, status.address
         gpu.function(_DECIDE)
         self.issue(lambda stream: _add_conditional(gpu, stream, kind, arguments, bodies))
@@ -203,8 +197,8 @@ def _add_conditional(gpu: Gpu, stream: int, kind: int, arguments: Sequence[int],
 
 
 class CudaGraph:
-    def __init__(self, gpu: Gpu, commands: Sequence[Command], status: DeviceArray | None) -> None:
-        self.status, driver = status, gpu.driver
+    def __init__(self, gpu: Gpu, commands: Sequence[Command], memory: Any, status: DeviceArray | None) -> None:
+        self.memory, self.status, driver = memory, status, gpu.driver
         graph = made(driver.cuGraphCreate, 0)
         _capture(gpu, graph, commands)  # If it fails, the driver does not say whose the graph is, so it is left.
         try:

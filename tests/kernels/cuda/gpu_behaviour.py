@@ -1,5 +1,6 @@
 """Placement, variables, control flow, errors and shared memory on the GPU."""
 
+import copy
 import gc
 import pickle
 import threading
@@ -10,7 +11,7 @@ import pytest
 from gpu_support import SIMULATED
 
 import tensorgraph as tf
-from tensorgraph.kernels.cuda import program
+from tensorgraph.kernels.cuda import calls
 
 from_dlpack, to_dlpack = tf.experimental.dlpack.from_dlpack, tf.experimental.dlpack.to_dlpack
 
@@ -105,7 +106,7 @@ def test_concurrent_calls_lose_no_update():
 
 @pytest.mark.parametrize("copied_bytes", [0, 2**20])
 def test_replays_take_new_inputs_and_keep_old_results(copied_bytes, monkeypatch):
-    monkeypatch.setattr(program, "COPIED_BYTES", copied_bytes)
+    monkeypatch.setattr(calls, "COPIED_BYTES", copied_bytes)
     function = tf.function(lambda x, y: (x, x * y, x * y, tf.shape(x), tf.tensor_scatter_nd_add(x + 1, [[0]], y[:1])))
     kept = []
     for k in range(12):
@@ -206,6 +207,32 @@ def test_files_move_between_devices(saved_on, restored_on, tmp_path):
         stepped = tf.saved_model.load(str(tmp_path / "model")).step()
         assert [value(x) for x in (v * 1, *pickle.loads(pickled))] == [[3.0, 6.0]] * 3
         assert (value(stepped), where(stepped)) == ([9.0, 18.0], restored_on + ":0")
+
+
+class Scaler(tf.Module):
+    def __init__(self):
+        self.v = tf.Variable(2.0)
+
+    @tf.function
+    def __call__(self, x):
+        return self.v.assign_add(1.0) * x
+
+
+def test_a_model_that_has_run_can_be_copied():
+    model, x = Scaler(), tf.constant([1.0])
+    assert [value(model(x)) for _ in range(2)] == [[3.0], [4.0]]
+    for twin in copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert value(twin(x)) == [5.0]
+    assert value(model.v) == 4.0
+
+
+def test_graphs_share_their_temporaries():
+    x, used = tf.ones([16, 16]), []
+    functions = [tf.function(lambda x, k=k: tf.reduce_sum((x + k) @ x @ x)) for k in range(3)]
+    for k, function in [*enumerate(functions)] * 2:
+        assert [value(function(x)) for _ in range(2)] == [16**4 * (k + 1)] * 2
+        used.append(tf.config.experimental.get_memory_info("GPU:0")["current"])
+    assert used[-1] - used[0] < 3 * 4 * 16 * 16  # Each of the others has only its own copy of the input.
 
 
 def test_a_bad_index_stops_the_call_and_no_more():

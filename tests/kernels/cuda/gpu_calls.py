@@ -162,7 +162,7 @@ def in_another_thread():
 
 def allocate_in_a_capture():
     allocate = lambda stream: made(GPU.driver.cuMemAllocAsync, 8, stream)  # noqa: E731
-    graphs.CudaGraph(GPU, [allocate], None)
+    graphs.CudaGraph(GPU, [allocate], None, None)
 
 
 @pytest.mark.parametrize(

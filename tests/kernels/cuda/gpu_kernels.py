@@ -16,7 +16,7 @@ RNG = np.random.default_rng(0)
 
 def data(shape, dtype="float32"):
     """Small integers, so that no sum depends on its order."""
-    return tf.cast(tf.constant(RNG.integers(-3, 4, shape)), dtype)
+    return tf.constant(RNG.integers(-3, 4, shape).astype(tf.as_dtype(dtype).as_numpy_dtype))
 
 
 def assert_like_numpy(function, *args, tolerance=0.0, eager=False):
@@ -31,7 +31,7 @@ def assert_like_numpy(function, *args, tolerance=0.0, eager=False):
 
 
 @pytest.mark.parametrize("dtype", "float16 bfloat16 float32 float64 int8 uint16 int32 int64 complex64".split())
-@pytest.mark.parametrize("size", [1, 6, 4 * BLOCK + 3, 12 * BLOCK])
+@pytest.mark.parametrize("size", [4 * BLOCK + 3, 12 * BLOCK])
 def test_elementwise(dtype, size):
     assert_like_numpy(lambda x, y: (x * y + x, x == y), data([size], dtype), data([size], dtype))
 

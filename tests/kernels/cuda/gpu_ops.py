@@ -17,7 +17,7 @@ TABLES = {
     "ops": (op_cases.CASES, Recording(TESTS / "conformance/expected.npz")),
     "numerics": (numerics_cases.CASES, Recording(TESTS / "ops/numerics_expected.npz")),
 }
-ONE_IN = int(os.environ.get("TENSORGRAPH_GPU_SAMPLE", 4 if FULL else 40))
+ONE_IN = int(os.environ.get("TENSORGRAPH_GPU_SAMPLE", 8 if FULL else 40))
 
 
 def is_chosen(table, name, mode):

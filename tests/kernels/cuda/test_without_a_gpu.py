@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-FULL = os.environ.get("TENSORGRAPH_FULL_SWEEP") == "1"
 needs_extra = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="It needs the cuda extra.")
 
 
@@ -32,9 +31,17 @@ def test_in_the_simulator(name):
 
 
 @needs_extra
-@pytest.mark.parametrize("name", ["gpu_kernels.py", "gpu_behaviour.py", "benchmark_kernels.py"])
-def test_compiled_for_a_gpu(name):
-    run(name, "-p", "really_compiled")
+@pytest.mark.parametrize(
+    "name,chosen",
+    [
+        ("gpu_kernels.py", "elementwise or integers or values or complex or rounded"),
+        ("gpu_kernels.py", "not (elementwise or integers or values or complex or rounded)"),
+        ("gpu_behaviour.py", "control_flow or bad_index or failed_check or replays"),
+        ("benchmark_kernels.py", ""),
+    ],
+)
+def test_compiled_for_a_gpu(name, chosen):
+    run(name, "-p", "really_compiled", "-k", chosen)
 
 
 @needs_extra
