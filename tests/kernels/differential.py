@@ -3,8 +3,8 @@
     python tests/kernels/differential.py 0:20000 --processes 2
 
 Each program is traced, and the interpreter's results are the standard. They are compared with eager ops, with compiled
-code, and with a copy that was saved and loaded. The seed also decides how the program is compiled: which sizes are left
-to run time, for which vector width, and whether with guard bytes.
+code, and for half of the seeds with a copy that was saved and loaded. The seed also decides how the program is
+compiled: which sizes are left to run time, for which vector width, and whether with guard bytes.
 """
 
 import argparse
@@ -134,11 +134,11 @@ def one_thread():
         table[word] = before
 
 
-def compare(mode, results, tolerance, excused=lambda want: False):
+def compare(mode, results, tolerance, nan_excused=False):
     for k, (got, want) in enumerate(zip(results, tolerance.expected, strict=True)):
         if (got.dtype, got.shape) != (want.dtype, want.shape):
             raise Disagreement(f"{mode}: result {k} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}")
-        if (wrong := tolerance.unexplained(k, np.where(excused(want), want, got))).any():
+        if (wrong := tolerance.unexplained(k, np.where(want != want, want, got) if nan_excused else got)).any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             where = f"{wrong.sum()} of {wrong.size} elements of result {k}"
             raise Disagreement(f"{mode}: {where} differ, such as {got[at]} for {want[at]} at {at}")
@@ -159,11 +159,10 @@ def check(seed, program, share_optimised=OPTIMISED):
     # A tape sees only the path that was taken. So it adds cotangents in another order than the gradient of an If or a
     # While does, and it has none where that has zeros, which a NaN or an infinity turns into NaN.
     unrolled = program.branches and (program.differentiates or "gradient" in str(program))
-    eager = outcome(program, program)
-    if unrolled:
-        compare("eager", eager, Tolerance(tolerance.run, expected, reordered=True), lambda want: want != want)
-    else:
-        compare("eager", eager, tolerance)
+    with compiling(chance, 0) as how:  # Unless it is interpreting, a large eager op is a program of its own.
+        results = outcome(program, program, interpreting=chance() < 0.85)
+    loose = Tolerance(tolerance.run, expected, reordered=True)
+    compare(f"eager, {how}", results, loose if unrolled else tolerance, nan_excused=unrolled)
 
     with compiling(chance, share_optimised) as how:
         varying = general and chance() < 0.8
@@ -228,7 +227,8 @@ def reports(seeds, processes=1, prepare=lambda: None, share_optimised=OPTIMISED)
                     report = pipe.recv()
                 except EOFError:
                     worker.join()
-                    report = Report(seed, f"died of {signal.Signals(-worker.exitcode).name}")
+                    cause = signal.Signals(-worker.exitcode).name if worker.exitcode < 0 else "an exit"
+                    report = Report(seed, f"died of {cause}\n{Program(seed)}")
                 else:
                     pipe.send(following := waiting.popleft() if waiting else None)
                     busy |= {} if following is None else {pipe: (worker, following)}
@@ -245,6 +245,8 @@ def parse_seeds(text):
 
 
 def main():
+    own_cache = tempfile.TemporaryDirectory()  # So many programs would push the user's out.
+    os.environ.setdefault("TENSORGRAPH_CACHE_DIR", own_cache.name)
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("seeds", type=parse_seeds, help="ranges and single seeds, such as 0:100,417")
     parser.add_argument("--processes", type=int, default=1)
