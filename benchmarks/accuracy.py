@@ -13,7 +13,7 @@ import numpy as np
 import tensorgraph as tf
 from tensorgraph.kernels.cpu.math import FUNCTIONS
 
-CHUNK = 2**18  # Floats that lie next to each other, within one power of two.
+CHUNK = 2**16  # Floats that lie next to each other, within one power of two.
 INFINITY = 2.0**128  # The float32 that would follow the largest.
 LIMIT = 4
 
@@ -38,7 +38,7 @@ def is_near_a_line(exact, x, got, limit):
     """A quick way to pass a chunk. Most floats are tiny or huge, and there a function is straight to 0.002 ulp."""
     start, end = np.float64(x[0]), np.float64(x[-1])
     first, last = capped(exact(start)), capped(exact(end))
-    if first != first and last != last and math.isfinite(start):  # Outside the domain.
+    if first != first and last != last and not math.isinf(start):  # NaN, or outside the domain.
         return np.isnan(got).all()
     slope, allowed, misses = (last - first) / (end - start), (limit - 0.002) * min(ulp(first), ulp(last)), 0
     for point in np.linspace(start, end, 8):
