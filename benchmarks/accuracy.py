@@ -1,6 +1,7 @@
 """The error of our math functions on every float32, and of long sums: `python benchmarks/accuracy.py`.
 
 The exact value is the C library's in float64. All 2^32 inputs take some minutes; `--stride 101` takes seconds.
+Past 2^20, where sin and cos are the C library's and slow, only one float in 61 is tried.
 """
 
 import argparse
@@ -69,6 +70,7 @@ def worst_error(name, stride):
     offsets, worst = np.arange(0, CHUNK, stride, dtype=np.uint32), (0.5, math.nan)
     for start in range(0, 2**32, CHUNK):
         x = (offsets + np.uint32(start)).view(np.float32)
+        x = x[::61].copy() if name in ("sin", "cos") and abs(x[0]) > 2**20 else x
         worst = worse(oracle, x, np.asarray(compiled(x)), *worst)
     return worst
 

@@ -38,6 +38,7 @@ from tensorgraph.kernels.executable import Executable
 
 HOST = target.host()
 OPTIMISED = 0.125  # The share of programs that LLVM optimises, which takes longer than all the rest.
+RETIRE = 500  # Seeds after which a worker is replaced, so that its caches do not add up.
 PATIENCE = 600  # Seconds after which a program is taken to hang.
 
 
@@ -230,7 +231,8 @@ def reports(seeds, processes=1, prepare=lambda: None, share_optimised=OPTIMISED)
                     cause = signal.Signals(-worker.exitcode).name if worker.exitcode < 0 else "an exit"
                     report = Report(seed, f"died of {cause}\n{Program(seed)}")
                 else:
-                    pipe.send(following := waiting.popleft() if waiting else None)
+                    goes_on = waiting and seed % RETIRE != RETIRE - 1
+                    pipe.send(following := waiting.popleft() if goes_on else None)
                     busy |= {} if following is None else {pipe: (worker, following)}
                 yield report
     finally:

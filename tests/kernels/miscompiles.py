@@ -19,9 +19,9 @@ MISCOMPILES = {}
 WRONG, GUARDED = "compiled", "died of SIGABRT"
 
 
-def miscompile(first_steps, symptoms=WRONG):
+def miscompile(first_steps, symptom=WRONG):
     """Names the kinds of step that are likely to show a fault, and how the report must start."""
-    return lambda plant: MISCOMPILES.setdefault(plant.__name__, (plant, first_steps.split(), symptoms))
+    return lambda plant: MISCOMPILES.setdefault(plant.__name__, (plant, first_steps.split(), symptom))
 
 
 def around(owner, name):
@@ -66,16 +66,24 @@ def a_long_product_drops_its_last_term():
         return old([size - 1 if isinstance(size, int) and size > 100 else size for size in shape], body)
 
 
-@miscompile("add multiply", GUARDED)
-def a_store_also_writes_past_the_end():
-    """The values stay right, so only the guards can show it."""
+def stray_byte(position):
+    """Each store also writes at `position(buffer)`, unless that is None. The values stay right: only guards show it."""
 
     @around(Scope, "store")
     def store(old, scope, store):
         old(scope, store)
-        if store.buffer.dtype.is_floating and all(type(size) is int for size in store.buffer.shape):
-            end = prod(store.buffer.shape) * store.buffer.dtype.size
-            scope.address(store.buffer, 0)[0].at(end, "i8").store(scope.code.constant("i8", 0), 1)
+        if all(type(size) is int for size in store.buffer.shape) and (at := position(store.buffer)) is not None:
+            scope.address(store.buffer, 0)[0].at(at, "i8").store(scope.code.constant("i8", 0), 1)
+
+
+@miscompile("add multiply", GUARDED)
+def a_byte_is_written_after_a_result():
+    stray_byte(lambda buffer: prod(buffer.shape) * buffer.dtype.size)
+
+
+@miscompile("assign", GUARDED)
+def a_byte_is_written_before_a_variable():
+    stray_byte(lambda buffer: -1 if buffer.definition is None else None)
 
 
 @miscompile("dense softmax", GUARDED)

@@ -170,7 +170,7 @@ def signed_zeros(c, x):
     y = c.partner()
     of_one = [lambda z: z + 0, lambda z: 0 - z, tf.nn.relu, tf.sqrt, lambda z: z**0.5, lambda z: z % y]
     of_two = [lambda z, op=op: op(z, y * 0) for op in (tf.add, tf.maximum, tf.minimum, tf.math.multiply_no_nan)]
-    return c.choice(of_one + of_two)(x * 0)
+    return c.choice([*of_one, *of_two, *of_one[:1] * 3])(x * 0)
 
 
 @step(0.5, REALS, turns=2)
