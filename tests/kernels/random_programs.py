@@ -26,7 +26,7 @@ class Program:
     """
 
     def __init__(self, seed, small=False):
-        self.random, self.most = random.Random(seed), 300 if small else 120_000
+        self.seed, self.random, self.most = seed, random.Random(seed), 300 if small else 120_000
         first = KINDS[seed % len(KINDS)]
         with using(interpreting=True):
             while not (self.start(first) and (self.inputs[0].size > 1 or seed >= len(KINDS))):

@@ -398,6 +398,19 @@ steps(
 )
 
 
+@step(0.3, "f", WITH_AXES, turns=2)
+def split_gradient(c, x):
+    """The parts may overlap, or leave a gap."""
+    axis = c.axis()
+    cut, slack = c.shape[axis] // 2, c.pick(0, 0, 0, 1, -1) if c.program.seed >= len(KINDS) else 0
+
+    def gated(x):
+        first, second = (x[(slice(None),) * axis + (part,)] for part in (slice(cut), slice(cut + slack, None)))
+        return tf.concat([second * second, tf.tanh(first)], axis)
+
+    return derivative(gated, tf.reshape(x, c.shape)) if cut else None
+
+
 # Layers that are large enough to be tiled, packed, split and shared among threads.
 
 

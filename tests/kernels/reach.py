@@ -15,7 +15,7 @@ NOT_NUMERIC = {"files", "host", "parsing", "reports", "strings", "tables"}
 # Bases of other primitives, and what is gone before a graph is compiled unless a rank is unknown.
 NOT_OPS = {"Averaging", "Bilinear", "Composite", "Control", "Convolution", "Elementwise", "Factorization"}
 NOT_OPS |= {"Extreme", "FirstMaximum", "Fourier", "Indexed", "Linear", "MakeComplex", "Pointwise", "Pool", "View"}
-NOT_OPS |= {"Call", "Deferred"}
+NOT_OPS |= {"Call", "Deferred", "Fused"}
 VARIANTS = {
     "Reduce": "add mul max min",
     "ArgReduce": "max min",

@@ -95,7 +95,8 @@ def shaking(rng, reordered):
         pairs = zip(results, exact if op.multiple else [exact])
         return [result(y, value) if y.dtype.kind in "fc" else y for y, value in pairs]
 
-    with mock.patch.object(Primitive, "apply", apply), np.errstate(all="ignore"):
+    no_shortcuts = mock.patch.object(Elementwise, "__call__", Primitive.__call__)
+    with mock.patch.object(Primitive, "apply", apply), no_shortcuts, np.errstate(all="ignore"):
         yield
 
 

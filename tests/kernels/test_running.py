@@ -90,6 +90,8 @@ def test_concurrent_calls_lose_no_update():
 @pytest.mark.parametrize("size", [2**24, 2**31, 2**40])
 def test_an_absurd_size_is_an_error(size):
     with pytest.raises(tf.errors.ResourceExhaustedError):
+        tf.function(lambda n: tf.range(n)[:, None] + tf.range(n))(tf.constant(size, tf.int64))
+    with pytest.raises(tf.errors.ResourceExhaustedError if size == 2**24 else tf.errors.InvalidArgumentError):
         tf.function(lambda n: tf.zeros([n, n]))(tf.constant(size, tf.int64))
 
 
