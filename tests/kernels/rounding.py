@@ -90,8 +90,9 @@ def shaking(rng, reordered):
             return EagerTensor(np.asarray(moved).astype(y.dtype.numpy), y.dtype)
 
         exact = op.reference(*arrays, *sizes)
-        if isinstance(op, convolution.Convolution) and not np.isfinite(arrays[1]).all():
-            exact = exact * np.nan  # Padding may be skipped, or be multiplied as zeros.
+        if isinstance(op, convolution.Convolution):  # Padding and the gaps of a dilation may be multiplied as zeros.
+            meets_zeros = arrays if max(op.geometry.dilations) > 1 else arrays[1:]
+            exact = exact if all(np.isfinite(x).all() for x in meets_zeros) else exact * np.nan
         pairs = zip(results, exact if op.multiple else [exact])
         return [result(y, value) if y.dtype.kind in "fc" else y for y, value in pairs]
 
