@@ -5,6 +5,7 @@ import functools
 import inspect
 import math
 import os
+import re
 import warnings
 from dataclasses import KW_ONLY
 from typing import Any
@@ -28,6 +29,10 @@ _HOOKS = [
     for what in (*_MODES, "epoch", "batch", *(f"{m}_batch" for m in _MODES))
     for when in ("begin", "end")
 ]
+_GOALS = {  # By a part of a metric's name.
+    "min": "loss|error|mse|mae|mape|msle|entropy|hinge|divergence|kld|poisson|cosh|huber|false_",
+    "max": "acc|auc|precision|recall|score|similarity|true_",
+}
 
 
 def as_numbers(logs: Any) -> dict[str, Any]:
@@ -204,7 +209,7 @@ class TerminateOnNaN(Callback):
 
 
 class Monitor(Callback):
-    """Watches one logged value. With mode "auto", accuracies and the like should rise, and all else fall."""
+    """Watches one logged value. With mode "auto", its name says whether it should rise or fall."""
 
     monitor: str = "val_loss"
     mode: str = "auto"
@@ -213,11 +218,14 @@ class Monitor(Callback):
     best = None  # type: Any
 
     def _setup(self) -> None:
-        rising = ("acc", "auc", "precision", "recall", "score", "iou", "true_", "cosine_similarity")
-        automatic = "loss" not in self.monitor and any(word in self.monitor.lower() for word in rising)
-        self._sign = (
-            1 if {"auto": automatic, "max": True, "min": False}[one_of("mode", self.mode, "auto", "min", "max")] else -1
-        )
+        one_of("mode", self.mode, "auto", "min", "max")
+
+    @functools.cached_property
+    def _sign(self) -> int:
+        modes = [mode for mode, words in _GOALS.items() if re.search(words, self.monitor.lower())]
+        if self.mode == "auto" and not modes:
+            raise ValueError(f"Is a high {self.monitor} good? Give {type(self).__name__} mode='max' or mode='min'.")
+        return 1 if (modes[0] if self.mode == "auto" else self.mode) == "max" else -1
 
     def _current(self, logs: Any) -> Any:
         if self.monitor not in logs:

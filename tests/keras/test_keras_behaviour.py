@@ -86,6 +86,18 @@ def test_noise_is_only_in_training_and_follows_its_seed(make, variance):
     assert np.all(y == y[:, :1]) == isinstance(layer, layers.SpatialDropout1D)
 
 
+def test_freezing_shows_in_a_module_and_keeps_the_order_of_the_weights():
+    outer = tf.Module()
+    outer.net = Net()
+    outer.net(X)
+    names = [variable.name for variable in outer.net.weights]
+    assert names[1:] == ["gamma", "beta", "moving_mean", "moving_variance", "kernel", "bias"]
+    for trainable, count in ((False, 3), (True, 5)):
+        outer.net.layers[1].trainable = trainable
+        assert len(outer.trainable_variables) == len(outer.net.trainable_weights) == count
+        assert [variable.name for variable in outer.net.weights] == names
+
+
 def test_training_may_be_a_tensor():
     layer = layers.BatchNormalization(momentum=0.0)
     step = tf.function(lambda training: layer(X, training=training))
@@ -460,6 +472,11 @@ def disconnected():
     keras.Model(a, a + b)
 
 
+def watching_a_metric_of_ones_own():
+    model = compiled(metrics=[keras.metrics.SparseCategoricalAccuracy("hits")])
+    fit(model, epochs=2, callbacks=[keras.callbacks.EarlyStopping("hits")])
+
+
 def recompiled(**options):
     (model := compiled()).compile(**options, run_eagerly=True)
     return model
@@ -479,6 +496,7 @@ def recompiled(**options):
         (lambda: fit(recompiled()), "no loss to compute"),
         (lambda: fit(compiled(), X), "needs labels"),
         (lambda: fit(compiled(), X[:, :2], Y), r"has the shape \(None, 3\), but got \(8, 2\)"),
+        (watching_a_metric_of_ones_own, "mode='max' or mode='min'"),
         (lambda: fit(Net()), "Call compile"),
         (lambda: compiled(metrics=["acuracy"]), "nothing called 'acuracy'"),
         (lambda: compiled("adm"), "nothing called 'adm'"),

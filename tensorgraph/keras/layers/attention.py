@@ -151,7 +151,7 @@ class AdditiveAttention(Attention):
     """Bahdanau's attention, whose score is the sum of tanh(query + key)."""
 
     use_scale: bool = True
-    dropout: float
+    _not_arguments = ("score_mode",)
 
     def _add_scale(self, features: int) -> Any:
         return self.add_weight((features,), name="scale")

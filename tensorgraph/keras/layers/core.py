@@ -91,6 +91,7 @@ class EinsumDense(Affine):
     output_shape: Any
     activation: Any
     bias_axes: str | None = None
+    _not_arguments = ("use_bias",)
 
     def build(self, input_shape: Any) -> None:
         given, kernel, result = self.equation.replace("->", ",").replace(" ", "").split(",")

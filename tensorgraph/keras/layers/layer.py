@@ -19,8 +19,12 @@ from tensorgraph.keras.symbols import Call, KerasTensor, infer
 from tensorgraph.keras.weights import assign_all, distinct, new_variable
 
 each = tf.nest.map_structure
-_BY_SUFFIX = {"activation": activations, "constraint": constraints, "initializer": initializers}
-_BY_SUFFIX["regularizer"] = regularizers
+_BY_SUFFIX = {  # An argument whose name ends so may be given by name or by config.
+    "activation": activations,
+    "constraint": constraints,
+    "initializer": initializers,
+    "regularizer": regularizers,
+}
 clock = itertools.count(1)  # Orders layers, their attachment to others, and passes.
 
 
@@ -60,6 +64,8 @@ def _set_trainable(layer: "Layer", value: bool) -> None:
     # A new layer thaws none of those that it is given.
     for inner in layer._all_layers() if "_name" in vars(layer) or not value else ():
         inner._trainable = bool(value)
+        for variable in inner._added_weights:  # So that tapes and modules around the layer agree.
+            variable._trainable = bool(value) and variable._learns
 
 
 def _building(build: Callable[..., Any]) -> Callable[..., Any]:
@@ -152,7 +158,7 @@ class Layer(Configurable, tf.Module):
         for held in self._held(tf.Variable | tf.Module):
             if not isinstance(held, Configurable):  # Metrics and optimizers have state, but no weights.
                 own += held.variables if isinstance(held, tf.Module) else [held]
-        return sorted(own, key=lambda variable: not variable.trainable)
+        return sorted(own, key=lambda variable: not getattr(variable, "_learns", variable.trainable))
 
     @property
     def weights(self) -> list[Any]:
@@ -200,6 +206,7 @@ class Layer(Configurable, tf.Module):
             () if shape is None else shape, initializer, dtype, trainable=trainable, name=name, **options
         )
         variable.regularizer, variable.path = regularizers.get(regularizer), f"{self.name}/{name}"
+        variable._learns, variable._trainable = trainable, trainable and self._trainable
         self._added_weights.append(variable)
         return variable
 
@@ -271,7 +278,7 @@ class Layer(Configurable, tf.Module):
             return self._call_on_placeholders(args, kwargs)
         args, kwargs = tf.nest.pack_sequence_as((args, kwargs), list(map(self._as_input, leaves)))
         try:
-            return self._call_on_tensors(args, kwargs)
+            return self._call_on_tensors(list(args), kwargs)
         except Exception as error:
             error.add_note(f"In the layer {self.name}, called on shapes {shapes_of(args)}.")
             raise
@@ -296,7 +303,7 @@ class Layer(Configurable, tf.Module):
     def _call_signature(self) -> Any:
         return inspect.signature(self.call)
 
-    def _call_on_tensors(self, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _call_on_tensors(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         parameters, outer = self._call_signature.parameters, _pass.get()
         names = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         given = dict(zip(names, args)) | kwargs
@@ -313,9 +320,7 @@ class Layer(Configurable, tf.Module):
         implied = {f"{name}_mask": _masks(x) for name, x in given.items() if given.get(f"{name}_mask") is None}
         for name, value in {**implied, "mask": mask, "training": training}.items():
             if name in names[: len(args)]:
-                args = tuple(
-                    value if other == name else x for other, x in itertools.zip_longest(names[: len(args)], args)
-                )
+                args[names.index(name)] = value
             elif name in parameters and (value is not None or parameters[name].default is inspect.Parameter.empty):
                 kwargs[name] = value
 
