@@ -9,10 +9,10 @@ from tensorgraph.keras.layers.convolutions import (
     SeparableConv1D, SeparableConv2D,
 )  # fmt: skip
 from tensorgraph.keras.layers.core import (
-    ELU, Activation, Dense, EinsumDense, Embedding, Identity, Input, InputLayer, Lambda, LeakyReLU, Masking, PReLU,
-    ReLU, Softmax, TimeDistributed,
+    ELU, Activation, Dense, EinsumDense, Embedding, Identity, Input, InputLayer, InputSpec, Lambda, LeakyReLU, Masking,
+    PReLU, ReLU, Softmax, TimeDistributed,
 )  # fmt: skip
-from tensorgraph.keras.layers.layer import InputSpec, Layer
+from tensorgraph.keras.layers.layer import Layer
 from tensorgraph.keras.layers.noise import Dropout, GaussianDropout, GaussianNoise, SpatialDropout1D, SpatialDropout2D
 from tensorgraph.keras.layers.normalization import (
     BatchNormalization, GroupNormalization, LayerNormalization, Normalization, RMSNormalization, UnitNormalization,

@@ -6,8 +6,7 @@ from typing import Any
 import tensorgraph as tf
 from tensorgraph.computations import sizes
 from tensorgraph.keras.configs import converted, one_of
-from tensorgraph.keras.layers.core import Affine, positive
-from tensorgraph.keras.layers.layer import InputSpec
+from tensorgraph.keras.layers.core import Affine, InputSpec, positive
 from tensorgraph.keras.layers.spatial import Spatial, family
 
 

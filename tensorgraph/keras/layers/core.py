@@ -6,8 +6,8 @@ from typing import Any
 import tensorgraph as tf
 from tensorgraph.computations import sizes
 from tensorgraph.keras import activations
-from tensorgraph.keras.configs import converted
-from tensorgraph.keras.layers.layer import InputSpec, Layer, each, mask_of
+from tensorgraph.keras.configs import Configurable, converted, remade
+from tensorgraph.keras.layers.layer import Layer, each, mask_of
 from tensorgraph.keras.symbols import Call, KerasTensor
 
 
@@ -16,6 +16,29 @@ def positive(layer: Layer, *names: str) -> None:
         value = getattr(layer, name)
         if not all(hasattr(n, "__index__") and n > 0 for n in tf.nest.flatten(value)):
             raise ValueError(f"{name} of {type(layer).__name__} must be a positive integer, but it is {value!r}.")
+
+
+class InputSpec(Configurable):
+    """What a layer demands of an input, if it is assigned to the layer's `input_spec`."""
+
+    dtype: Any = None
+    shape: Any = None
+    ndim: int | None = None
+    max_ndim: int | None = None
+    min_ndim: int | None = None
+    axes: Any = None
+
+    def check(self, x: Any, layer: str) -> None:
+        rank = len(x.shape)
+        if not (
+            x.dtype == (self.dtype or x.dtype)
+            and x.shape.is_compatible_with(self.shape)
+            and self.ndim in (None, rank)
+            and (self.min_ndim or 0) <= rank <= (self.max_ndim or rank)
+            and all(x.shape[axis] in (None, size) for axis, size in (self.axes or {}).items())
+        ):
+            wanted = ", ".join(f"{key}={value}" for key, value in self.get_config().items() if value is not None)
+            raise ValueError(f"{layer} takes inputs with {wanted}, but got {x.dtype.name} of shape {x.shape}.")
 
 
 class InputLayer(Layer):
@@ -100,18 +123,13 @@ class EinsumDense(Affine):
         axes, self.use_bias = self.bias_axes or "", bool(self.bias_axes)
         if not set(axes) <= set(result) or not set(kernel) <= set(size):
             raise ValueError(f"{self.equation!r} does not fit bias_axes={axes!r} and output_shape={wanted}.")
-        tail = result[min(map(result.index, axes), default=0) :].replace(
-            "...", "." * (len(input_shape) - len(given) + 3)
-        )
-        initializer = self.kernel_initializer
-        if getattr(initializer, "input_axes", 0) is None:  # Only the equation says which axes are the inputs.
+        ellipsis = "." * (len(input_shape) - len(given.replace("...", "")))
+        tail = result[min(map(result.index, axes), default=0) :].replace("...", ellipsis)
+        start = self.kernel_initializer
+        if getattr(start, "input_axes", 0) is None:  # Only the equation says which axes are the inputs.
             inputs, outputs = ([k for k, c in enumerate(kernel) if c not in other] for other in (result, given))
-            initializer = initializer.from_config(
-                initializer.get_config() | {"input_axes": inputs, "output_axes": outputs}
-            )
-        self._add_weights(
-            [size[c] for c in kernel], [size[c] if c in axes else 1 for c in tail], initializer=initializer
-        )
+            start = remade(start, input_axes=inputs, output_axes=outputs)
+        self._add_weights([size[c] for c in kernel], [size[c] if c in axes else 1 for c in tail], initializer=start)
 
     def call(self, inputs: Any) -> Any:
         return converted(self.activation)(self._biased(tf.einsum(self.equation, inputs, self.kernel)))

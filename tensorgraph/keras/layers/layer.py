@@ -404,26 +404,3 @@ def _masks(structure: Any) -> Any:
     if not tf.nest.is_nested(structure):
         return mask_of(structure)
     return each(mask_of, structure) if any(mask_of(x) is not None for x in tf.nest.flatten(structure)) else None
-
-
-class InputSpec(Configurable):
-    """What a layer demands of an input, if it is assigned to the layer's `input_spec`."""
-
-    dtype: Any = None
-    shape: Any = None
-    ndim: int | None = None
-    max_ndim: int | None = None
-    min_ndim: int | None = None
-    axes: Any = None
-
-    def check(self, x: Any, layer: str) -> None:
-        rank = len(x.shape)
-        if not (
-            x.dtype == (self.dtype or x.dtype)
-            and x.shape.is_compatible_with(self.shape)
-            and self.ndim in (None, rank)
-            and (self.min_ndim or 0) <= rank <= (self.max_ndim or rank)
-            and all(x.shape[axis] in (None, size) for axis, size in (self.axes or {}).items())
-        ):
-            wanted = ", ".join(f"{key}={value}" for key, value in self.get_config().items() if value is not None)
-            raise ValueError(f"{layer} takes inputs with {wanted}, but got {x.dtype.name} of shape {x.shape}.")

@@ -88,9 +88,8 @@ class RNN(Layer):
         mask = None if mask is None else in_order(tf.cast(mask, tf.bool))
         result, states = self._run(self.cell, each(in_order, sequences), states, mask, training, self.return_sequences)
         if mask is not None and self.zero_output_for_mask:
-            result = each(
-                lambda y: tf.where(with_rank(mask if self.return_sequences else mask[-1], y.ndim), y, 0), result
-            )
+            kept = mask if self.return_sequences else mask[-1]
+            result = each(lambda y: tf.where(with_rank(kept, y.ndim), y, 0), result)
         for variable, state in zip(tf.nest.flatten(self.states or []), tf.nest.flatten(states)):
             variable.assign(state)
         result = each(_swapped, result) if self.return_sequences else result

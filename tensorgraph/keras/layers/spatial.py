@@ -46,13 +46,9 @@ class Spatial(Layer):
 def family(base: Any, name: str, doc: str, ranks: tuple[int, ...] = (1, 2, 3), **members: Any) -> list[Any]:
     """The classes name.format("1D"), "2D" and so on, which differ only in the rank of their inputs."""
     of = {1: "sequences", 2: "images", 3: "volumes"}
+    members["__module__"] = base.__module__
     return [
-        type(
-            name.format(f"{n}D"),
-            (base,),
-            {"_ndim": n + 2, "__doc__": doc.format(of[n]), "__module__": base.__module__, **members},
-        )
-        for n in ranks
+        type(name.format(f"{n}D"), (base,), members | {"_ndim": n + 2, "__doc__": doc.format(of[n])}) for n in ranks
     ]
 
 

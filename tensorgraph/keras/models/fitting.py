@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorgraph as tf
-from tensorgraph.keras.callbacks import CallbackList, as_numbers
+from tensorgraph.keras.callbacks.base import CallbackList, as_numbers
 from tensorgraph.keras.models.feeding import Feed
 from tensorgraph.keras.models.stretches import stretches
 from tensorgraph.training import Trainer, Updater

@@ -213,10 +213,8 @@ class Sequential(Model):
             raise ValueError(f"The Sequential model {self.name} has no layers. Add some first.")
         x = inputs if self._wiring is None else self._wiring.accepted(inputs, mask)[0]
         for layer in self.layers:
-            x, mask = (
-                layer(x, mask=mask) if mask is not None and "mask" in layer._call_signature.parameters else layer(x),
-                None,
-            )
+            takes_mask = mask is not None and "mask" in layer._call_signature.parameters
+            x, mask = layer(x, mask=mask) if takes_mask else layer(x), None  # Later masks travel with the tensors.
         return x
 
     def get_config(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 import tensorgraph as tf
 from tensorgraph.keras import optimizers
-from tensorgraph.keras.callbacks import CallbackList, as_numbers
+from tensorgraph.keras.callbacks.base import CallbackList, as_numbers
 from tensorgraph.keras.configs import converted
 from tensorgraph.keras.layers.layer import Layer, each
 from tensorgraph.keras.models.feeding import Feed, as_arrays, is_stream, split_off, with_class_weights

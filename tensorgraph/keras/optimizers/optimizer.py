@@ -210,7 +210,7 @@ class Optimizer(Configurable, tf.Module):
         elif tape is None:
             raise ValueError("minimize needs a function as its loss, or else the tape that recorded the loss.")
         variables = tf.nest.flatten(var_list() if callable(var_list) else var_list)
-        self.apply(tape.gradient(loss, variables, self.scale_loss(tf.ones_like(loss))), variables)
+        self.apply_gradients(zip(tape.gradient(loss, variables, self.scale_loss(tf.ones_like(loss))), variables))
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Any]]) -> Any:
         """One step, from pairs of a gradient and its variable. Returns the count of steps."""
