@@ -57,7 +57,8 @@ class Storage:
         if type(array) is not np.ndarray or array.shape != shape or not array.flags.carray:
             return None
         private = array.flags.owndata or isinstance(array.base, _Memory)
-        return array if private and sys.getrefcount(array) == 3 else None  # The attribute, the name, the argument.
+        # The attribute, the name and the argument. From Python 3.14 on, passing the name would not count.
+        return array if private and sys.getrefcount(self.array) == 3 else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self.array,)
