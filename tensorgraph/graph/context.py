@@ -12,6 +12,12 @@ import numpy as np
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
+# NumPy keeps its error mode in a context variable, and entering a context is nearly free. But it cannot be entered
+# twice, and a signal handler may run ops in the middle of any Python. So that runs in a new one: `silence().run(f)`.
+_silent = contextvars.Context()
+_silent.run(np.seterr, all="ignore")
+silence = _silent.copy
+
 
 class Source(NamedTuple):
     """A line of the user's code."""
@@ -55,10 +61,7 @@ class State(threading.local):
     def __init__(self) -> None:
         self.__dict__.update(builder=None, recorders=(), device=None, trace_context=(), interpreting=False)
         self.source: Source | None = None  # Set while nodes are made on behalf of an earlier line.
-        # NumPy keeps its error mode in a context variable, and entering a context is nearly free.
-        silent = contextvars.Context()
-        silent.run(np.seterr, all="ignore")
-        self.quietly = silent.run
+        self.quietly = silence().run  # Only for functions that are written in C.
         self.idle: Any = self.quietly  # None while any handler is set, so that a short way has one thing to ask.
         self.placed = False  # Whether a block has chosen the device.
         State.threads[threading.get_ident()] = self.__dict__

@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from numpy import asarray
+from numpy import asarray, ufunc
 
-from tensorgraph.graph.context import state
+from tensorgraph.graph.context import silence, state
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.tensor import EagerTensor, Tensor, TensorLike
@@ -24,17 +24,18 @@ _number = functools.lru_cache(256, typed=True)(convert)  # Users never see an op
 
 def unary(primitive: Any, general: Op) -> Op:
     dtypes, reference = primitive.direct, primitive.reference
+    in_c = type(reference) is ufunc
 
     def op(x: Any, name: str | None = None) -> Tensor:
         if type(x) is EagerTensor and x.dtype in dtypes and (quietly := state.__dict__["idle"]):
             result = _new(EagerTensor)
             result.dtype = dtypes[x.dtype]
-            result._array = asarray(quietly(reference, x._array))
+            result._array = asarray((quietly if in_c else silence().run)(reference, x._array))
             return result
         thread = state.__dict__
         if thread["builder"] or thread["device"] is not None or (x := convert(x)).dtype not in dtypes:
             return general(x)
-        result = EagerTensor(asarray(thread["quietly"](reference, x._array)), dtypes[x.dtype])
+        result = EagerTensor(asarray(silence().run(reference, x._array)), dtypes[x.dtype])
         for recorder in thread["recorders"]:
             recorder.record(Node(primitive, (x,), (result,)))
         return result
@@ -45,13 +46,14 @@ def unary(primitive: Any, general: Op) -> Op:
 def binary(primitive: Any, general: Op, reference: Any = None) -> Op:
     """`reference` may stand in for the primitive's, and raise ValueError for more shapes."""
     dtypes, reference = primitive.direct, reference or primitive.reference
+    in_c = type(reference) is ufunc
 
     def op(x: Any, y: Any, name: str | None = None) -> Tensor:
         if type(x) is type(y) is EagerTensor and x.dtype is y.dtype and (quietly := state.__dict__["idle"]):
             try:
                 result = _new(EagerTensor)
                 result.dtype = dtypes[x.dtype]
-                result._array = asarray(quietly(reference, x._array, y._array))
+                result._array = asarray((quietly if in_c else silence().run)(reference, x._array, y._array))
                 return result
             except (KeyError, ValueError):
                 pass
@@ -64,7 +66,7 @@ def binary(primitive: Any, general: Op, reference: Any = None) -> Op:
             y = _like(y, x)
         if x.dtype is y.dtype and x.dtype in dtypes:
             try:
-                result = EagerTensor(asarray(thread["quietly"](reference, x._array, y._array)), dtypes[x.dtype])
+                result = EagerTensor(asarray(silence().run(reference, x._array, y._array)), dtypes[x.dtype])
             except ValueError:
                 pass
             else:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from tensorgraph.graph.bounded import Bounded
-from tensorgraph.graph.context import hooks, state
+from tensorgraph.graph.context import hooks, silence, state
 from tensorgraph.graph.ir import Graph, Node
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor, concrete
@@ -93,7 +93,7 @@ class Primitive:
             return hooks.compile_primitive(self, args)
         if self.guard is not None:
             self.guard(*args)
-        result = state.quietly(self.reference, *[x if type(x) is int else x._array for x in args])
+        result = silence().run(self.reference, *[x if type(x) is int else x._array for x in args])
         return list(map(concrete, result, specs)) if self.multiple else [concrete(result, specs[0])]
 
     def _planned(self, args: Sequence[Any]) -> tuple[Sequence[Spec], bool]:

@@ -16,7 +16,7 @@ from tensorgraph.graph import nest
 from tensorgraph.graph.basics import Check
 from tensorgraph.graph.bounded import Bounded
 from tensorgraph.graph.builder import Builder
-from tensorgraph.graph.context import state
+from tensorgraph.graph.context import silence, state
 from tensorgraph.graph.dtypes import DType
 from tensorgraph.graph.errors import OpError
 from tensorgraph.graph.ir import Node, Value
@@ -28,6 +28,7 @@ from tensorgraph.graph.tensor import EagerTensor, Tensor
 
 PATIENCE = 8  # A trace costs about as much as so many eager runs.
 MOST_ELEMENTS = 2**20  # That a script computes in all. It keeps them until its end.
+LONGEST_KEY = 512  # Longer ones hold data, which would be slow to describe and large to keep.
 _PLAIN = frozenset([int, bool, str, type(None), type(...), DType])
 
 
@@ -113,7 +114,7 @@ class Script:
         for x in tensors:  # Loops, because in Python 3.11 a comprehension costs a call.
             arrays.append(x._array)
         try:
-            values = thread["quietly"](self._values, arrays)
+            values = silence().run(self._values, arrays)
         except (OpError, ArithmeticError, LookupError, ValueError):
             return NotImplemented
         if thread["recorders"]:
@@ -176,7 +177,7 @@ class Scripts(Bounded):
     def learn(self, key: Any, function: Callable[..., Any], tensors: Sequence[Tensor], merges: bool = False) -> None:
         try:
             self[key] = Script(function, [x.spec for x in tensors], merges)
-        except (Unscriptable, OpError, TypeError, ValueError):  # It may need the value of a tensor.
+        except Exception:  # The call itself went well. It may need the value of a tensor, say.
             return
         self._runs.pop(hash(key), None)
 
@@ -192,7 +193,7 @@ def describe(values: Iterable[Any], key: list[Any], tensors: list[Any]) -> bool:
             key += kind, x
         elif kind is list or kind is tuple or kind is dict:
             key += kind, tuple(x) if kind is dict else len(x)
-            if not describe(x.values() if kind is dict else x, key, tensors):
+            if len(key) + len(x) > LONGEST_KEY or not describe(x.values() if kind is dict else x, key, tensors):
                 return False
         elif kind is float:
             key += kind, x.hex()

@@ -57,14 +57,12 @@ def reduction(op: str) -> Callable[[F], F]:
         if x.dtype in dtypes and array.ndim and array.size:
             axis = tuple(axis) if type(axis) is list else axis
             total = state.quietly(reduce, array, axis, array.dtype, None, keepdims)
-            return EagerTensor(asarray(state.quietly(_mean, total, array) if mean else total), x.dtype)
+            if mean:
+                total = state.quietly(operator.truediv, total, array.size // total.size)
+            return EagerTensor(asarray(total), x.dtype)
         return None
 
     return _shortcut(short)
-
-
-def _mean(total: Any, array: np.ndarray) -> Any:
-    return total / (array.size // total.size)
 
 
 @_constant

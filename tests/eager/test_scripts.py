@@ -137,3 +137,36 @@ def test_a_constant_result_cannot_be_spoilt_for_later_calls():
         assert shared.tolist() == [[1, 0], [0, 1]]
         if shared.flags.writeable:
             shared[...] = 7
+
+
+def test_a_call_that_cannot_be_traced_goes_on_working():
+    doubled = deferred.deferrable(lambda x: tf.constant(2 * x.numpy()))
+    assert [float(doubled(tf.constant(k, tf.float32))) for k in range(3)] == [0, 2, 4]
+
+
+def test_data_in_python_lists_is_not_kept():
+    rows = np.arange(4000.0).reshape(100, 40).tolist()
+    for _ in range(3):
+        np.testing.assert_allclose(tf.reduce_logsumexp(rows, 1), np.logaddexp.reduce(rows, 1), 1e-6)
+    assert all(len(key) < 1000 for key in deferred._scripts)
+
+
+def test_ops_may_run_in_the_middle_of_ops():
+    """As they do in a signal handler that saves a checkpoint."""
+    count, calls, w = tf.Variable(0.0), [], tf.Variable(X.T)
+
+    def handler(frame, event, argument):
+        if event == "call" and np.geterr()["over"] == "ignore":
+            calls.append(count.assign_add(tf.reduce_mean(tf.nn.relu(tf.constant([1.0])))))
+
+    def step():
+        x = tf.nn.relu(tf.constant(X))
+        return tf.reduce_mean(x @ tf.constant(X.T)), gradient(lambda w: tf.nn.softmax(tf.nn.relu(x @ w)), w)
+
+    sys.setprofile(handler)
+    try:
+        results = [step() for _ in range(3)]
+    finally:
+        sys.setprofile(None)
+    assert float(count) == len(calls) > 0
+    np.testing.assert_allclose([mean for mean, _ in results], (np.maximum(X, 0) @ X.T).mean(), 1e-6)
