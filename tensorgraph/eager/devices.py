@@ -32,12 +32,15 @@ class LogicalDeviceConfiguration(NamedTuple):
     experimental_device_ordinal: int | None = None
 
 
+_SIGNS_OF_A_DRIVER = "/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"  # The last is WSL's.
+
+
 def _find_gpus() -> tuple[list[Any], str]:
     """The GPUs, and what to tell someone who asks for one that is not there."""
     simulated = os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
     if not simulated and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return [], " CUDA_VISIBLE_DEVICES hides any GPU."
-    if not simulated and not any(map(os.path.exists, ["/dev/nvidiactl", "/dev/dxg"])):  # The second is WSL's.
+    if not simulated and not any(map(os.path.exists, _SIGNS_OF_A_DRIVER)):
         return [], " This machine has no NVIDIA GPU, or no driver for it."
     from tensorgraph.kernels.cuda.device import find_devices
 
