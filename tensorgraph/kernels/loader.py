@@ -76,7 +76,7 @@ def compile_program(text: str, routines: Sequence[str], symbol: str, processor: 
 
 def load(graph: Graph, plan: Plan) -> tuple[int, Any]:
     """The address of a fused graph's program, and an object that keeps it loaded."""
-    return _load(fingerprint.of_program(graph, plan), lambda: emit_program(graph, plan, target.host())[:2])
+    return _load(fingerprint.of_program(graph, plan), lambda: emit_program(graph, plan, target.host()))
 
 
 def _load(description: str, emit: Callable[[], tuple[str, Sequence[str]]]) -> tuple[int, Any]:

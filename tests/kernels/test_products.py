@@ -134,6 +134,6 @@ def test_narrower_x86_targets_run(monkeypatch, cpu, features):
 def test_other_targets_compile(other, machine):
     graph = tf.function(network).get_concrete_function(*NETWORK_INPUTS).graph
     _, fused, plan = optimise(graph, [x.spec for x in NETWORK_INPUTS])
-    text, routines, _ = emit_program(fused, plan, other)
+    text, routines = emit_program(fused, plan, other)
     files = compile_program(text, routines, "program", other)
     assert {(code[:4], code[18]) for code in files} == {(b"\x7fELF", machine)}

@@ -1,7 +1,7 @@
 """Emits the main function of a program: its kernels in order, with If and While around them."""
 
 import collections
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorgraph.graph.basics import Check, Constant, Size
 from tensorgraph.graph.ir import Graph, Node, Value
@@ -26,19 +26,16 @@ FEW_IN_LOOP = 16  # Up to so many copies of a kernel in a loop are each written 
 LONG = 1000  # Nodes from which `main` is left unoptimised, since LLVM's time grows with their square.
 
 
-class Emitted(NamedTuple):
-    text: str
-    routines: list[str]
-    sites: list[Node]
-
-
 def sites_of(graph: Graph) -> list[Node]:
     """The checks and host nodes, by the number that the callback gets."""
     return [node for node in graph.walk() if isinstance(node.primitive, Check | Host)]
 
 
-def emit_program(graph: Graph, plan: Plan, target: Target) -> Emitted:
-    """After the plan's arguments, the program takes an array in which it leaves the blocks of the other results."""
+def emit_program(graph: Graph, plan: Plan, target: Target) -> tuple[str, list[str]]:
+    """The program's text, and the routines that it calls.
+
+    After the plan's arguments, the program takes an array in which it leaves the blocks of the other results.
+    """
     emitter = Emitter(graph, plan, target)
     for value in graph.inputs:
         if value in plan.blocks:
@@ -51,7 +48,7 @@ def emit_program(graph: Graph, plan: Plan, target: Target) -> Emitted:
     for k, slot in enumerate(emitter.held([value for value in results if value not in plan.arguments], results)):
         emitter.argument(len(plan.arguments)).at(k).store(emitter.emptied(slot))
     emitter.close("noinline optnone" if len(list(graph.walk())) >= LONG and not emitter.tight else "", "main")
-    return Emitted(emitter.code.module.text(), list(emitter.routines), list(emitter.sites))
+    return emitter.code.module.text(), list(emitter.routines)
 
 
 def _assigned_in(loop: Node) -> set[Value]:
@@ -171,6 +168,7 @@ class Emitter(Frame):
     def repeated(self, kernel: Kernel, addresses: dict[Buffer, Reg]) -> None:
         """All the copies of a kernel call one function, whose arguments are their buffers."""
         if (key := fingerprint.of_kernel(kernel)) not in self.launchers:
+            assert not isinstance(kernel.work, Routine)
             frame = Frame(Plan(), self.target, self.code.module, len(kernel.buffers))
             launch(frame, kernel.work, dict(zip(kernel.buffers, frame.buffers)))
             self.launchers[key] = frame.close(), frame.allocates
