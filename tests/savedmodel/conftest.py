@@ -1,3 +1,4 @@
+import fcntl
 import os
 import pickle
 import subprocess
@@ -21,6 +22,24 @@ def tensorflow(tmp_path_factory):
         return pickle.loads(exchange.read_bytes())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """`once(name, make)` is `make(folder)`, computed by whichever worker asks first."""
+    base = tmp_path_factory.getbasetemp()
+
+    def shared(name, make):
+        folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+        folder.mkdir(exist_ok=True)
+        with open(folder / "result.pickle", "a+b") as result:
+            fcntl.flock(result, fcntl.LOCK_EX)
+            if not result.seek(0, os.SEEK_END):
+                result.write(pickle.dumps(make(folder)))
+            result.seek(0)
+            return pickle.load(result)
+
+    return shared
 
 
 @pytest.fixture

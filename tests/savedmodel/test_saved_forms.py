@@ -65,8 +65,11 @@ def test_saved_a_second_time(saved, name, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def in_tensorflow(tensorflow, saved):
-    return tensorflow({case: ("as_object", saved(*case), "run", PROGRAMS[case[0]][1]) for case in CASES})
+def in_tensorflow(tensorflow, saved, once):
+    def run(folder):
+        return tensorflow({case: ("as_object", saved(*case), "run", PROGRAMS[case[0]][1]) for case in CASES})
+
+    return once("forms", run)
 
 
 @pytest.mark.parametrize(("name", "sizes"), CASES)

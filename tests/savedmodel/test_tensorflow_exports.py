@@ -15,9 +15,11 @@ MODELS = [*TUNED, "training_step", "seldom_traced"]
 
 
 @pytest.fixture(scope="module")
-def exports(tensorflow, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("exports")
-    found = tensorflow({name: ("exported", name, str(folder / name)) for name in MODELS})
+def exports(tensorflow, once):
+    def export(folder):
+        return folder, tensorflow({name: ("exported", name, str(folder / name)) for name in [*MODELS, "frozen"]})
+
+    folder, found = once("exports", export)
     assert {name: error for name, error in found.items() if isinstance(error, str)} == {}
     return {name: (folder / name, *record) for name, record in found.items()}
 
@@ -46,8 +48,8 @@ def test_compiles_and_matches(exports, name, capsys):
     assert name not in NUMERIC or set(on_host) <= {"StringFormat", "Fail"}  # The message of an Assert.
 
 
-def test_frozen_graph(tensorflow, tmp_path):
-    data, x, expected = tensorflow({0: ("exported", "frozen", str(tmp_path))})[0]
+def test_frozen_graph(exports):
+    _, data, x, expected = exports["frozen"]
     graph_def = tf.compat.v1.GraphDef.FromString(data)
     assert {"Enter", "Switch", "_SwitchN"} <= {node.op for node in graph_def.node}
     imported = tf.function(lambda x: tf.graph_util.import_graph_def(graph_def, {"x:0": x}, ["Identity:0"]))
@@ -76,12 +78,14 @@ def test_fine_tunes(exports, name, interpreted):
 
 
 @pytest.fixture(scope="module")
-def saved_again(exports, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("again")
-    with using(interpreting=True):
-        for name, (path, *_) in exports.items():
-            tf.saved_model.save(tf.saved_model.load(path), folder / name)
-    return folder
+def saved_again(exports, once):
+    def save(folder):
+        with using(interpreting=True):
+            for name in MODELS:
+                tf.saved_model.save(tf.saved_model.load(exports[name][0]), folder / name)
+        return folder
+
+    return once("saved_again", save)
 
 
 @pytest.mark.parametrize("name", MODELS)

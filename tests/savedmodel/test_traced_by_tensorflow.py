@@ -26,13 +26,13 @@ def check(run, data, inputs, outputs):
     compare(results, recording.get(name, group), cases[name].tol, scale=1 if group == "value" else 4)
 
 
-@pytest.fixture(scope="module")
-def graphs(tensorflow):
-    return tensorflow({run: ("graph_def", *run) for run in CHOSEN})
-
-
 @pytest.mark.parametrize("table", TABLES)
-def test_op_table(graphs, table, interpreted):
-    for run in (run for run in CHOSEN if run[0] == table):
-        print(run)  # Shows which one failed.
-        check(run, *graphs[run])
+def test_op_table(tensorflow, table, interpreted):
+    failures = {}
+    for run, graph in tensorflow({run: ("graph_def", *run) for run in CHOSEN if run[0] == table}).items():
+        try:
+            assert not isinstance(graph, str), graph
+            check(run, *graph)
+        except Exception as error:
+            failures[run] = f"{type(error).__name__}: {error}"
+    assert not failures, "\n".join(f"{run}: {error}" for run, error in failures.items())
