@@ -12,8 +12,11 @@ from typing import Any
 from tensorgraph.eager.tracking import AutoTrackable
 from tensorgraph.eager.variable import Variable
 from tensorgraph.formats import bundles, files
-from tensorgraph.graph.context import eagerly
-from tensorgraph.graph.dtypes import int64
+from tensorgraph.graph.context import eagerly, state
+from tensorgraph.graph.convert import convert
+from tensorgraph.graph.dtypes import int64, string
+from tensorgraph.graph.spec import Spec
+from tensorgraph.primitives.host import Callback
 from tensorgraph.savedmodel.listing import PathLike, as_path, open_bundle, write_listing
 from tensorgraph.savedmodel.objects import CONTAINERS, GRAPH_KEY, STATEFUL, ObjectGraph, members
 from tensorgraph.savedmodel.restoring import COUNTER, ByEdges, ByNames, Match
@@ -96,9 +99,17 @@ class Checkpoint(AutoTrackable):
             self.save_counter.assign_sub(1)
             raise
 
-    def write(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> str:
-        """Writes a checkpoint under exactly this prefix, and returns it."""
-        return after_saving(self._write(as_path(file_prefix), options), options)
+    def write(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> Any:
+        """Writes a checkpoint under exactly this prefix, and returns it. A trace does so at each call."""
+        if state.builder is None:
+            return after_saving(self._write(as_path(file_prefix), options), options)
+
+        def write(prefix: Any) -> list[Any]:
+            self.write(prefix, options)
+            return [prefix]
+
+        prefix = convert(os.fsencode(file_prefix) if isinstance(file_prefix, PathLike) else file_prefix, string)
+        return Callback("Checkpoint.write", write, [Spec(string)])(prefix)[0]
 
     def save(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> str:
         """Writes a numbered checkpoint, makes it the folder's latest, and returns its prefix."""

@@ -54,8 +54,8 @@ def write_listing(directory: str, prefixes: list[str], **times: Any) -> None:
     """Lists a folder's checkpoints, the latest last. The paths are relative, so the folder can move."""
     names = [os.path.relpath(prefix, directory or ".") for prefix in prefixes]
     listing = messages.CheckpointState(model_checkpoint_path=names[-1], all_model_checkpoint_paths=names, **times)
-    with files.replacing(Path(directory, LISTING)) as [stream]:
-        stream.write(text_format.MessageToString(listing).encode())
+    with files.replacement(Path(directory, LISTING)) as new:
+        new.last.write(text_format.MessageToString(listing).encode())
 
 
 def get_checkpoint_state(checkpoint_dir: PathLike, latest_filename: str | None = None) -> Any:
@@ -78,7 +78,8 @@ def get_checkpoint_state(checkpoint_dir: PathLike, latest_filename: str | None =
         prefix, moved = os.path.join(directory, name), os.path.join(directory, os.path.basename(name))
         return moved if moved != prefix and not exists(prefix) and exists(moved) else prefix
 
-    listing.model_checkpoint_path, *listing.all_model_checkpoint_paths[:] = map(located, names)
+    listing.model_checkpoint_path = located(names[0])
+    listing.all_model_checkpoint_paths[:] = map(located, names[1:])
     return listing
 
 
@@ -99,11 +100,11 @@ def checkpoints_iterator(
 
     It ends when none has come for `timeout` seconds, unless `timeout_fn` is given and returns False.
     """
-    seen, since = None, time.monotonic()
+    seen, since = "", time.monotonic()
     while True:
         now = time.monotonic()
-        if (latest := latest_checkpoint(checkpoint_dir)) not in (None, seen):
-            yield (seen := latest)  # type: ignore[misc]
+        if (latest := latest_checkpoint(checkpoint_dir)) and latest != seen:
+            yield (seen := latest)
             time.sleep(max(now + min_interval_secs - time.monotonic(), 0))
         elif timeout is None or now - since < timeout:
             time.sleep(0.1)

@@ -72,7 +72,8 @@ class CheckpointManager:
         return after_saving(prefix, options)
 
     def _record(self, latest: str) -> None:
-        times = {prefix: saved for prefix, saved in self._times.items() if prefix != latest and exists(prefix)}
+        place = os.path.realpath(latest)  # The list may spell it in another way.
+        times = {x: saved for x, saved in self._times.items() if os.path.realpath(x) != place and exists(x)}
         times[latest], preserved, expired = time.time(), self._preserved, []
         for prefix in list(times)[: -self._max_to_keep] if self._max_to_keep else ():
             saved = times.pop(prefix)

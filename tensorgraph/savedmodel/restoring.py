@@ -6,9 +6,12 @@ restore waits, and goes on when the missing child is set.
 """
 
 import collections
+import contextlib
 import functools
+import signal
+import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tensorgraph.eager.tracking import ANY_CHILD, SLOTS, AutoTrackable, Trackable, waiting
@@ -59,6 +62,22 @@ def _keys_of(node: Any, bundle: Bundle) -> dict[str, str]:
         ends = [end for end in ("-keys", "-values", "_STATE") if key + end in bundle and key not in bundle]
         keys |= {value.name + end: key + end for end in ends or [""]}
     return keys
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Ctrl-C waits for the end of the block."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    caught: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, frame: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if caught:
+            signal.raise_signal(signal.SIGINT)
 
 
 class Restoration:
@@ -163,6 +182,7 @@ class ByEdges(Restoration):
                     (optional if name in extra else matches).append(Match(held[name], child, obj, name))
         return matches, optional
 
+    @_uninterrupted()
     def fill(self, *starts: Match) -> None:
         matches, optional = self._follow(starts)
         taken = {m.number for m in matches}
@@ -184,8 +204,9 @@ class ByEdges(Restoration):
     def _slot(self, owner: int, slot: Any) -> list[Match]:
         """The slot variable, once it exists and its optimizer and its variable are matched."""
         optimizer, variable = self._objects.get(owner), self._objects.get(slot.original_variable_node_id)
-        ready = isinstance(optimizer, Trackable) and isinstance(variable, Variable)
-        found = optimizer._checkpoint_slot(variable, slot.slot_name) if ready else None  # type: ignore[union-attr]
+        if not (isinstance(optimizer, Trackable) and isinstance(variable, Variable)):
+            return []
+        found = optimizer._checkpoint_slot(variable, slot.slot_name)
         return [] if found is None else [Match(found, slot.slot_variable_node_id)]
 
     @functools.cached_property
@@ -224,6 +245,7 @@ class ByEdges(Restoration):
 class ByNames(Restoration):
     """From a name-based checkpoint. As in TensorFlow, a tensor that no variable takes is not missed."""
 
+    @_uninterrupted()
     def fill(self, *starts: Match) -> None:
         matches, seen = list(starts), {id(match.obj) for match in starts}
         for obj, *_ in matches:

@@ -6,6 +6,7 @@ import gc
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -154,11 +155,54 @@ def test_status(write):
     assert not caught
 
 
-def test_what_cannot_be_saved_is_an_error(write):
+def test_what_cannot_be_saved_is_an_error(write, tmp_path):
     with pytest.raises(ValueError, match="key 1"):
         write(table={1: tf.Variable(0)})
     with pytest.raises(RuntimeError, match="traced"):
-        tf.function(lambda: write(v=tf.Module()))()
+        tf.function(lambda: tf.train.Checkpoint().save(tmp_path / "c"))()
+
+
+def test_a_compiled_function_writes_the_values_of_that_moment(tmp_path):
+    v = tf.Variable([0.0, 10.0])
+    checkpoint = tf.train.Checkpoint(v=v)
+
+    @tf.function
+    def step(prefix):
+        v.assign_add([1, 1])
+        written = checkpoint.write(prefix)
+        v.assign(v * 2)
+        checkpoint.write(tmp_path / "last")
+        return written
+
+    paths = [step(tf.constant(str(tmp_path / name))) for name in "ab"] + [tmp_path / "last"]
+    found = [tf.train.load_variable(path, "v/.ATTRIBUTES/VARIABLE_VALUE").tolist() for path in paths]
+    assert found == [[1, 11], [3, 23], [6, 46]]
+
+
+def test_ctrl_c_waits_for_the_end_of_a_restore(write):
+    class Impatient(tf.Variable):
+        def assign(self, value):
+            signal.raise_signal(signal.SIGINT)
+            return super().assign(value)
+
+    path = write(a=tf.Variable(1), b=tf.Variable(2), late=tf.Variable(3))
+    checkpoint = tf.train.Checkpoint(a=Impatient(0), b=Impatient(0))
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            checkpoint.restore(path)
+    finally:
+        assert signal.signal(signal.SIGINT, previous) is signal.default_int_handler
+    checkpoint.late = tf.Variable(0)
+    assert [int(v) for v in (checkpoint.a, checkpoint.b, checkpoint.late)] == [1, 2, 3]
+
+
+def test_manager_knows_a_checkpoint_by_any_spelling_of_its_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    checkpoint = tf.train.Checkpoint(v=tf.Variable(4))
+    for _ in range(2):
+        path = tf.train.CheckpointManager(checkpoint, "run", 1, checkpoint_name="./c").save(7)
+    assert tf.train.load_variable(path, "v/.ATTRIBUTES/VARIABLE_VALUE") == 4
 
 
 def test_manager_interval_and_init_fn(tmp_path):
