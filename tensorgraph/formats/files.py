@@ -55,6 +55,11 @@ def damaged(path: object, reason: object) -> errors.DataLossError:
     return errors.DataLossError(None, None, f"{path} is damaged: {reason}.")
 
 
+def is_inside(path: str | Path, folder: Path) -> bool:
+    """With all links followed."""
+    return "\0" not in str(path) and Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
 def open_regular(path: Path, limit: int | None = None) -> BinaryIO:
     """A file to read, of at most `limit` bytes. A pipe or a device might never end, so it is refused."""
     try:
@@ -196,13 +201,6 @@ def replacement(last: Path, others: Sequence[str] = ()) -> Iterator[Replacement]
         for path in {path for pattern in others for path in last.parent.glob(pattern)} - new.paths:
             if not path.is_dir():
                 path.unlink()
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[list[BinaryIO]]:
-    """Gives the stream that replaces one file."""
-    with replacement(path) as new:
-        yield [new.last]
 
 
 @contextlib.contextmanager

@@ -49,7 +49,7 @@ class Export:
         path = self.locate(self.folder / ASSETS) / filename
         if not os.path.lexists(path):  # A save that died may have moved some of them.
             path = self.folder / ASSETS / filename
-        if "\0" in filename or not Path(os.path.realpath(path)).is_relative_to(self.folder.resolve()):
+        if not files.is_inside(path, self.folder):
             raise files.damaged(self.folder / MODEL, f"the asset {filename!r} lies outside its folder")
         return path
 
@@ -68,4 +68,12 @@ def opened(folder: Path) -> Iterator[Export]:
 
 def variables(folder: Path) -> bundles.Bundle:
     with files.reading(folder / MODEL) as locate:
-        return bundles.Bundle(str(folder / VARIABLES), locate)
+        # A cache of downloads links every file, the model's own too, to a store.
+        homes = folder, Path(os.path.realpath(locate(folder / MODEL))).parent
+
+        def confined(path: Path) -> Path:
+            if not any(files.is_inside(locate(path), home) for home in homes):
+                raise files.damaged(folder, f"a link leads {path.relative_to(folder)} outside it")
+            return locate(path)
+
+        return bundles.Bundle(str(folder / VARIABLES), confined)

@@ -32,6 +32,11 @@ from tensorgraph.savedmodel.signatures import SignatureMap
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
+def has_saved_variables(meta_graph: Any) -> bool:
+    is_restored = meta_graph.saver_def.restore_op_name or "variables" in meta_graph.collection_def
+    return bool(is_restored) and any(node.op in VARIABLES for node in meta_graph.graph_def.node)
+
+
 class LoadedGraph(AutoTrackable):
     """A TensorFlow 1 model, with its `signatures`, `variables` and `asset_paths`."""
 

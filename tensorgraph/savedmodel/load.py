@@ -25,7 +25,7 @@ from tensorgraph.savedmodel.assets import Asset
 from tensorgraph.savedmodel.forms.tables import TABLES, new_table
 from tensorgraph.savedmodel.functions import Library, active_tensor, initialize
 from tensorgraph.savedmodel.importing import unsupported
-from tensorgraph.savedmodel.legacy import GraphReader
+from tensorgraph.savedmodel.legacy import GraphReader, has_saved_variables
 from tensorgraph.savedmodel.limits import damaged
 from tensorgraph.savedmodel.listing import PathLike, as_path
 from tensorgraph.savedmodel.objects import VARIABLE_VALUE
@@ -63,6 +63,13 @@ class LoadedTable(Loaded):
 
 def _tensor(array: Any) -> Tensor:
     return EagerTensor(array, as_dtype(array.dtype))
+
+
+def _if_plain(structure: Any) -> Any:
+    try:
+        return decode_structure(structure)
+    except UnimplementedError:
+        return None
 
 
 class ObjectReader:
@@ -185,23 +192,27 @@ class ObjectReader:
 
     def _function(self, name: str, saved: Any) -> RestoredFunction:
         signature = decode_parameters(saved.function_spec)
-        try:
-            declared = decode_structure(saved.function_spec.input_signature)
-        except UnimplementedError:  # A call says so.
-            declared = None
-        return RestoredFunction(
-            name, signature, declared, lambda: [self._trace(trace, signature) for trace in saved.concrete_functions]
-        )
+
+        def traces() -> list[SavedTrace]:
+            """Those for sparse or ragged arguments are left out. If no other is left, a call says why."""
+            names = saved.concrete_functions
+            plain = [x for x in names if _if_plain(self._saved_trace(x).canonicalized_input_signature)]
+            return [self._trace(x, signature) for x in plain or names]
+
+        return RestoredFunction(name, signature, _if_plain(saved.function_spec.input_signature), traces)
 
     def _concrete(self, name: str, saved: Any) -> Any:
         has_parameters = saved.function_spec.HasField("fullargspec")
         signature = decode_parameters(saved.function_spec) if has_parameters else ANY_ARGUMENTS
         return concrete_or_failing(name, lambda: self._trace(saved.concrete_function_name, signature), signature)
 
-    def _trace(self, name: str, signature: inspect.Signature) -> SavedTrace:
+    def _saved_trace(self, name: str) -> Any:
         if name not in self.traces:
             raise damaged(f"the function {name} is missing")
-        saved = self.traces[name]
+        return self.traces[name]
+
+    def _trace(self, name: str, signature: inspect.Signature) -> SavedTrace:
+        saved = self._saved_trace(name)
         arguments, results = map(decode_structure, (saved.canonicalized_input_signature, saved.output_signature))
         return SavedTrace(functools.partial(self._run, name), arguments, results, signature)
 
@@ -251,11 +262,10 @@ def _read(meta_graph: Any, export: Any, folder: Path) -> Any:
     def asset(name: str) -> Asset:
         return Asset(os.path.abspath(export.asset(name)))
 
-    if not meta_graph.object_graph_def.nodes:
-        return GraphReader(meta_graph, library, asset).load(export.bundle)
-    if export.bundle is None:
+    has_objects = bool(meta_graph.object_graph_def.nodes)
+    if export.bundle is None and (has_objects or has_saved_variables(meta_graph)):
         raise NotFoundError(None, None, f"{folder / layout.VARIABLES}.index is missing.")
-    return ObjectReader(meta_graph, library, asset).load(export.bundle)
+    return (ObjectReader if has_objects else GraphReader)(meta_graph, library, asset).load(export.bundle)
 
 
 def load(export_dir: PathLike, tags: str | Iterable[str] | None = None, options: LoadOptions | None = None) -> Any:

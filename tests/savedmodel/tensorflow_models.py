@@ -255,11 +255,15 @@ def seldom_traced(path):
             feature_lists={"feature_list": {"a": {"feature": [{"int64_list": {"value": [4]}}]}}}
         )
         steps = {"a": tf.io.FixedLenSequenceFeature([], tf.int64)}
+        window = {"ksize": [1, 2, 2, 1], "strides": [1, 1, 1, 1], "padding": "SAME"}
+        pooled = tf.raw_ops.MaxPoolV2(input=image, **window)
         return [
             *(resize(image, [6, 2], aligned) for resize in resizes for aligned in (False, True)),
             tf.image.crop_and_resize(image, boxes, [0, 0, 0], [2, 3]),
             *tf.image.non_max_suppression_with_scores(boxes, x[:3], 2),
             tf.nn.max_pool2d(image, 2, 1, "SAME"),
+            tf.raw_ops.MaxPoolGradV2(orig_input=image, orig_output=pooled, grad=pooled, **window),
+            tf.matmul(boxes, boxes, transpose_b=True, a_is_sparse=True),
             parts.concat(),
             rows.gather([1, 1, 0]),
             ragged.to_tensor(-1.0, shape=[4, None, 2, 2]),

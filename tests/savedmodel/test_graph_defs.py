@@ -10,6 +10,7 @@ from tensorgraph.savedmodel.functiondefs import node_def as node
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 X = node("x", "Placeholder", [], dtype=tf.float32)
+ACROSS_CHANNELS = {"ksize": [1, 1, 1, 2], "strides": [1, 1, 1, 2], "padding": "VALID"}
 
 
 def constant(name, value, *after):
@@ -120,6 +121,12 @@ def test_any_tensor_can_be_fed():
         ([node("a", "B", []), node("y", "A", ["a"])], "y:0", tf.errors.UnimplementedError, "ops A, B"),
         ([constant("c", 1.0), node("y", "Neg", ["c", "c"])], "y:0", tf.errors.InvalidArgumentError, "Neg"),
         ([constant("c", True), node("y", "Switch", ["c", "c"])], "y:0", tf.errors.UnimplementedError, "Switch op y"),
+        (
+            [constant("c", np.ones((1, 2, 2, 2))), node("y", "MaxPool", ["c"], **ACROSS_CHANNELS)],
+            "y:0",
+            tf.errors.UnimplementedError,
+            "across channels",
+        ),
         ([node("y", "VariableV2", [])], "y:0", tf.errors.UnimplementedError, "VariableV2 op y"),
     ],
 )
@@ -178,3 +185,9 @@ def test_hub_module(tmp_path):
         loaded.signatures["size"]()
     with pytest.raises(tf.errors.FailedPreconditionError, match="unsaved"):
         loaded.signatures["unsaved"]()
+
+
+def test_a_missing_index_is_named_at_once(tmp_path):
+    (hub_module(tmp_path / "module") / "variables" / "variables.index").unlink()
+    with pytest.raises(tf.errors.NotFoundError, match=r"variables\.index"):
+        tf.saved_model.load(tmp_path / "module")

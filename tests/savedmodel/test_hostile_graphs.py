@@ -196,3 +196,14 @@ def test_fuzzed_models_give_only_clean_errors(tmp_path):
     script = Path(__file__).with_name("fuzz_graphs.py")
     done = subprocess.run([sys.executable, script, tmp_path, "0", str(count)], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("name", ["variables", "variables/variables.index", "variables/variables.data-00000-of-00001"])
+def test_variables_lie_inside_the_folder_or_with_the_model(tmp_path, name):
+    folder, store = hub_module(tmp_path / "model"), tmp_path / "store"
+    store.mkdir()
+    (folder / name).symlink_to((folder / name).rename(store / "1"))
+    with pytest.raises(tf.errors.DataLossError, match="outside"):
+        tf.saved_model.load(folder)
+    (folder / "saved_model.pb").symlink_to((folder / "saved_model.pb").rename(store / "2"))
+    assert tf.saved_model.load(folder).variables[0].numpy().tolist() == [2, 3]

@@ -348,3 +348,19 @@ def test_bad_folders(reload, tmp_path):
         path.write_bytes(data[:size])
         with pytest.raises(tf.errors.DataLossError, match=r"saved_model\.pb"):
             tf.saved_model.load(tmp_path / "model")
+
+
+def test_a_trace_for_a_ragged_argument_spares_the_others(reload, tmp_path):
+    f, only = tf.function(lambda x: x + 1), tf.function(lambda x: x + 2, [VECTOR])
+    f.get_concrete_function(VECTOR)
+    reload(module(f=f, only=only), signatures=f.get_concrete_function(SCALAR))
+    model = read_message(tmp_path / "model")
+    for trace in model.meta_graphs[0].object_graph_def.concrete_functions.values():
+        for argument in trace.canonicalized_input_signature.tuple_value.values[0].tuple_value.values:
+            if argument.tensor_spec_value.shape.dim:
+                argument.type_spec_value.type_spec_class_name = "RaggedTensorSpec"
+    (tmp_path / "model" / "saved_model.pb").write_bytes(model.SerializeToString())
+    loaded = tf.saved_model.load(tmp_path / "model")
+    assert float(loaded.f(1.0)) == float(loaded.signatures["serving_default"](x=1.0)["output_0"]) == 2
+    with pytest.raises(tf.errors.UnimplementedError, match="RaggedTensorSpec"):
+        loaded.only([1.0])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorgraph.graph.basics import dims, rank
-from tensorgraph.graph.dtypes import DType, int32
+from tensorgraph.graph.dtypes import DType, float32, int32
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops.arrays import replaced
@@ -31,6 +31,12 @@ def save_matmul(primitive: MatMul, a: Tensor, b: Tensor) -> Tensor:
 @loads("MatMul")
 def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     return MatMul(transpose_a, transpose_b)(a, b)
+
+
+@loads("SparseMatMul", attrs=["transpose_a", "transpose_b"])
+def hinted_matmul(a: Tensor, b: Tensor, **attrs: bool) -> Tensor:
+    """Dense, with a hint that many elements are zero."""
+    return matmul(ew.cast(a, float32), ew.cast(b, float32), **attrs)
 
 
 @loads("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")

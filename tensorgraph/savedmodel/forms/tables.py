@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorgraph.formats.files import is_inside
 from tensorgraph.graph.convert import from_array
 from tensorgraph.graph.dtypes import resource, string
 from tensorgraph.graph.errors import PermissionDeniedError
@@ -99,7 +100,7 @@ def fill(table: Table, keys: Tensor, values: Tensor) -> Any:
 def _asset(name: bytes, folder: Path | None) -> str:
     """A path that leads into the model's folder, links included."""
     path = os.path.abspath(os.fsdecode(name))
-    if folder is None or "\0" in path or not Path(path).resolve().is_relative_to(folder):
+    if folder is None or not is_inside(path, folder):
         raise PermissionDeniedError(None, None, f"A loaded model may read only its own assets, and not {path!r}.")
     return path
 

@@ -5,6 +5,7 @@ axis of space, explicit padding, groups and dilation.
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from tensorgraph.primitives.deferred import static
 from tensorgraph.primitives.pooling import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolGradGrad, Pool
 from tensorgraph.primitives.windows import Geometry
 from tensorgraph.savedmodel.exporting import op, saves, vector
-from tensorgraph.savedmodel.importing import loads, sizes_of
+from tensorgraph.savedmodel.importing import loads, sizes_of, unsupported
 
 # For two and for three axes of space.
 OPS = {
@@ -167,6 +168,8 @@ def _load(kind: Any, depthwise: bool) -> Any:
         def space(values: Sequence[Any]) -> tuple[Any, ...]:
             return tuple(values[2:] if first else values[1:-1])
 
+        if any(math.prod(steps) != math.prod(space(steps)) for steps in (ksize, strides, dilations)):
+            raise unsupported("a window or a stride across channels or across the batch")
         pairs = space(list(zip(explicit_paddings[::2], explicit_paddings[1::2])) or [(0, 0)] * count)
         geometry = Geometry(space(strides), space(dilations or [1] * count), None if padding == "SAME" else pairs)
         primitive = kind(space(ksize), geometry) if ksize else kind(geometry)
@@ -200,6 +203,13 @@ for _primitive, _kind in DEPTHWISE.items():
     loads(_kind)(_load(_primitive, depthwise=True))
 
 
-@loads("MaxPoolV2", attrs=["padding", "data_format"])
-def max_pool(x: Tensor, ksize: Tensor, strides: Tensor, **attrs: Any) -> Tensor:
-    return _load(MaxPool, depthwise=False)(x, ksize=static(ksize), strides=static(strides), **attrs)
+def _load_with_operands(kind: Any) -> None:
+    """The form of a pool that takes its window and its strides as its last operands."""
+
+    @loads(f"{OPS[kind][0]}V2", attrs=["padding", "data_format"])
+    def pool(*args: Tensor, **attrs: Any) -> Tensor:
+        return _load(kind, depthwise=False)(*args[:-2], ksize=static(args[-2]), strides=static(args[-1]), **attrs)
+
+
+for _primitive in (MaxPool, MaxPoolGrad, MaxPoolGradGrad):
+    _load_with_operands(_primitive)
