@@ -41,7 +41,8 @@ def _classes(y: tf.Tensor, t: Any) -> tf.Tensor:
     """The labels without an axis of size one at their end."""
     t = tf.convert_to_tensor(t)
     if not t.dtype.is_integer:
-        raise TypeError(f"Labels are the numbers of classes, but these are {t.dtype.name}. Cast them to int32.")
+        advice = "Cast them to int32, or for another kind of target give Classifier a lossfun and accfun=None."
+        raise TypeError(f"Labels are the numbers of classes, but these are {t.dtype.name}. {advice}")
     return tf.squeeze(t, -1) if t.shape.rank == y.shape.rank and t.shape[-1] == 1 else t
 
 

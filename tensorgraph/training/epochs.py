@@ -1,8 +1,11 @@
 """Endless passes over a dataset, which know when each one ends."""
 
 import itertools
+import random
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Self
+
+import numpy as np
 
 import tensorgraph as tf
 from tensorgraph.training.serialization import Serializer
@@ -31,6 +34,17 @@ def as_arguments(batch: Any, converter: Callable[..., Any] | None, device: str |
     return tuple(batch) if isinstance(batch, tuple | list) else (batch,)
 
 
+def random_state() -> dict[str, Any]:
+    ours, numpys = tf.random.experimental.get_state(), np.random.get_state(legacy=False)
+    return {"tensorgraph": ours, "numpy": numpys, "python": random.getstate()}
+
+
+def set_random_state(state: dict[str, Any]) -> None:
+    tf.random.experimental.set_state(state["tensorgraph"])
+    np.random.set_state(state["numpy"])
+    random.setstate(state["python"])
+
+
 class Epochs:
     """It reads one batch ahead, so that `is_new_epoch` is true right after the last batch of a pass."""
 
@@ -39,6 +53,7 @@ class Epochs:
         self.epoch, self.position, self.is_new_epoch = 0, 0, False
         self._batches: Iterator[Any] | None = None
         self._ahead: Any = None  # None between passes.
+        self._random: dict[str, Any] | None = None  # At the start of this pass, if that may decide its order.
 
     def __iter__(self) -> Self:
         return self
@@ -57,6 +72,8 @@ class Epochs:
     def peek(self) -> Any:
         """The batch that comes next."""
         if self._ahead is None:
+            if not isinstance(self.dataset, tf.data.Dataset | list | tuple | Iterator):
+                self._random = random_state()
             self._batches = iter(self.dataset)
             if (first := next(self._batches, None)) is None:
                 raise empty(self.dataset, "training")
@@ -81,7 +98,11 @@ class Epochs:
             self._batches = serializer("iterator", iter(self.dataset) if serializer.loading else self._batches)
             flat = serializer("ahead", None if self._ahead is None else tf.nest.flatten(self._ahead))
             self._ahead = flat and tf.nest.pack_sequence_as(self.dataset.element_spec, flat)
-        elif serializer.loading:
+            return
+        self._random = serializer("random", self._random)
+        if serializer.loading:
+            if self._random is not None:  # The trainer then sets the state of the snapshot itself.
+                set_random_state(self._random)
             read = [self._ahead] if isinstance(self.dataset, Iterator) and self._ahead is not None else []
             self._batches = itertools.islice(itertools.chain(read, self.dataset), self.position, None)
             self._ahead = next(self._batches, None) if self.position else None

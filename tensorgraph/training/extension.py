@@ -52,6 +52,8 @@ def make_extension(
     """A decorator that gives a function of the trainer the attributes of an `Extension`."""
 
     def decorate(function: Any) -> Any:
+        if not callable(function):  # It is the trainer, then.
+            raise TypeError("make_extension needs its parentheses: write @make_extension().")
         function.trigger = Extension.trigger if trigger is None else trigger
         function.priority = Extension.priority if priority is None else priority
         function.default_name = default_name or getattr(function, "__name__", None)

@@ -26,7 +26,7 @@ class Reporter:
         self.observation: Observation = {}
         self._observers: list[tuple[str, Any]] = []
         self._prefixes: dict[int, tuple[str, Any]] = {}  # By id, with the observer so that the id stays its own.
-        self._outer: list[Reporter | None] = []
+        self._outer: list[Reporter | None] = [None]  # For each open block, the reporter that was active before.
         self._default = ""  # The prefix for a value without an observer.
         self._graph: tf.Graph | None = None  # A trace that returns what is reported in it, which is `_traced`.
         self._traced: Observation = {}
@@ -50,7 +50,7 @@ class Reporter:
                     self._prefixes.setdefault(id(part), (f"{path}/", part))
         if id(observer) in self._prefixes:
             return self._prefixes[id(observer)][0]
-        outer = self._outer[0]
+        outer = next((outer for outer in reversed(self._outer) if outer is not self), None)
         return outer._prefix(observer) if outer else None
 
     def _named(self, values: Mapping[str, Any], observer: Any) -> Observation:
@@ -85,8 +85,7 @@ def report(values: Mapping[str, Any], observer: Any = None) -> None:
     reporter = _active.reporter
     if tf.executing_eagerly():
         if reporter is not None:
-            plain = observer is None and not reporter._default
-            reporter.observation.update(values if plain else reporter._named(values, observer))
+            reporter.observation.update(reporter._named(values, observer))
     elif reporter is not None and reporter._graph is _current_graph():
         reporter._traced |= reporter._named(values, observer)
     else:  # In a branch, a loop or another function, whose results are not ours to add to.
@@ -101,7 +100,7 @@ def _current_graph() -> tf.Graph:
 
 
 class Step:
-    """A compiled function of a batch, whose result is what it has reported."""
+    """A compiled function of a batch, which passes what it reports on to the active reporter."""
 
     EXACT_TRACES = 4  # After so many shapes of batch, one trace takes the sizes that vary at run time.
 
@@ -123,14 +122,24 @@ class Step:
         step.__name__ = function.__name__.strip("_")
         self._compiled, general = tf.function(step), tf.function(step, reduce_retracing=True)
 
-    def __call__(self, batch: tuple[Any, ...]) -> Observation:
-        with self._reporter as reporter:
-            observation = reporter.observation = {}
+    def __call__(self, batch: tuple[Any, ...]) -> None:
+        reporter = self._reporter
+        reporter.observation = observation = {}
+        outer, _active.reporter = _active.reporter, reporter  # A `with` block would cost two calls in each step.
+        reporter._outer[0] = outer
+        try:
             results = self._compiled(*batch)
-        for key, value in zip(self.keys, results):
-            if value is not None:
-                observation[key] = value
-        return observation
+        finally:
+            _active.reporter = outer
+        if outer is not None:
+            for key, value in zip(self.keys, results):
+                if value is not None:
+                    outer.observation[key] = value
+            outer.observation |= observation  # What a branch reports replaces the default from before it.
+
+    def variables(self) -> list[tf.Variable]:
+        """Those of the traces so far."""
+        return [variable for trace in self._compiled.concrete_functions() for variable in trace.variables]
 
     def trace(self, batch: tuple[Any, ...]) -> Any:
         """The concrete function for a batch. Tracing makes the variables, but runs no step."""

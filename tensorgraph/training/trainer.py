@@ -4,16 +4,13 @@ import contextlib
 import difflib
 import itertools
 import os
-import random
 import time
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-import tensorgraph as tf
-from tensorgraph.training.extension import Extension
+from tensorgraph.training.epochs import random_state, set_random_state
+from tensorgraph.training.extension import PRIORITY_READER, Extension
 from tensorgraph.training.reporter import Observation, Reporter, as_number
 from tensorgraph.training.serialization import PathLike, Serializer
 from tensorgraph.training.triggers import IntervalTrigger, Trigger, get_trigger
@@ -48,6 +45,7 @@ class Trainer:
         self._elapsed, self._ran, self._stopping = 0.0, False, False
         self._reported: set[str] = set()
         self._expected: dict[str, tuple[str, bool]] = {}  # By key, who reads it, and whether that cannot do without.
+        self._waiting: set[str] = set()  # The extensions that have not run yet, and so may still report a key.
         updater.connect_trainer(self)
         for extension in extensions or ():
             self.extend(extension)
@@ -137,33 +135,39 @@ class Trainer:
                 self._current = name
                 hook(self)
         early = [entry for entry in self._entries.values() if entry.early and not self.updater.iteration]
-        self._extend([entry._replace(trigger=None) for entry in early], set())
+        self._extend([entry._replace(trigger=None) for entry in early])
         if self._resume_after in self._entries:  # The iteration of the snapshot is not over.
-            self._extend(list(self._entries.values())[list(self._entries).index(self._resume_after) + 1 :], set())
+            self._extend(list(self._entries.values())[list(self._entries).index(self._resume_after) + 1 :])
 
     def _loop(self) -> None:
-        updater, entries, waiting = self.updater, list(self._entries.values()), set(self._entries)
+        updater, entries = self.updater, list(self._entries.values())
+        self._waiting = {
+            name
+            for name, extension, _, priority, _ in entries
+            if priority >= PRIORITY_READER and not getattr(extension, "_only_reads", False)
+        }
         finished = self.stop_trigger.reached if isinstance(self.stop_trigger, IntervalTrigger) else self.stop_trigger
         while not (self._stopping or finished(self)):
             self.observation = self.reporter.observation = {}
             updater.previous_epoch_detail = updater.epoch_detail
             updater.update()
-            self._extend(entries, waiting)
-            if self._expected and not waiting:  # Each extension has had its chance to report.
+            self._extend(entries)
+            if self._expected and not self._waiting:
                 self._check_keys()
         self._check_keys()
 
-    def _extend(self, entries: list[_Entry], waiting: set[str]) -> None:
+    def _extend(self, entries: list[_Entry]) -> None:
         for name, extension, trigger, _, _ in entries:
             self._current = name
             if trigger is None or trigger(self):
                 extension(self)
-                waiting.discard(name)
+                self._waiting.discard(name)
         self._current = None
         self._reported.update(self.observation)
 
     def _expect(self, keys: Iterable[str], reader: Any, required: bool = False) -> None:
         """Notes keys that something reads, so that one which is never reported is pointed out."""
+        self._waiting -= {self._current}  # Its trigger may be waiting for this very key.
         self._expected |= dict.fromkeys(keys, (type(reader).__name__, required))
 
     def _check_keys(self) -> None:
@@ -192,12 +196,8 @@ class Trainer:
         self._stopping = serializer("stopping", self._stopping)
         self._elapsed += serializer("elapsed_time", now := self.elapsed_time) - now
         # After the updater, since making the variables of a model draws numbers.
-        ours = serializer("random/tensorgraph", tf.random.experimental.get_state())
-        numpys = serializer("random/numpy", np.random.get_state(legacy=False))
-        pythons = serializer("random/python", random.getstate())
+        states = {name: serializer["random"](name, state) for name, state in random_state().items()}
         if serializer.loading:
             self.observation = self.reporter.observation = numbers
             self._resume_after = current
-            tf.random.experimental.set_state(ours)
-            np.random.set_state(numpys)
-            random.setstate(pythons)
+            set_random_state(states)

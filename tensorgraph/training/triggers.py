@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tensorgraph.graph.absent import absent
@@ -45,14 +45,6 @@ def _checked(unit: str) -> str:
     return unit
 
 
-def _span(trainer: "Trainer", unit: str) -> tuple[float, float]:
-    """The time before the last update, and after it."""
-    updater = trainer.updater
-    if unit == "iteration":
-        return updater.iteration - 1, updater.iteration
-    return updater.previous_epoch_detail + _SLACK, updater.epoch_detail + _SLACK
-
-
 class IntervalTrigger:
     """Fires every `period` iterations or epochs. Epochs may be fractions."""
 
@@ -62,10 +54,10 @@ class IntervalTrigger:
         self.period, self.unit = period, _checked(unit)
 
     def __call__(self, trainer: "Trainer") -> bool:
+        updater, period = trainer.updater, self.period
         if self.unit == "iteration":
-            return trainer.updater.iteration % self.period < 1
-        before, now = _span(trainer, self.unit)
-        return before // self.period != now // self.period
+            return updater.iteration % period < 1
+        return (updater.previous_epoch_detail + _SLACK) // period != (updater.epoch_detail + _SLACK) // period
 
     def reached(self, trainer: "Trainer") -> bool:
         """Whether the first period is over, which is what counts for a stop trigger."""
@@ -79,13 +71,16 @@ class IntervalTrigger:
 class ManualScheduleTrigger:
     """Fires at each of some iterations or epochs."""
 
-    def __init__(self, points: float | Sequence[float], unit: str) -> None:
-        self.points = [points] if isinstance(points, int | float) else list(points)
+    def __init__(self, points: float | Iterable[float], unit: str) -> None:
+        self.points = list(points) if isinstance(points, Iterable) else [points]
         self.unit = _checked(unit)
 
     def __call__(self, trainer: "Trainer") -> bool:
-        before, now = _span(trainer, self.unit)
-        return bool(trainer.updater.iteration) and any(before < point <= now for point in self.points)
+        updater = trainer.updater
+        before, now = updater.previous_epoch_detail + _SLACK, updater.epoch_detail + _SLACK
+        if self.unit == "iteration":
+            before, now = updater.iteration - 1, updater.iteration
+        return bool(updater.iteration) and any(before < point <= now for point in self.points)
 
 
 class OnceTrigger:

@@ -2,18 +2,21 @@
 
 import collections
 import contextlib
+import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
 from tensorgraph.training.epochs import Epochs, as_arguments, is_endless
-from tensorgraph.training.reporter import Step, by_name, report
+from tensorgraph.training.reporter import Step, by_name
 from tensorgraph.training.serialization import Serializer, is_trackable
 from tensorgraph.training.triggers import IntervalTrigger
 
 if TYPE_CHECKING:
     from tensorgraph.training.trainer import Trainer
+
+_is_trainable = operator.attrgetter("trainable")
 
 
 class Updater:
@@ -71,6 +74,8 @@ class StandardUpdater(Updater):
             raise TypeError(f"The target must be callable and give a loss, as Classifier(model) does, not {target!r}.")
         self._step = Step(self._train, target)
         self._sample: tuple[Any, ...] | None = None  # The first batch.
+        self._used: list[tf.Variable] = []  # By the step, and whether each was trainable when that was traced.
+        self._trainable: list[bool] = []
 
     def get_iterator(self, name: str) -> Epochs:
         """The endless iterator over the dataset of this name."""
@@ -98,13 +103,25 @@ class StandardUpdater(Updater):
 
     def update_core(self) -> None:
         """Takes one step."""
-        batch = as_arguments(next(self._main), self.converter, self.device)
+        batch = self._main.peek()
+        if self.converter is not None or type(batch) is not tuple:
+            batch = as_arguments(batch, self.converter, self.device)
         if self._sample is None:
             self._sample = batch
+        if [*map(_is_trainable, self._used)] != self._trainable:  # A layer has been frozen or thawed.
+            self._step, self._used, self._trainable = Step(self._train, self._targets), [], []
         if self.device is None:
-            return report(self._step(batch))
-        with tf.device(self.device):
-            report(self._step(batch))
+            self._step(batch)
+        else:
+            with tf.device(self.device):
+                self._step(batch)
+        if not self._used:
+            self._note_trainable()
+        self._main.next()  # After the step, so that the batch which this reads is still in the cache for the next.
+
+    def _note_trainable(self) -> None:
+        self._used = self._step.variables()
+        self._trainable = [*map(_is_trainable, self._used)]
 
     def _train(self, *batch: Any) -> None:
         with tf.GradientTape() as tape:
@@ -122,7 +139,10 @@ class StandardUpdater(Updater):
         if self._sample is None:
             self._sample = as_arguments(self._main.peek(), self.converter, self.device)
         with tf.device(self.device) if self.device else contextlib.nullcontext():
-            return self._step.trace(self._sample)
+            trace = self._step.trace(self._sample)
+        if not self._used:
+            self._note_trainable()
+        return trace
 
     def _loose_variables(self) -> dict[str, tf.Variable]:
         """Those that the step reaches by other ways than the target and the optimizer, such as a closure."""

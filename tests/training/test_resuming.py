@@ -75,7 +75,7 @@ def test_the_stored_snapshot_opens(tmp_path):
 
 
 def keras_run(out, iterations, data, seed, units=5):
-    tf.random.set_seed(seed)
+    tf.keras.utils.set_random_seed(seed)
     layers = tf.keras.layers
     model = tf.keras.Sequential(
         [layers.Dense(units), layers.BatchNormalization(), layers.Dropout(0.3), layers.Dense(2)]
@@ -89,11 +89,18 @@ def keras_run(out, iterations, data, seed, units=5):
 X, T = np.float32(np.cos(np.arange(36) ** 2).reshape(12, 3)), np.arange(12) % 2
 
 
+class Shuffling:
+    def __iter__(self):
+        for rows in np.split(np.random.permutation(12), 3):
+            yield X[rows] + np.float32(np.random.normal()), T[rows]
+
+
 @pytest.mark.parametrize(
     ("data", "stop"),
     [
         (lambda: tf.data.Dataset.from_tensor_slices((X, T)).shuffle(12).batch(4).prefetch(2), 3),
         (lambda: list(zip(np.split(X, 3), np.split(T, 3))), 4),
+        (Shuffling, 4),
     ],
 )
 def test_a_keras_model_resumes(tmp_path, data, stop):

@@ -118,6 +118,37 @@ def test_report_works_anywhere_in_compiled_code_on_every_step():
     assert extensions.Evaluator(data(), target)()["main/training"] == 0
 
 
+def test_a_branch_reports_over_a_default():
+    model = Linear()
+
+    def target(x, t):
+        report({"k": 0})
+        if t[0] + t[1] + t[2] > 1:
+            report({"k": 1})
+        return tf.reduce_sum(model(x))
+
+    assert watch(trainer_of(None, (1, "epoch"), model=target), numbers) == [{"main/k": 1}, {"main/k": 0}]
+    assert extensions.Evaluator({"main": data()}, {"main": target})() == {"main/k": 0.5}
+
+
+def test_freezing_and_thawing_reach_the_compiled_step():
+    base, head = tf.keras.layers.Dense(3, trainable=False), Linear()
+    head.w.assign(X[:3, :2])
+    trainer = trainer_of(None, (4, "iteration"), model=Classifier(lambda x: head(base(x))))
+    trainer.extend(lambda trainer: setattr(base, "trainable", trainer.updater.iteration == 2))
+    biases = watch(trainer, lambda _: base.bias.numpy().tolist())
+    assert biases[0] == biases[1] == [0, 0, 0] != biases[2] == biases[3]
+
+
+@pytest.mark.parametrize("extension", [print, extensions.snapshot()])
+def test_a_misspelt_key_of_a_trigger_stops_the_run_at_once(extension):
+    trainer = Trainer(Scripted(), (20, "epoch"), None)
+    trainer.extend(extension, trigger=triggers.MinValueTrigger("main/los"))
+    trainer.extend(extensions.snapshot(), trigger=(20, "epoch"))
+    with pytest.raises(ValueError, match=r"(?s)Did you mean 'main/loss'.*at iteration 4\."):
+        trainer.run()
+
+
 def test_an_updater_of_ones_own(tmp_path):
     class Alternating(StandardUpdater):
         def update_core(self):
@@ -310,6 +341,7 @@ def test_a_mistake_is_named_and_the_last_snapshot_stays(tmp_path, message):
         (lambda: trainer_of(None).extend(print, (1, "epoch")), "trigger="),
         (lambda: trainer_of(None).extend(print, trigger=(0, "epoch")), "period of 0"),
         (lambda: trainer_of(None, model=Classifier(tf.identity)).run(), "no trainable variable"),
+        (lambda: Trainer(Scripted(), None, None, [training.make_extension(print)]).run(), "parentheses"),
         (lambda: StandardUpdater(data(), tf.optimizers.SGD()), "Classifier"),
     ],
 )

@@ -11,7 +11,7 @@ import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
 from tensorgraph.training.epochs import as_arguments, empty, is_endless, length
 from tensorgraph.training.extension import PRIORITY_WRITER, Extension
-from tensorgraph.training.reporter import Means, Step, report
+from tensorgraph.training.reporter import Means, Reporter, Step, by_name, report
 from tensorgraph.training.serialization import Serializer
 from tensorgraph.training.trainer import Trainer
 
@@ -35,6 +35,7 @@ class Evaluator(Extension):
         *,
         progress_bar: bool = False,
     ) -> None:
+        dataset = by_name(dataset)["main"]
         if is_endless(dataset):
             raise ValueError("The validation dataset is endless. Leave out `repeat`, or `take` some of it.")
         if length(dataset) == 0:
@@ -45,7 +46,7 @@ class Evaluator(Extension):
         self._batches: Iterator[Any] | None = None
 
     def _validate(self, *batch: Any) -> None:
-        call_on_batch(self.eval_func or self.target, False, batch)
+        call_on_batch(self.eval_func or by_name(self.target)["main"], False, batch)
 
     def __call__(self, trainer: Trainer | None = None) -> dict[str, float]:
         """Returns the means. As an extension of a trainer, it reports them too."""
@@ -61,12 +62,14 @@ class Evaluator(Extension):
             self.eval_hook(self)
         means, seen, self._batches = Means(), 0, iter(self.dataset)
         batches = tqdm(self._batches, self.name, length(self.dataset), leave=False) if self._progress_bar else None
-        with tf.device(self.device) if self.device else contextlib.nullcontext():
+        with tf.device(self.device) if self.device else contextlib.nullcontext(), Reporter() as reporter:
             for batch in self._batches if batches is None else batches:
                 arguments = as_arguments(batch, self.converter, self.device)
                 size = (*np.shape(tf.nest.flatten(arguments)[0]), 1)[0]
                 if size:
-                    means.add(self._step(arguments), size)
+                    reporter.observation = {}
+                    self._step(arguments)
+                    means.add(reporter.observation, size)
                 seen += size
         if not seen:
             raise empty(self.dataset, "validation")

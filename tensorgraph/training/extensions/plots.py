@@ -108,7 +108,7 @@ class PlotWeights(Extension):
     Red is positive and blue negative. `filename` is formatted with the trainer, as that of a snapshot is.
     """
 
-    trigger = (1, "epoch")
+    trigger, _only_reads = (1, "epoch"), True
 
     def __init__(self, target: Any = None, filename: str = "weights.png") -> None:
         self._target, self._canvas = target, Canvas(self, filename)
