@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
+SCALARS = "elementwise or integers or values or complex or rounded"
+SLOW = "vary or eager or (reductions and (shape0 or shape1 or shape2 or None))"  # They bring no new kind of kernel.
 needs_extra = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="It needs the cuda extra.")
 
 
@@ -34,9 +36,9 @@ def test_in_the_simulator(name):
 @pytest.mark.parametrize(
     "name,chosen",
     [
-        ("gpu_kernels.py", "elementwise or integers or values or complex or rounded"),
-        ("gpu_kernels.py", "not (elementwise or integers or values or complex or rounded)"),
-        ("gpu_behaviour.py", "control_flow or bad_index or failed_check or replays"),
+        ("gpu_kernels.py", f"{SCALARS} or matmul or convolution"),
+        ("gpu_kernels.py", f"not ({SCALARS} or matmul or convolution or {SLOW})"),
+        ("gpu_behaviour.py", "collatz or swapping or bad_index or failed_check or replays"),
         ("benchmark_kernels.py", ""),
     ],
 )
