@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import tensorgraph as tf
 from tensorgraph.computations import sizes
 from tensorgraph.parametric.windows import Sizes, channels_last, padded, per_axis
@@ -10,7 +12,7 @@ from tensorgraph.parametric.windows import Sizes, channels_last, padded, per_axi
 
 class _Pooling:
     def __init__(self, kernel: int | Sequence[int], stride: Sizes, ignore_border: bool, pad: Sizes, rank: int) -> None:
-        self.axes = rank - 2 if isinstance(kernel, int) else len(kernel)
+        self.axes = np.size(kernel) if np.ndim(kernel) else rank - 2
         if not 1 <= self.axes <= min(rank - 1, 3):
             raise ValueError(f"The kernel {kernel} does not fit an input with {rank} axes, one being the channels.")
         self.kernel, self.pad = per_axis(kernel, self.axes, 1, "kernel"), per_axis(pad, self.axes, 0, "pad")

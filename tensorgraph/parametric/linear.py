@@ -49,7 +49,7 @@ def _geometry(
 ) -> tuple[list[int], int]:
     """The size of the kernel, and the number of input channels."""
     spatial = len(x.shape) - base_axis % len(x.shape) - 1
-    if not 1 <= spatial <= 3 or (not isinstance(kernel, int) and len(kernel) != spatial):
+    if not 1 <= spatial <= 3 or (np.ndim(kernel) and len(kernel) != spatial):
         raise ValueError(
             f"An input of shape {x.shape} does not fit the kernel {kernel}: after {base_axis} axes of samples "
             "come the channels, and one axis for each of the kernel's."

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 import tensorgraph as tf
 from tensorgraph.computations import sizes
 
@@ -10,7 +12,7 @@ Sizes = int | Sequence[int] | None
 
 
 def per_axis(value: Sizes, count: int, default: int, what: str) -> list[int]:
-    values = [default] * count if value is None else [value] * count if isinstance(value, int) else list(value)
+    values = np.repeat(default if value is None else value, 1 if np.ndim(value) else count).tolist()
     if len(values) != count or min(values) < default:
         raise ValueError(f"`{what}` needs {count} sizes of at least {default}, one for each spatial axis, not {value}.")
     return values

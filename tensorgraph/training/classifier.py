@@ -18,7 +18,13 @@ def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]
 def call(function: Callable[..., Any], training: bool, /, *args: Any, **kwargs: Any) -> Any:
     """Calls a user's function, with AutoGraph, and tells it the mode if it takes `training` or NNabla's `test`."""
     names = _parameters(function)
-    is_layer = hasattr(function, "call")  # It takes `training` among any keywords.
+    is_layer = callable(getattr(function, "call", None))  # It takes `training` among any keywords.
+    own = _parameters(function.call) if is_layer else names  # type: ignore[attr-defined]
+    if "training" in [name for name, p in own.items() if p.kind is p.POSITIONAL_OR_KEYWORD][: len(args)]:
+        raise TypeError(
+            f"{function!r} would take one of a batch's {len(args)} parts as its argument `training`. A target takes "
+            "the inputs and the labels and gives a loss, as Classifier(model) does. Several inputs go in one tuple."
+        )
     if "training" in names or (is_layer and any(p.kind is p.VAR_KEYWORD for p in names.values())):
         kwargs["training"] = training
     elif "test" in names:

@@ -72,6 +72,8 @@ class StandardUpdater(Updater):
         self._is_standard = type(self).update_core is StandardUpdater.update_core
         if self._is_standard and not callable(self.loss_func):
             raise TypeError(f"The target must be callable and give a loss, as Classifier(model) does, not {target!r}.")
+        if self._is_standard and not hasattr(self._optimizers.get("main"), "apply_gradients"):
+            raise TypeError(f"Expected an optimizer, such as tf.optimizers.Adam(), but got {optimizer!r}.")
         self._step = Step(self._train, target)
         self._sample: tuple[Any, ...] | None = None  # The first batch.
         self._used: list[tf.Variable] = []  # By the step, and whether each was trainable when that was traced.

@@ -276,3 +276,9 @@ def test_a_network_exports_with_any_batch_size(params, tmp_path):
     x, loaded = normal(2, 1, 4, 4), tf.saved_model.load(tmp_path)
     close(loaded.run(x), network(x))
     close(loaded.params.fc.W, params["fc/W"])
+
+
+def test_sizes_may_be_numpy_integers():
+    two = np.int64(2)
+    y = pf.convolution(tf.zeros([1, 1, 8, 8]), 3, two, pf.ParameterDirectory(), stride=two, pad=np.array([0, 2]))
+    assert pf.max_pooling(y, two).shape == [1, 3, 2, 3]

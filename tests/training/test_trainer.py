@@ -342,6 +342,9 @@ def test_a_mistake_is_named_and_the_last_snapshot_stays(tmp_path, message):
         (lambda: trainer_of(None).extend(print, trigger=(0, "epoch")), "period of 0"),
         (lambda: trainer_of(None, model=Classifier(tf.identity)).run(), "no trainable variable"),
         (lambda: Trainer(Scripted(), None, None, [training.make_extension(print)]).run(), "parentheses"),
+        (lambda: trainer_of(None, model=tf.keras.Sequential([tf.keras.layers.Dense(2)])).run(), "as Classifier"),
+        (lambda: StandardUpdater(data(), "adam", print), "Expected an optimizer"),
+        (lambda: extensions.snapshot("best"), "filename="),
         (lambda: StandardUpdater(data(), tf.optimizers.SGD()), "Classifier"),
     ],
 )

@@ -63,9 +63,14 @@ def if_training(training: Any, then: Callable[[], Any], otherwise: Callable[[], 
 def _set_trainable(layer: "Layer", value: bool) -> None:
     # A new layer thaws none of those that it is given.
     for inner in layer._all_layers() if "_name" in vars(layer) or not value else ():
-        inner._trainable = bool(value)
-        for variable in inner._added_weights:  # So that tapes and modules around the layer agree.
-            variable._trainable = bool(value) and variable._learns
+        _mark(inner, bool(value))
+
+
+def _mark(layer: "Layer", trainable: bool) -> None:
+    """The variables know too, so that tapes and modules around the layer agree."""
+    layer._trainable = trainable
+    for variable in layer._own_weights():
+        variable._trainable = vars(variable).setdefault("_learns", variable.trainable) and trainable
 
 
 def _building(build: Callable[..., Any]) -> Callable[..., Any]:
@@ -74,6 +79,9 @@ def _building(build: Callable[..., Any]) -> Callable[..., Any]:
         with tf.init_scope():
             build(self, *args, **kwargs)
         self.built = True
+        for inner in () if self._trainable else self._all_layers():  # It may have got parts since it was frozen.
+            if inner is self or "_trainable" not in vars(inner):
+                _mark(inner, False)
 
     return wrapped
 
@@ -146,12 +154,12 @@ class Layer(Configurable, tf.Module):
         ]
         return distinct(leaf for _, leaf in sorted(found, key=lambda pair: pair[0]))
 
-    def _all_layers(self, within: tuple[Any, ...] = (), only_trainable: bool = False) -> Iterator["Layer"]:
+    def _all_layers(self, within: tuple[Any, ...] = ()) -> Iterator["Layer"]:
         """This layer and then those in it, at any depth. One that is shared comes more than once."""
-        if self not in within and (self._trainable or not only_trainable):
+        if self not in within:
             yield self
             for layer in self._held(Layer):
-                yield from layer._all_layers((*within, self), only_trainable)
+                yield from layer._all_layers((*within, self))
 
     def _own_weights(self) -> list[Any]:
         own = list(self._added_weights)
@@ -168,8 +176,7 @@ class Layer(Configurable, tf.Module):
     @property
     def trainable_weights(self) -> list[Any]:
         """The weights that training changes. A layer that is not `trainable` has none."""
-        layers = self._all_layers(only_trainable=True)
-        return distinct(variable for layer in layers for variable in layer._own_weights() if variable.trainable)
+        return [variable for variable in self.weights if variable.trainable] if self._trainable else []
 
     @property
     def non_trainable_weights(self) -> list[Any]:

@@ -163,7 +163,8 @@ def export(
     root: Any = tf.Module()
     root.serve = serving_function(model, input_signature or [model._input_specs()])
     concrete = root.serve.get_concrete_function()
-    root.weights = model.weights
+    for name in ("weights", "variables", "trainable_variables", "non_trainable_variables"):
+        vars(root)[name] = getattr(model, name)  # Most are properties of a Module, which cannot be set.
     tf.saved_model.save(root, filepath, {"serve": concrete, "serving_default": concrete})
     if verbose:
         print(f"Saved the model {model.name} to {filepath}.")

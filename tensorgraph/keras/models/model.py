@@ -217,6 +217,14 @@ class Sequential(Model):
             x, mask = layer(x, mask=mask) if takes_mask else layer(x), None  # Later masks travel with the tensors.
         return x
 
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
+        if not is_ours(cls.__init__):
+            return super().from_config(config, custom_objects)
+        model = super().from_config({**config, "trainable": True}, custom_objects)
+        model._trainable = config.get("trainable", True)  # Each layer has its own say.
+        return model
+
     def get_config(self) -> dict[str, Any]:
         if not is_ours(type(self).__init__):
             return Layer.get_config(self)

@@ -70,12 +70,19 @@ class Trainable(Layer):
     @run_eagerly.setter
     def run_eagerly(self, value: bool) -> None:
         self._run_eagerly = value
-        vars(self).pop("_compiled_steps", None)
+        self.make_train_function(force=True)
 
     _compiled_steps = functools.cached_property(lambda self: Steps(self, self.run_eagerly))
     train_function = property(lambda self: self._compiled_steps.train, doc="`train_step`, compiled.")
     test_function = property(lambda self: self._compiled_steps.test, doc="`test_step`, compiled.")
     predict_function = property(lambda self: self._compiled_steps.predict, doc="`predict_step`, compiled.")
+
+    def make_train_function(self, force: bool = False) -> None:
+        """With `force`, the steps are traced again: in `fit`, from the next epoch on."""
+        if force:
+            vars(self).pop("_compiled_steps", None)
+
+    make_test_function = make_predict_function = make_train_function
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_compiled_steps"}

@@ -10,7 +10,7 @@ import numpy as np
 
 import tensorgraph as tf
 from tensorgraph.keras.backend import automatic_name
-from tensorgraph.keras.configs import Computed, Configurable, converted, serialize
+from tensorgraph.keras.configs import Computed, Configurable, converted, is_ours, serialize
 from tensorgraph.keras.initializers import Constant
 from tensorgraph.keras.weights import assign_all, new_variable
 
@@ -66,6 +66,8 @@ class Optimizer(Configurable, tf.Module):
         self._undecayed: tuple[set[Any], list[str]] = set(), []
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("lr", "alpha") and is_ours(type(self)):
+            raise AttributeError(f"Setting {name} would do nothing. The hyperparameter is called learning_rate.")
         name = "_learning_rate" if name == "learning_rate" else name
         numeric = name in _NUMBERS or name in self._numbers or name == "_learning_rate"
         old = vars(self).get(name)
@@ -73,7 +75,9 @@ class Optimizer(Configurable, tf.Module):
             old.assign(tf.cast(value, old.dtype))
             return
         if name == "_learning_rate" and old is not None:
-            raise TypeError("A learning rate cannot change to or from a schedule. Make a new optimizer.")
+            if self.built or not callable(value):
+                raise TypeError("A learning rate cannot change to or from a schedule. Make a new optimizer.")
+            self._variables = [variable for variable in self._variables if variable is not old]
         if self._traced and (numeric or name in _SWITCHES) and value != old and (value or old is not None):
             raise ValueError(
                 f"{name} cannot be turned on or off once a step has been traced. Give the optimizer a "

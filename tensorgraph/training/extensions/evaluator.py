@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
@@ -58,6 +57,8 @@ class Evaluator(Extension):
 
     def evaluate(self) -> dict[str, float]:
         """The mean of each number that the target reports, over one pass."""
+        from tqdm.auto import tqdm  # It is slow to import, and Keras imports this file.
+
         if self.eval_hook:
             self.eval_hook(self)
         means, seen, self._batches = Means(), 0, iter(self.dataset)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import IO, Any
 
-from tqdm import tqdm
-
 import tensorgraph as tf
 from tensorgraph.training.extension import PRIORITY_WRITER, Extension, make_extension
 from tensorgraph.training.extensions.weights import weights
@@ -132,6 +130,8 @@ class PrintReport(Extension):
             self._printed += 1
 
     def _print(self, cells: list[str]) -> None:
+        from tqdm import tqdm
+
         out = self._out or sys.stdout
         row = "  ".join(cell.ljust(max(len(key), 10)) for cell, key in zip(cells, self._entries))
         tqdm.write(row.rstrip(), out)  # It goes above a progress bar.

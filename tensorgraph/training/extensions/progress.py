@@ -4,8 +4,6 @@ import math
 import sys
 from typing import IO, Any
 
-from tqdm.auto import tqdm
-
 from tensorgraph.training.extension import Extension
 from tensorgraph.training.reporter import as_number
 from tensorgraph.training.trainer import Trainer
@@ -30,6 +28,8 @@ class ProgressBar(Extension):
         self._bar: Any = None
 
     def initialize(self, trainer: Trainer) -> None:
+        from tqdm.auto import tqdm
+
         self._trainer = trainer
         self._length = self._length or getattr(trainer.stop_trigger, "get_training_length", lambda: None)()
         out, start = self._out or sys.stdout, trainer.updater.iteration

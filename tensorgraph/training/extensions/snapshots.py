@@ -38,8 +38,10 @@ class snapshot(Extension):
         n_retains: int = -1,
         autoload: bool = False,
     ) -> None:
-        if savefun is not None and (not callable(savefun) or autoload or n_retains > 0):
-            raise ValueError("`savefun` is a function, whose files can be neither loaded nor deleted for you.")
+        if not (savefun is None or callable(savefun)):
+            raise TypeError(f"`savefun` is a function, not {savefun!r}. Pass a name as `filename=`.")
+        if savefun is not None and (autoload or n_retains > 0):
+            raise ValueError("The files of a `savefun` can be neither loaded nor deleted for you.")
         self.filename, self.n_retains, self.autoload = filename, n_retains, autoload
         self._save = savefun or functools.partial(save_snapshot, series=filename)
         self._target, self._condition, self._on_error = target, condition, snapshot_on_error
