@@ -150,6 +150,16 @@ def test_only_its_own_snapshots_are_deleted(tmp_path):
     assert {path.stem for path in Path(trainer.out).iterdir()} == {"model_plain", "model_best", "model_03"}
 
 
+def test_a_snapshot_on_error_deletes_no_other(tmp_path):
+    params = pf.ParameterDirectory()
+    updater = StandardUpdater([(X, T)], tf.optimizers.SGD(), Classifier(lambda x: pf.affine(x, 2, params)))
+    trainer = Trainer(updater, (3, "epoch"), tmp_path, [lambda trainer: 1 / (trainer.updater.epoch - 2)])
+    trainer.extend(extensions.snapshot(n_retains=1, snapshot_on_error=True))
+    with pytest.raises(ZeroDivisionError):
+        trainer.run()
+    assert {path.stem for path in tmp_path.iterdir()} == {"snapshot_iter_1", "snapshot_iter_2"}
+
+
 def test_random_state_reaches_functions_traced_before_and_after():
     def make():
         return tf.function(lambda: tf.random.uniform([2]) + tf.random.uniform([2], seed=1))

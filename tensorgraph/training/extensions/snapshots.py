@@ -47,15 +47,19 @@ class snapshot(Extension):
         self._target, self._condition, self._on_error = target, condition, snapshot_on_error
 
     def __call__(self, trainer: Trainer) -> None:
-        if self._condition is None or self._condition():
-            self._save(str(output(trainer, self.filename.format(trainer))), self._target_of(trainer))
+        if self._take(trainer):
             for prefix in self._taken(trainer, [])[self.n_retains :] if self.n_retains > 0 else ():
                 for path in [f"{prefix}.index", *glob.glob(f"{glob.escape(prefix)}.data-*")]:
                     Path(path).unlink()
 
     def on_error(self, trainer: Trainer, exc: Exception, tb: TracebackType | None) -> None:
         if self._on_error and trainer.updater.iteration:
-            self(trainer)
+            self._take(trainer)  # It may hold NaN, so it must not push out a good one.
+
+    def _take(self, trainer: Trainer) -> bool:
+        if wanted := self._condition is None or self._condition():
+            self._save(str(output(trainer, self.filename.format(trainer))), self._target_of(trainer))
+        return wanted
 
     def _target_of(self, trainer: Trainer) -> Any:
         return trainer if self._target is None else self._target
