@@ -12,7 +12,8 @@ Sizes = int | Sequence[int] | None
 
 
 def per_axis(value: Sizes, count: int, default: int, what: str) -> list[int]:
-    values = np.repeat(default if value is None else value, 1 if np.ndim(value) else count).tolist()
+    given = np.asarray(default if value is None else value)
+    values = given.repeat(1 if given.ndim else count).tolist()
     if len(values) != count or min(values) < default:
         raise ValueError(f"`{what}` needs {count} sizes of at least {default}, one for each spatial axis, not {value}.")
     return values

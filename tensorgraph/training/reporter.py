@@ -124,7 +124,7 @@ class Step:
 
     def __call__(self, batch: tuple[Any, ...]) -> None:
         reporter = self._reporter
-        reporter.observation = observation = {}
+        reporter.observation = {}
         outer, _active.reporter = _active.reporter, reporter  # A `with` block would cost two calls in each step.
         reporter._outer[0] = outer
         try:
@@ -135,7 +135,7 @@ class Step:
             for key, value in zip(self.keys, results):
                 if value is not None:
                     outer.observation[key] = value
-            outer.observation |= observation  # What a branch reports replaces the default from before it.
+            outer.observation |= reporter.observation  # What a branch reports replaces the default from before it.
 
     def variables(self) -> list[tf.Variable]:
         """Those of the traces so far."""
