@@ -84,6 +84,16 @@ def test_convolution(name, general):
     assert_compiles_right(op, normal(*x), normal(*w), general=general)
 
 
+def test_a_factor_or_an_epilogue_whose_columns_are_not_adjacent():
+    def run(x, w, bias):
+        def scrambled(y):
+            return tf.reshape(tf.transpose(y), [-1, 301])
+
+        return x @ scrambled(w) + scrambled(bias)
+
+    assert_compiles_right(with_gradients(run), normal(230, 20), normal(43, 140), normal(43, 1610))
+
+
 def test_a_loop_packs_its_weights_again_when_they_have_changed():
     def run(x, w):
         for k in tf.range(3):

@@ -201,7 +201,8 @@ class Scope:
     def prefetch(self, load: Expr) -> None:
         """Asks for the memory of adjacent lanes, which need not exist. A gather is left alone."""
         base, offset = self.address(*load.args)
-        if all(atom.op != "load" or not atom.vars for atom in walk([offset])):
+        adjacent = self.var is not None and stride(offset, self.var) == 1
+        if adjacent and all(atom.op != "load" or not atom.vars for atom in walk([offset])):
             first = base.at(self.number(offset * load.dtype.size), "i8")
             for line in range(0, self.lanes * load.dtype.size, 64):
                 self.code.prefetch(first.at(line, "i8"))
