@@ -216,7 +216,7 @@ class StringSplit(Pieces):
     maxsplit: int
 
     def each(self, text: bytes, separator: bytes) -> list[bytes]:
-        return text.split(separator or None, self.maxsplit)
+        return text.split(separator or None, self.maxsplit) if self.maxsplit else [text]  # Python would strip it.
 
 
 @dataclass(frozen=True)

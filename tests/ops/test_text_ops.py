@@ -26,6 +26,7 @@ CASES = {
     "full-match": (lambda x: S.regex_full_match(x, "(?i)a."), ["abc", "AB"], [False, True]),
     "join-order": (lambda x: S.reduce_join(x) + S.reduce_join(x, [0, 1]), GRID, b"abcdacbd"),
     "join-keeps": (lambda x: S.reduce_join(x, -2, True, "."), GRID, [[b"a.c", b"b.d"]]),
+    "split_nowhere": (lambda x: S.split(x, maxsplit=0), " a b", [b" a b"]),
     "split": (lambda x: S.split(x, maxsplit=1), "a b  c ", [b"a", b"b  c "]),
     "last-part": (lambda x: S.split(x, "/")[-2], "data/cat/1.png", b"cat"),
     "bytes": (S.bytes_split, "aé", [b"a", b"\xc3", b"\xa9"]),
