@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.formats import files, tensors
+from tensorgraph.graph import nest
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import bfloat16, string
 from tensorgraph.graph.shapes import TensorShape
@@ -84,7 +85,8 @@ def run(folder: Path, inputs: Sequence[str], key: str | None, tags: Sequence[str
     function = signatures[key]
     if not hasattr(function, "structured_input_signature"):
         function()  # It says what the model lacks.
-    specs, arrays = function.structured_input_signature[1], dict[str, np.ndarray]()
+    specs = {spec.name: spec for spec in nest.flatten(function.structured_input_signature)}
+    arrays: dict[str, np.ndarray] = {}
     for argument in inputs:
         found = _arrays(argument, list(specs))
         if twice := sorted(found.keys() & arrays.keys()):

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from tensorgraph.graph import nest
 from tensorgraph.graph.context import eagerly, note_variable
 from tensorgraph.graph.dtypes import as_dtype
 from tensorgraph.graph.errors import DataLossError, NotFoundError, UnimplementedError
+from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.ops.lookup import MutableHashTable, Table
 from tensorgraph.savedmodel import layout, limits
@@ -204,16 +205,22 @@ class ObjectReader:
     def _concrete(self, name: str, saved: Any) -> Any:
         has_parameters = saved.function_spec.HasField("fullargspec")
         signature = decode_parameters(saved.function_spec) if has_parameters else ANY_ARGUMENTS
-        return concrete_or_failing(name, lambda: self._trace(saved.concrete_function_name, signature), signature)
+        trace = functools.partial(self._trace, saved.concrete_function_name, signature, saved.argument_keywords)
+        return concrete_or_failing(name, trace, signature)
 
     def _saved_trace(self, name: str) -> Any:
         if name not in self.traces:
             raise damaged(f"the function {name} is missing")
         return self.traces[name]
 
-    def _trace(self, name: str, signature: inspect.Signature) -> SavedTrace:
+    def _trace(self, name: str, signature: inspect.Signature, keywords: Sequence[str] = ()) -> SavedTrace:
+        """`keywords` name the tensors as a server does. TensorFlow puts the names of its specs in lower case."""
         saved = self._saved_trace(name)
         arguments, results = map(decode_structure, (saved.canonicalized_input_signature, saved.output_signature))
+        names = iter(keywords if len(set(keywords)) == len(keywords) else ())
+        arguments = nest.map_structure(
+            lambda x: TensorSpec(x.shape, x.dtype, next(names, x.name)) if isinstance(x, TensorSpec) else x, arguments
+        )
         return SavedTrace(functools.partial(self._run, name), arguments, results, signature)
 
     def _captured(self, number: int) -> Any:

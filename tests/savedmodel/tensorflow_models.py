@@ -244,6 +244,10 @@ def training_step(path):
 def seldom_traced(path):
     """Ops that the op tables do not reach."""
 
+    @tf.function(jit_compile=True)
+    def slope_of_branch(x):
+        return tf.gradients(tf.cond(x[0] > 0, lambda: tf.sin(x * x) * x, lambda: tf.exp(x + 1) * x[1]), x)[0]
+
     def serve(x):
         image, boxes = tf.reshape(x, [1, 4, 3, 1]), tf.sigmoid(tf.reshape(x, [3, 4]))
         resizes = [v1.image.resize_bilinear, v1.image.resize_nearest_neighbor, v1.image.resize_bicubic]
@@ -264,6 +268,8 @@ def seldom_traced(path):
             tf.nn.max_pool2d(image, 2, 1, "SAME"),
             tf.raw_ops.MaxPoolGradV2(orig_input=image, orig_output=pooled, grad=pooled, **window),
             tf.matmul(boxes, boxes, transpose_b=True, a_is_sparse=True),
+            tf.strings.split([" a b", ""], maxsplit=0).to_tensor(),
+            slope_of_branch(x),
             parts.concat(),
             rows.gather([1, 1, 0]),
             ragged.to_tensor(-1.0, shape=[4, None, 2, 2]),

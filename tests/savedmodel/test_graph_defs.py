@@ -106,6 +106,12 @@ def test_branches_may_put_unlike_values_in_one_optional(value):
     np.testing.assert_array_equal(imported(nodes, "y:0", x=tf.constant(True)), value, strict=True)
 
 
+def test_a_split_into_one_piece_keeps_the_string():
+    texts, comma = constant("texts", np.array([b" a,b"], object)), constant("comma", np.array(b",", object))
+    nodes = [texts, comma, node("y", "StringSplitV2", ["texts", "comma"], maxsplit=0)]
+    assert imported(nodes, "y:1").numpy().tolist() == [b" a,b"]
+
+
 def test_any_tensor_can_be_fed():
     nodes = [X, node("odd", "Mystery", ["x"]), node("y", "Neg", ["odd:1"])]
     assert float(imported(nodes, "y:0", **{"odd:1": tf.constant(2.0)})) == -2

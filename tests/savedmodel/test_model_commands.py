@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from test_graph_defs import hub_module
+from test_hostile_graphs import edited
 
 import tensorgraph as tf
 from tensorgraph.cli import main
@@ -50,6 +51,21 @@ def test_show_a_model_of_tensorflow_1(capsys):
 def test_run(inputs, capsys):
     assert main(["run", "my model", *inputs]) == 0
     assert capsys.readouterr().out == "m: int8 []\n4\ny: float32 [1, 2]\n[[ 1. 20.]]\n"
+
+
+def test_inputs_keep_the_names_that_a_server_knows(capsys):
+    """TensorFlow keeps arguments under identifiers, and the names of their specs in lower case."""
+
+    def rename(graph):
+        objects = graph.object_graph_def
+        for bare in (node.bare_concrete_function for node in objects.nodes):
+            if bare.argument_keywords == ["n", "x"]:
+                bare.argument_keywords[:] = ["N", "x-1"]
+
+    tf.saved_model.save(tf.saved_model.load(edited(Path("my model"), rename)), "again")
+    for folder in ("my model", "again"):
+        assert main(["run", folder, "x-1=x.npy", "N=n.npy"]) == 0
+        assert "[[ 1. 20.]]" in capsys.readouterr().out
 
 
 def test_run_to_a_file():

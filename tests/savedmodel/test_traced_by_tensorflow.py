@@ -1,6 +1,5 @@
 """The raw ops behind our public functions and their gradients: TensorFlow traces the op tables, and we load them."""
 
-import pytest
 from op_tables import GROUPS, RUNS, TABLES
 from sweep import compare
 
@@ -26,10 +25,9 @@ def check(run, data, inputs, outputs):
     compare(results, recording.get(name, group), cases[name].tol, scale=1 if group == "value" else 4)
 
 
-@pytest.mark.parametrize("table", TABLES)
-def test_op_table(tensorflow, table, interpreted):
+def test_op_tables(tensorflow, interpreted):
     failures = {}
-    for run, graph in tensorflow({run: ("graph_def", *run) for run in CHOSEN if run[0] == table}).items():
+    for run, graph in tensorflow({run: ("graph_def", *run) for run in CHOSEN}).items():
         try:
             assert not isinstance(graph, str), graph
             check(run, *graph)

@@ -10,7 +10,7 @@ import numpy as np
 from tensorgraph.graph.basics import Check, dims, require
 from tensorgraph.graph.builder import Builder, replay
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import bool_, int32, int64, resource, string
+from tensorgraph.graph.dtypes import DType, bool_, int32, int64, resource, string
 from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.shapes import TensorShape, TensorSpec
@@ -71,6 +71,12 @@ def case(index: Tensor, *args: Tensor, branches: Sequence[StoredFunction]) -> An
         return _either((index >= 0) & (index <= middle), lambda: among(first, middle), lambda: among(middle + 1, last))
 
     return among(0, max(len(branches) - 1, 0))
+
+
+@loads("FakeParam")
+def filler(*, dtype: DType, shape: TensorShape) -> Tensor:
+    """Under `jit_compile`, what one branch returns in place of a value that only the other's gradient reads."""
+    return views.zeros([size or 0 for size in shape.dims or ()], dtype)
 
 
 @saves(While)

@@ -64,7 +64,7 @@ def _split(kind: str, attrs: dict[str, Any], each: Callable[[bytes, bytes], list
 
 @loads("StringSplitV2")
 def split(x: Tensor, separator: Tensor, *, maxsplit: int = -1) -> Any:
-    return _split("StringSplitV2", {"maxsplit": maxsplit}, strings.StringSplit(maxsplit or -1).each, x, separator)
+    return _split("StringSplitV2", {"maxsplit": maxsplit}, strings.StringSplit(maxsplit).each, x, separator)
 
 
 @loads("StringSplit")
