@@ -174,7 +174,7 @@ class Writer:
         inputs = signature.concrete.graph.inputs
         specs = [Spec(x.dtype, dims_of(x.shape)) for x in signature.inputs.values()]
         name = self.library.add("signature", specs + [x.spec for x in inputs[len(specs) :]], signature).name
-        bound = self._bind(name, signature.concrete, ((), signature.inputs), signature.outputs)
+        bound = self._bind(name, signature.concrete, ((), signature.arguments), signature.outputs)
         key = next(key for key, other in self.signatures.items() if other is signature)
         self.serving.add_signature(key, signature, name, bound)
         return name

@@ -1,6 +1,7 @@
 """Signatures: the functions that a server calls, from named tensors to named tensors."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ ATTRIBUTE = "signatures"
 
 
 class Signature:
-    """A trace, with its tensor arguments and its results each in the order of their names."""
+    """A trace, with its tensor arguments in the order of their identifiers, and its results in that of their names."""
 
     def __init__(self, key: str, function: Any) -> None:
         if isinstance(function, Function) and function.input_signature is not None:
@@ -31,7 +32,8 @@ class Signature:
         self._names = [str(spec.name) for spec in specs]
         if len(set(self._names)) + len(function.captured_inputs) != len(function.graph.inputs):
             raise ValueError(f"The signature {key!r} must take tensors with distinct names, but takes {self._names}.")
-        self.inputs = dict(sorted(zip(self._names, specs)))
+        self.arguments = _by_identifiers(specs)
+        self.inputs = {str(spec.name): spec for spec in self.arguments.values()}
         results = _named(function.structured_outputs)
         for name, result in results.items():
             if not (isinstance(name, str) and isinstance(result, Tensor)):
@@ -46,6 +48,18 @@ class Signature:
         given = dict(zip(self.inputs, args))
         results = replay(self.concrete.graph, [*(given[name] for name in self._names), *args[len(given) :]])
         return list(_named(self.concrete.pack(results)).values())
+
+
+def _by_identifiers(specs: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
+    """TensorFlow makes an identifier of each name in this way, and passes the inputs in their sorted order."""
+    found: dict[str, TensorSpec] = {}
+    for spec in sorted(specs, key=lambda spec: not str(spec.name).isidentifier()):
+        key = re.sub(r"\W", "_", str(spec.name))
+        key = key if key[:1].isalpha() else f"arg_{key}"
+        while key in found:
+            key += "_"
+        found[key] = spec
+    return {key: found[key] for key in sorted(found)}
 
 
 def _named(results: Any) -> dict[str, Any]:

@@ -40,6 +40,10 @@ def served(path, requests):
     return tf.nest.map_structure(lambda y: y.numpy(), replies)
 
 
+def as_signature(path, request):
+    return tf.nest.flatten(served(path, [request]))
+
+
 def graph_def(*run):
     """A case of the op tables as a GraphDef, and the names of its inputs and outputs."""
     import op_tables

@@ -173,7 +173,11 @@ def test_tensorflow_differentiates_serves_tables_and_draws_our_numbers(tensorflo
         tf.saved_model.save(make(), tmp_path / make.__name__)
     tf.saved_model.save(with_assets(tmp_path / "source"), tmp_path / "assets")
     shutil.rmtree(tmp_path / "source")
+    odd, request = odd_names()
+    tf.saved_model.save(odd, tmp_path / "odd")
     cases = [
+        (("in_session", "odd", request), [range(7)]),
+        (("as_signature", "odd", request), [range(7)]),
         (("gradients", "ConvNet", [IMAGES]), gradients(ConvNet(), IMAGES)),
         (("gradients", "Recurrent", [WORDS]), gradients(Recurrent(), WORDS)),
         (("in_session", "ConvNet", {"images": IMAGES}), [ConvNet()(IMAGES)]),
@@ -364,3 +368,23 @@ def test_a_trace_for_a_ragged_argument_spares_the_others(reload, tmp_path):
     assert float(loaded.f(1.0)) == float(loaded.signatures["serving_default"](x=1.0)["output_0"]) == 2
     with pytest.raises(tf.errors.UnimplementedError, match="RaggedTensorSpec"):
         loaded.only([1.0])
+
+
+def odd_names():
+    names = ["x-y", "1st", "aa", "B", "xA", "x/z:0", "x_a"]
+    f = tf.function(
+        lambda a, b, c, d, e, f, g: tf.stack([a, b, c, d, e, f, g]), [tf.TensorSpec([], name=x) for x in names]
+    )
+    return module(f=f), {name: float(k) for k, name in enumerate(names)}
+
+
+def test_inputs_of_any_name_keep_their_places(reload):
+    model, request = odd_names()
+    serve = reload(reload(model)).signatures["serving_default"]
+    assert serve(**request)["output_0"].numpy().tolist() == list(range(7))
+    assert list(serve.structured_input_signature[1]) == ["B", "aa", "arg_1st", "xA", "x_a", "x_y", "x_z_0"]
+
+
+def test_inputs_whose_names_make_one_identifier(reload):
+    f = tf.function(lambda a, b: a - b, [tf.TensorSpec([], name=name) for name in ("a-b", "a_b")])
+    assert float(reload(module(f=f)).signatures["serving_default"](**{"a-b": 5.0, "a_b": 1.0})["output_0"]) == 4
