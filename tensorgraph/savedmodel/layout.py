@@ -49,7 +49,7 @@ class Export:
         path = self.locate(self.folder / ASSETS) / filename
         if not os.path.lexists(path):  # A save that died may have moved some of them.
             path = self.folder / ASSETS / filename
-        if not files.is_inside(path, self.folder):
+        if not (files.is_inside(path, self.folder) and all(files.is_inside(x, self.folder) for x in path.rglob("*"))):
             raise files.damaged(self.folder / MODEL, f"the asset {filename!r} lies outside its folder")
         return path
 

@@ -54,7 +54,7 @@ def stored_objects(bundle: Bundle) -> Any:
 
 def _keys_of(node: Any, bundle: Bundle) -> dict[str, str]:
     """The key of each of a node's values. TensorFlow names only the stem of a table's, and of an iterator's."""
-    keys = {}
+    keys: dict[str, str] = {}
     for value in node.attributes:
         key = value.checkpoint_key
         if value.name == VARIABLE_VALUE and key not in bundle:
@@ -172,7 +172,7 @@ class ByEdges(Restoration):
 
     def _follow(self, starts: Iterable[Match]) -> tuple[list[Match], list[Match]]:
         """All that is reached from these, nearest first, and apart from it the optional children on the way."""
-        matches, optional, seen = list(starts), [], set()
+        matches, optional, seen = list(starts), list[Match](), set()
         for obj, number, *_ in matches:
             extra = obj._optional_children() if isinstance(obj, Trackable) else {}
             held = {**extra, **members(obj)} if extra else members(obj)

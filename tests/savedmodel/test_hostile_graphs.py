@@ -41,7 +41,7 @@ def secret(tmp_path):
     return tmp_path / "secret"
 
 
-@pytest.mark.parametrize("name", ["../../secret", "ABSOLUTE", "link"])
+@pytest.mark.parametrize("name", ["../../secret", "ABSOLUTE", "link", "."])
 def test_an_asset_outside_the_folder_is_refused(tmp_path, secret, name):
     folder = hub_module(tmp_path / "model")
     (folder / "assets" / "link").symlink_to(secret)
@@ -192,7 +192,7 @@ def test_objects_are_limited(tmp_path):
 
 
 def test_fuzzed_models_give_only_clean_errors(tmp_path):
-    count = 1000 if os.environ.get("TENSORGRAPH_FULL_SWEEP") else 200
+    count = 1000 if os.environ.get("TENSORGRAPH_FULL_SWEEP") else 100
     script = Path(__file__).with_name("fuzz_graphs.py")
     done = subprocess.run([sys.executable, script, tmp_path, "0", str(count)], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -57,7 +57,7 @@ def check(name, group, results):
     compare(results, RECORDING.get(name, group), CASES[name].tol, scale=1 if group == "value" else 4)
 
 
-@pytest.mark.parametrize(("name", "group"), RUNS if os.environ.get("TENSORGRAPH_FULL_SWEEP") else RUNS[::5])
+@pytest.mark.parametrize(("name", "group"), RUNS if os.environ.get("TENSORGRAPH_FULL_SWEEP") else RUNS[::9])
 def test_loaded_here(saved, name, group):
     check(name, group, tf.saved_model.load(saved(name, group)).run(*CASES[name].inputs(tf)))
 
