@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorgraph.graph.context import state
+from tensorgraph.graph.context import silence
 from tensorgraph.graph.dtypes import DType
 from tensorgraph.kernels.cpu.math import round_to_half, to_integer, widen_half
 from tensorgraph.kernels.cuda.source import MATH, PLAIN, Source, defined, type_name
@@ -278,4 +278,4 @@ def on_host(indices: Sequence[Idx]) -> Callable[[Callable[[Buffer], int]], Seque
     text = Text(expr.args[0] for expr in walk(indices) if expr.op == "load")
     text.line(f"return [{', '.join(map(Scope(text).index, indices))}]")
     function, buffers = defined(text.source().text, PLAIN), list(text.parameters)
-    return lambda number: list(map(int, state.quietly(function, *[np.int64(number(x)) for x in buffers])))
+    return lambda number: list(map(int, silence().run(function, *[np.int64(number(x)) for x in buffers])))

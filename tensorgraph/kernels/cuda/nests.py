@@ -218,6 +218,8 @@ class Renderer:
                     scope.accumulate(totals[reduction], reduction.args[0], [lane(change(term)) for lane in lanes])
             row.values |= {reduction: self.across(reduction, total, size) for reduction, total in totals.items()}
         row.evaluate(stage.stores)
+        if self.nest.outer and {store.buffer for store in stage.stores}.intersection(loaded_by([stage])):
+            self.text.line("cuda.syncthreads()")  # The whole team reads a variable before one of them writes it.
         outputs = [x for x in self.kept(stage.stores) if x.args[0] not in self.nest.rows]
         self.store_if(f"{live} & ({member} == 0)", row, outputs)
         if self.nest.outer:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.graph.basics import Check, Constant, Size
-from tensorgraph.graph.context import eagerly, state
+from tensorgraph.graph.context import eagerly, silence
 from tensorgraph.graph.dtypes import DType, int64
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.spec import Spec
@@ -105,7 +105,7 @@ class Run:
             case Sizes(primitive=inner):
                 operands = [self.on_host(x) for x in node.args]
                 count = len(operands[: inner.operands])
-                result = state.quietly(inner.reference, *operands[:count], *map(int, operands[count:]))
+                result = silence().run(inner.reference, *operands[:count], *map(int, operands[count:]))
                 return [np.asarray(result, node.outputs[0].dtype.numpy)]
             case Constant():
                 return [self.program.constants[node]]

@@ -105,6 +105,20 @@ def test_rows(shape):
     assert_like_numpy(function, data(shape), tolerance=1e-5)
 
 
+@pytest.mark.parametrize("reduces", [True, False])
+def test_a_whole_row_sees_the_old_value_of_a_variable_that_its_kernel_writes(reduces):
+    v, x = tf.Variable([1.0, 2.0, 3.0]), tf.ones([3, 4 * BLOCK])
+
+    @tf.function
+    def step(x):
+        new = v * 2 + (tf.reduce_max(x, 1) if reduces else 1)
+        v.assign(new)
+        return x * new[:, None]
+
+    for expected in [3, 5, 7], [7, 11, 15], [15, 23, 31]:
+        assert step(x).numpy().tolist() == [[n] * 4 * BLOCK for n in expected]
+
+
 @pytest.mark.parametrize("op", ["update", "add", "max"])
 @pytest.mark.parametrize("row", [(), (3,), (2, 2)])
 def test_repeated_positions_are_written_in_order(op, row):

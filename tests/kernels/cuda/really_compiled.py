@@ -105,7 +105,8 @@ class HostKernel:
                     barrier.wait(60)
 
         threads = [threading.Thread(target=run, args=(k,)) for k in range(block)]
-        for thread in threads:
+        for k, thread in enumerate(threads):
+            thread.threadIdx = k  # As Numba's have. Or a collection in it would wait for the lock of its own launch.
             thread.start() if self.waits else thread.run()
         for thread in threads * self.waits:
             thread.join()
