@@ -4,6 +4,7 @@ Every call is followed by a wait for the GPU. TF32 is off in all frameworks, so 
 """
 
 import argparse
+import functools
 import importlib.util
 import os
 import statistics
@@ -16,11 +17,12 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
-sys.path.insert(0, str(ROOT / "benchmarks" / "yardstick"))
+sys.path[:0] = str(ROOT / "benchmarks" / "yardstick"), str(ROOT)
 SIZES = dict(elements=2**26, rows=2**15, columns=2048, vocabulary=2**17, square=4096, batch=1024, width=4096)
 SIZES |= dict(images=512, filters=32, steps=100, hidden=256, tokens=512, model=512)
 PEERS = "jax torch-compile torch".split()  # The last is the standard for results.
 TWICE_TORCH = "lenet_step", "lstm_step"
+TEST_SECONDS = 210  # A kernel that never ends must not take the yardstick's time too.
 COMPARED = 2**20  # Of a larger result, only about so many elements are compared.
 
 
@@ -58,8 +60,9 @@ def prepare(framework, device):
 
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    from_numpy, lstm = torch.from_numpy, torch.nn.LSTM
-    torch.from_numpy, torch.nn.LSTM = lambda array: from_numpy(array).to(device), lambda *args: lstm(*args).to(device)
+    from_numpy = torch.from_numpy
+    torch.from_numpy = lambda array: from_numpy(array).to(device)
+    torch.nn.LSTM.__init__ = functools.partialmethod(torch.nn.LSTM.__init__, device=device)
     return getattr(torch, device).synchronize, lambda tensor: tensor.detach().cpu().numpy()
 
 
@@ -109,7 +112,10 @@ def copy_bandwidth(gpu, size):
 def run_tests():
     files = sorted((ROOT / "tests" / "kernels" / "cuda").glob("gpu_*.py"))
     workers = ["-n", str(min(8, os.cpu_count()))] if importlib.util.find_spec("xdist") else []
-    return subprocess.run([sys.executable, "-m", "pytest", "-q", "--tb=short", *workers, *files], cwd=ROOT).returncode
+    sweep = {"TENSORGRAPH_FULL_SWEEP": "1"} if workers and os.cpu_count() >= 8 else {}
+    limit = ["timeout", "--verbose", "--signal=INT", "--kill-after=15", str(TEST_SECONDS)]  # pytest then still reports.
+    command = [*limit, sys.executable, "-m", "pytest", "-q", "--tb=short", *workers, *files]
+    return subprocess.run(command, cwd=ROOT, env=sweep | os.environ, stdin=subprocess.DEVNULL).returncode
 
 
 def report(name, row, frameworks, bandwidth, moved):
@@ -144,7 +150,7 @@ def main(folder):
     import run
 
     gpu, frameworks = the_gpu(), args.frameworks.split(",")
-    misses = [] if args.no_tests or not run_tests() else ["the tests failed"]
+    misses = [] if args.no_tests or not run_tests() else ["the tests failed, or ran out of time"]
     bandwidth = copy_bandwidth(gpu, 4 * inputs.SIZES["elements"])
     print(f"{gpu.details()['device_name']}: a copy moves {bandwidth / 1e9:,.0f} GB/s")
     processes = {

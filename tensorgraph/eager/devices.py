@@ -1,6 +1,7 @@
 """The devices that ops can run on: the CPU, and NVIDIA's GPUs."""
 
 import contextlib
+import importlib.util
 import os
 import re
 from typing import Any, NamedTuple
@@ -42,6 +43,8 @@ def _find_gpus() -> tuple[list[Any], str]:
         return [], " CUDA_VISIBLE_DEVICES hides any GPU."
     if not simulated and not any(map(os.path.exists, _SIGNS_OF_A_DRIVER)):
         return [], " This machine has no NVIDIA GPU, or no driver for it."
+    if not simulated and not importlib.util.find_spec("numba_cuda"):
+        return [], ' The cuda extra is missing. Install it with: pip install "tensorgraph[cuda]"'
     from tensorgraph.kernels.cuda.device import find_devices
 
     try:
@@ -188,4 +191,13 @@ def set_default_device(device_name: str | LogicalDevice | None) -> None:
     use_by_default(*_named(device_name) or _named("GPU" if _visible else "CPU"))
 
 
+def _forget_gpus() -> None:
+    global _why_not
+    _why_not = ' A forked process cannot use the driver of its parent. Start it with the method "spawn".'
+    GPUS.clear()
+    set_visible_devices([], "GPU")
+
+
 set_visible_devices(list_physical_devices())
+if GPUS:
+    os.register_at_fork(after_in_child=_forget_gpus)

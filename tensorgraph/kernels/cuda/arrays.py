@@ -84,6 +84,7 @@ class DeviceArray:
         return address
 
     def copy(self) -> "DeviceArray":
+        self.gpu.enter()
         return DeviceArray.empty(self.gpu, self.shape, self.dtype).fill(self)
 
     def owns_memory(self) -> bool:

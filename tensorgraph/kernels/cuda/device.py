@@ -12,6 +12,7 @@ from tensorgraph.graph.bounded import Bounded
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import eagerly, on_device, state
 from tensorgraph.graph.dtypes import DType, int64
+from tensorgraph.graph.errors import UnavailableError
 from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import UNKNOWN, Spec
@@ -19,7 +20,7 @@ from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.kernels.cuda import sharing
 from tensorgraph.kernels.cuda.arrays import DeviceArray, DeviceTensor, assign, resident, to_device
 from tensorgraph.kernels.cuda.gpu import Gpu, Platform, open_driver
-from tensorgraph.kernels.cuda.libraries import Driver
+from tensorgraph.kernels.cuda.libraries import OLDEST_CAPABILITY, Driver
 from tensorgraph.kernels.cuda.program import Program
 from tensorgraph.passes.boundary import is_array
 from tensorgraph.passes.placement import is_like_sizes
@@ -37,7 +38,9 @@ def find_devices(simulated: bool) -> list["Device"]:
     driver, count = open_driver(platform := Simulator() if simulated else Platform())
     devices: list[Device] = []
     devices += [Device(platform, driver, ordinal, devices) for ordinal in range(count)]
-    return devices
+    if not (usable := [device for device in devices if device.capability >= OLDEST_CAPABILITY]):
+        raise UnavailableError(None, None, "No GPU here has a compute capability of 7.5 or more.")
+    return usable
 
 
 class Device(Gpu):
@@ -56,20 +59,18 @@ class Device(Gpu):
     def shared(self, source: Any) -> Any:
         """A tensor on the memory of another library's array or of a DLPack capsule, if that is on a GPU."""
         find = self._everyone.__getitem__
-        if hasattr(source, "__dlpack__"):
-            if source.__dlpack_device__()[0] != sharing.CUDA:
-                return None
+        if hasattr(source, "__dlpack__") and source.__dlpack_device__()[0] == sharing.CUDA:
             source = source.__dlpack__(stream=sharing.LEGACY_STREAM)
-        elif hasattr(source, "__cuda_array_interface__"):
+        elif hasattr(source, "__cuda_array_interface__"):  # Managed memory too, which DLPack calls another device.
             return DeviceTensor(sharing.from_interface(source, find, self))
+        elif hasattr(source, "__dlpack__"):
+            return None
         on_gpu = sharing.head(source).device_type == sharing.CUDA
         return DeviceTensor(sharing.from_capsule(source, find)) if on_gpu else None
 
     def copied(self, source: Any) -> Tensor:
         """A tensor with the elements that another library's array has now."""
-        array = self.shared(source)._value
-        array.gpu.enter()
-        return DeviceTensor(array.copy())
+        return DeviceTensor(self.shared(source)._value.copy())
 
     def execute(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Tensor]:
         """Runs one eager op."""

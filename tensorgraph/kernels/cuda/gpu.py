@@ -7,7 +7,7 @@ and CuPy do by default.
 import contextlib
 import ctypes
 import functools
-import importlib.util
+import gc
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -42,9 +42,6 @@ class Platform:
         except pathfinder.DynamicLibNotFoundError as error:
             raise UnavailableError(None, None, f"This op needs NVIDIA's library {name}. {INSTALL}") from error
 
-    def is_installed(self) -> bool:
-        return importlib.util.find_spec("numba_cuda") is not None
-
 
 def open_driver(platform: Platform) -> tuple[Driver, int]:
     """The driver and the number of its GPUs, or an UnavailableError that says why there are none."""
@@ -52,8 +49,6 @@ def open_driver(platform: Platform) -> tuple[Driver, int]:
         driver = Driver(platform.library("cuda"))
         if (version := made(driver.cuDriverGetVersion, kind=ctypes.c_int)) < OLDEST_DRIVER:
             problem = f"NVIDIA's driver is for CUDA {version // 1000}.{version % 1000 // 10}, and 13.0 is needed."
-        elif not platform.is_installed():
-            problem = f"The cuda extra is missing. {INSTALL}"
         else:
             driver.cuInit(0)
             return driver, made(driver.cuDeviceGetCount, kind=ctypes.c_int)
@@ -101,22 +96,42 @@ class Gpu:
         finally:
             self.driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
 
+    def clean_up(self, name: str, *args: Any, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """For a finalizer, which may run in any thread, at exit, or after a fork has left the driver behind."""
+        if not is_finalizing():
+            with contextlib.suppress(OpError):
+                self.visit(getattr(self.driver, name), *args)
+
     def details(self) -> dict[str, Any]:
         self.driver.cuDeviceGetName(name := ctypes.create_string_buffer(256), len(name), self.handle)
         return {"device_name": name.value.decode(), "compute_capability": self.capability}
 
+    @property
+    def pool(self) -> int:
+        return made(self.driver.cuDeviceGetMemPool, self.handle)
+
     def set_pool(self, attribute: int, value: int) -> None:
-        pool = made(self.driver.cuDeviceGetMemPool, self.handle)
-        self.driver.cuMemPoolSetAttribute(pool, attribute, ctypes.byref(ctypes.c_uint64(value)))
+        self.driver.cuMemPoolSetAttribute(self.pool, attribute, ctypes.byref(ctypes.c_uint64(value)))
+
+    def allocate(self, size: int) -> int:
+        """The pool cannot regroup what is freed until the host has waited, and a failure may leave it larger."""
+        for _ in range(2):
+            with contextlib.suppress(ResourceExhaustedError):
+                return made(self.driver.cuMemAllocAsync, size, None, kind=ctypes.c_uint64)
+            gc.collect()
+            self.synchronize()
+            self.driver.cuMemPoolTrimTo(self.pool, 0)
+        message = f"Out of memory: GPU {self.ordinal} has no room for a tensor of {size:,} bytes."
+        raise ResourceExhaustedError(None, None, message)
 
     def memory_info(self) -> dict[str, int]:
         self.enter()
-        pool, found, value = made(self.driver.cuDeviceGetMemPool, self.handle), {}, ctypes.c_uint64()
+        found, value = {}, ctypes.c_uint64()
         for name, attribute in (
             ("current", C.CU_MEMPOOL_ATTR_USED_MEM_CURRENT),
             ("peak", C.CU_MEMPOOL_ATTR_USED_MEM_HIGH),
         ):
-            self.driver.cuMemPoolGetAttribute(pool, attribute, ctypes.byref(value))
+            self.driver.cuMemPoolGetAttribute(self.pool, attribute, ctypes.byref(value))
             found[name] = value.value
         return found
 
@@ -148,7 +163,10 @@ class Gpu:
     def function(self, source: Source) -> int:
         if source not in self._functions:
             with loader.lock:
-                name, image = self.platform.compile(source, self.capability)
+                try:
+                    name, image = self.platform.compile(source, self.capability)
+                except ImportError as error:  # numba-cuda can be there without NVIDIA's compiler.
+                    raise UnavailableError(None, None, f"Part of the cuda extra is missing. {INSTALL}") from error
                 module = made(self.driver.cuModuleLoadData, image)
                 self._functions[source] = made(self.driver.cuModuleGetFunction, module, name)
         return self._functions[source]
@@ -171,14 +189,9 @@ class Memory:
 
     def __init__(self, gpu: Gpu, size: int) -> None:
         self.gpu, self.address = gpu, 0
-        try:
-            size = min(-(-size // 4) * 4, 2**62)
-            self.address = size and made(gpu.driver.cuMemAllocAsync, size, None, kind=ctypes.c_uint64)
-        except ResourceExhaustedError:
-            message = f"Out of memory: GPU {gpu.ordinal} has no room for a tensor of {size:,} bytes."
-            raise ResourceExhaustedError(None, None, message) from None
+        if size:
+            self.address = gpu.allocate(min(-(-size // 4) * 4, 2**62))
 
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self.address and not is_finalizing():
-            with contextlib.suppress(OpError):  # After a fork the driver is gone.
-                self.gpu.visit(self.gpu.driver.cuMemFreeAsync, self.address, None)
+    def __del__(self) -> None:
+        if self.address:
+            self.gpu.clean_up("cuMemFreeAsync", self.address, None)

@@ -9,13 +9,12 @@ import contextlib
 import ctypes
 import math
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tensorgraph.graph.dtypes import DType, int64
-from tensorgraph.graph.errors import OpError
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.kernels.cuda.arrays import DeviceArray
 from tensorgraph.kernels.cuda.gpu import Command, Gpu, Memory
@@ -205,9 +204,4 @@ class CudaGraph:
             self.handle = made(driver.cuGraphInstantiateWithFlags, graph, 0)
         finally:
             driver.cuGraphDestroy(graph)
-        weakref.finalize(self, _destroy, driver.cuGraphExecDestroy, self.handle).atexit = False
-
-
-def _destroy(destroy: Callable[[int], None], handle: int) -> None:
-    with contextlib.suppress(OpError):  # After a fork the driver is gone.
-        destroy(handle)
+        weakref.finalize(self, gpu.clean_up, "cuGraphExecDestroy", self.handle).atexit = False

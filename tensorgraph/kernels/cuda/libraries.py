@@ -9,6 +9,7 @@ from typing import Any
 from tensorgraph.graph.errors import InternalError, ResourceExhaustedError
 
 OLDEST_DRIVER = 13000  # CUDA 13.0
+OLDEST_CAPABILITY = 7, 5  # That driver runs older GPUs too, but its compiler has dropped them.
 CTYPES = {"p": c_void_p, "i": c_int, "u": c_uint, "q": c_int64, "z": c_uint64}
 
 # A letter for each parameter. The result is a status, unless a letter and a colon come first.
@@ -27,6 +28,7 @@ DRIVER = {
     "cuDeviceGetMemPool": "pi",
     "cuMemPoolSetAttribute": "pip",
     "cuMemPoolGetAttribute": "pip",
+    "cuMemPoolTrimTo": "pz",
     "cuMemAllocAsync": "pzp",
     "cuMemFreeAsync": "zp",
     "cuMemcpyHtoD_v2": "zpz",
@@ -81,6 +83,7 @@ for _way in ("Forward", "BackwardData", "BackwardFilter"):
 
 class C(enum.IntEnum):
     CUDA_ERROR_OUT_OF_MEMORY = 2
+    CUDA_ERROR_NOT_INITIALIZED = 3
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
     CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4
@@ -199,7 +202,8 @@ class Driver(Library):
 
     def reason(self, status: int) -> bytes:
         self.cuGetErrorString(status, ctypes.byref(text := ctypes.c_char_p()))
-        return text.value or b"unknown error"
+        forked = b", as happens in a forked process" * (status == C.CUDA_ERROR_NOT_INITIALIZED)
+        return (text.value or b"unknown error") + forked
 
 
 class Cublas(Library):

@@ -97,7 +97,7 @@ def from_interface(owner: Any, find: Callable[[int], Gpu], gpu: Gpu) -> DeviceAr
 
 
 def _borrowed(gpu: Gpu, view: np.ndarray, dtype: DType) -> DeviceArray:
-    shape, contiguous, memory = view.shape, view.flags.c_contiguous, _Borrowed(view)
+    shape, contiguous, memory = view.shape, view.flags.c_contiguous, _Borrowed(gpu, view)
     del view  # A debugger that showed it would read the device's address.
     if not contiguous:
         raise ValueError("An array on a GPU must be contiguous and row-major to be shared. Make it so first.")
@@ -107,5 +107,9 @@ def _borrowed(gpu: Gpu, view: np.ndarray, dtype: DType) -> DeviceArray:
 
 
 class _Borrowed:
-    def __init__(self, view: np.ndarray) -> None:
-        self.address, self._view = view.ctypes.data if view.size else 0, view
+    def __init__(self, gpu: Gpu, view: np.ndarray) -> None:
+        self.address, self._gpu, self._view = view.ctypes.data if view.size else 0, gpu, view
+
+    def __del__(self) -> None:
+        """Our kernels may have yet to read it, and its owner may reuse it at once on another stream, as JAX does."""
+        self._gpu.clean_up("cuStreamSynchronize", None)

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import multiprocessing
 import pickle
 import threading
 from types import SimpleNamespace
@@ -68,6 +69,19 @@ def test_a_gpu_can_be_hidden():
     finally:
         tf.config.set_visible_devices(gpus, "GPU")
     assert where(tf.ones([2])) == "GPU:0"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_runs_on_the_cpu():
+    def child():
+        assert where(tf.ones([2]) + 1) == "CPU:0"
+        with pytest.raises(RuntimeError, match="spawn"):
+            tf.device("/GPU:0")
+
+    x = tf.ones([2]) + 1
+    (process := multiprocessing.get_context("fork").Process(target=child)).start()
+    process.join()
+    assert (process.exitcode, where(x + 1), value(x + 1)) == (0, "GPU:0", [3.0, 3.0])
 
 
 def test_a_value_that_was_read_survives_updates_on_either_device():
@@ -227,12 +241,12 @@ def test_a_model_that_has_run_can_be_copied():
 
 
 def test_graphs_share_their_temporaries():
-    x, used = tf.ones([16, 16]), []
+    x, used = tf.ones([32, 32]), []
     functions = [tf.function(lambda x, k=k: tf.reduce_sum((x + k) @ x @ x)) for k in range(3)]
     for k, function in [*enumerate(functions)] * 2:
-        assert [value(function(x)) for _ in range(2)] == [16**4 * (k + 1)] * 2
+        assert [value(function(x)) for _ in range(2)] == [32**4 * (k + 1)] * 2
         used.append(tf.config.experimental.get_memory_info("GPU:0")["current"])
-    assert used[-1] - used[0] < 3 * 4 * 16 * 16  # Each of the others has only its own copy of the input.
+    assert used[-1] - used[0] < 3 * 4 * 32 * 32  # Each of the others has only its own copy of the input.
 
 
 def test_a_bad_index_stops_the_call_and_no_more():

@@ -1,6 +1,7 @@
 """The calls that the driver, cuBLAS and cuDNN get, as the simulator's stand-in records them."""
 
 import ctypes
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,9 +11,10 @@ from gpu_support import GPU, calls, names, simulated_only
 import tensorgraph as tf
 from tensorgraph.kernels.cuda import cudnn, graphs
 from tensorgraph.kernels.cuda.arrays import DeviceArray
-from tensorgraph.kernels.cuda.gpu import open_driver
+from tensorgraph.kernels.cuda.device import find_devices
+from tensorgraph.kernels.cuda.gpu import Memory
 from tensorgraph.kernels.cuda.libraries import C, made
-from tensorgraph.kernels.cuda.simulator import Simulator
+from tensorgraph.kernels.cuda.simulator import Simulator, driver
 from tensorgraph.kernels.cuda.simulator.driver import FakeDriver, Refused
 from tensorgraph.kernels.cuda.source import Source
 
@@ -49,6 +51,33 @@ def test_memory_is_freed_in_order_after_its_last_launch():
     )
     product = made_calls[3]
     assert [made_calls[4][1:], made_calls[7][1:]] == [(product[11], None), (product[15], None)]
+
+
+def test_garbage_is_collected_before_memory_is_refused(monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(driver, "MEMORY_BYTES", GPU.platform.driver.used + 1000)
+    GPU.enter()
+    (cycle := [Memory(GPU, 800)]).append(cycle)
+    del cycle
+    made_calls = names(Memory, GPU, 800)
+    assert made_calls.index("cuStreamSynchronize") < made_calls.index("cuMemPoolTrimTo")
+    assert made_calls[-1] == "cuMemAllocAsync"
+
+
+def test_borrowed_memory_goes_back_only_when_the_gpu_has_read_it():
+    class Theirs:
+        __cuda_array_interface__ = (kept := ones(4)).__cuda_array_interface__
+
+        def __dlpack_device__(self):
+            return 13, 0  # kDLCUDAManaged
+
+        def __del__(self):
+            GPU.platform.calls.append(("released",))
+
+        __dlpack__ = None
+
+    made_calls = names(lambda: tf.constant(Theirs()))
+    assert made_calls[-3:] == ["cuMemcpyDtoDAsync_v2", "cuStreamSynchronize", "released"]
 
 
 def recurrent(xs, w):
@@ -160,6 +189,13 @@ def in_another_thread():
         pool.submit(GPU.driver.cuStreamSynchronize, None).result()
 
 
+def test_any_thread_can_free_memory_during_a_launch():
+    GPU.enter()
+    garbage = [Memory(GPU, 8), graphs.CudaGraph(GPU, [], None, None)]
+    with ThreadPoolExecutor() as pool, GPU.platform._lock:
+        pool.submit(garbage.clear).result(timeout=30)
+
+
 def allocate_in_a_capture():
     allocate = lambda stream: made(GPU.driver.cuMemAllocAsync, 8, stream)  # noqa: E731
     graphs.CudaGraph(GPU, [allocate], None, None)
@@ -191,6 +227,10 @@ def lack_the_library(self, name):
     raise OSError("libcuda.so.1: cannot open shared object file")
 
 
+def be_a_volta(self, out, attribute, device):
+    ctypes.c_int.from_address(out).value = 7 * (attribute == C.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+
+
 def be_old(self, out):
     ctypes.c_int.from_address(out).value = 12040
 
@@ -200,11 +240,17 @@ def be_old(self, out):
     [
         (Simulator, "library", lack_the_library, "driver cannot be used: libcuda"),
         (FakeDriver, "cuDriverGetVersion", be_old, "CUDA 12.4, and 13.0 is needed"),
-        (Simulator, "is_installed", lambda self: False, r"pip install \"tensorgraph\[cuda\]\""),
+        (FakeDriver, "cuDeviceGetAttribute", be_a_volta, "compute capability of 7.5"),
         (FakeDriver, "cuInit", refuse_to_start, "no CUDA-capable device"),
     ],
 )
 def test_the_reason_for_having_no_gpu_is_given(owner, name, replacement, reason, monkeypatch):
     monkeypatch.setattr(owner, name, replacement)
     with pytest.raises(tf.errors.UnavailableError, match=reason):
-        open_driver(Simulator())
+        find_devices(simulated=True)
+
+
+def test_an_extra_without_its_compiler_is_named(monkeypatch):
+    monkeypatch.setattr(GPU.platform, "compile", lambda *args: __import__("absent_nvvm"))
+    with pytest.raises(tf.errors.UnavailableError, match=r"tensorgraph\[cuda\]"):
+        launch("p[5] = f32(5)")

@@ -105,8 +105,7 @@ class HostKernel:
                     barrier.wait(60)
 
         threads = [threading.Thread(target=run, args=(k,)) for k in range(block)]
-        for k, thread in enumerate(threads):
-            thread.threadIdx = k  # As Numba's have. Or a collection in it would wait for the lock of its own launch.
+        for thread in threads:
             thread.start() if self.waits else thread.run()
         for thread in threads * self.waits:
             thread.join()

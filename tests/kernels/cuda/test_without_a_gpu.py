@@ -58,9 +58,13 @@ def test_a_cubin_comes_from_the_cache_without_numba(tmp_path):
     assert printed == [["True", "ELF", "True"], ["True", "ELF", "False"]]
 
 
-def test_the_cpu_imports_nothing_of_cuda_and_says_why_there_is_no_gpu():
+@pytest.mark.parametrize("visible,cause", [("", "CUDA_VISIBLE_DEVICES"), ("0", 'pip install "tensorgraph[cuda]"')])
+def test_the_cpu_imports_nothing_of_cuda_and_says_why_there_is_no_gpu(visible, cause):
     script = """if True:
-        import sys, tensorgraph as tf
+        import os, sys
+        os.path.exists = lambda path, exists=os.path.exists: path == "/dev/nvidiactl" or exists(path)
+        sys.modules["numba_cuda"] = None
+        import tensorgraph as tf
         try:
             tf.device("/GPU:0")
         except RuntimeError as error:
@@ -68,6 +72,6 @@ def test_the_cpu_imports_nothing_of_cuda_and_says_why_there_is_no_gpu():
         two = tf.function(lambda x: x * 2)(tf.ones([]))
         print(float(two), [name for name in sys.modules if "kernels.cuda" in name])
     """
-    reason, rest = python("-c", script, CUDA_VISIBLE_DEVICES="").splitlines()
-    assert reason.startswith("There is no device /GPU:0, only /device:CPU:0. ") and "CUDA_VISIBLE_DEVICES" in reason
+    reason, rest = python("-c", script, CUDA_VISIBLE_DEVICES=visible).splitlines()
+    assert reason.startswith("There is no device /GPU:0, only /device:CPU:0. ") and cause in reason
     assert rest == "2.0 []"

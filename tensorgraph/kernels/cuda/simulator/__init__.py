@@ -8,6 +8,7 @@ import collections
 import contextlib
 import ctypes
 import json
+import re
 import threading
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -36,9 +37,6 @@ class Simulator(Platform):
             "cudnn": (FakeCudnn(driver), libraries.CUDNN),
         }
 
-    def is_installed(self) -> bool:
-        return True
-
     def compile(self, source: Source, capability: tuple[int, int]) -> list[bytes]:
         return [b"kernel", json.dumps(source).encode()]
 
@@ -49,10 +47,11 @@ class Simulator(Platform):
     def _exported(self, fake: Any, name: str, letters: str) -> Callable[..., Any]:
         """A C function, so that the arguments are converted as they would be for the real one."""
         method = getattr(fake, name)
+        # A collection may run finalizers in one of a kernel's threads, while the launch has the lock.
+        lock: Any = contextlib.nullcontext() if re.search("Ctx|Free|Destroy|Synchronize", name) else self._lock
 
         def function(*args: Any) -> int:
-            # A collection may free things in one of a kernel's threads, while the launch has the lock.
-            with contextlib.nullcontext() if hasattr(threading.current_thread(), "threadIdx") else self._lock:
+            with lock:
                 self.calls.append((name, *args))
                 try:
                     return method(*args) or 0

@@ -156,16 +156,21 @@ class FakeDriver:
     def cuMemPoolGetAttribute(self, pool: int, attribute: int, out: int) -> None:
         put(out, self.peak if attribute == C.CU_MEMPOOL_ATTR_USED_MEM_HIGH else self.used, c_uint64)
 
+    def cuMemPoolTrimTo(self, pool: int, keep: int) -> None:
+        need(pool == POOL, "no such pool")
+
     def cuMemAllocAsync(self, out: int, size: int, stream: int | None) -> None:
         self._not_captured(stream)
         need(0 < size <= MEMORY_BYTES - self.used, "no room", C.CUDA_ERROR_OUT_OF_MEMORY)
-        if not self._pool[size]:
+        if self._pool[size]:
+            memory = self._pool[size].pop()
+        else:
             whole = np.empty(size + ALIGNMENT, np.uint8)
-            self._pool[size].append(whole[-whole.ctypes.data % ALIGNMENT :][:size])
-            bisect.insort(self._starts, self._pool[size][0].ctypes.data)
-        memory = self._pool[size].pop()
+            memory = whole[-whole.ctypes.data % ALIGNMENT :][:size]
+            bisect.insort(self._starts, memory.ctypes.data)
         memory[: 2**20] = 0xFF  # NaN, or -1, for whoever reads it before it is written.
-        self.allocations[memory.ctypes.data], self.used = memory, self.used + size
+        self.allocations[memory.ctypes.data] = memory
+        self.used += size
         self.peak = max(self.peak, self.used)
         put(out, memory.ctypes.data)
 
