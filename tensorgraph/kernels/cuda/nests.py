@@ -40,6 +40,8 @@ def render(nest: Nest, geometry: Geometry, by_value: Collection[Buffer] = (), gu
     def renderer() -> Renderer:
         return Renderer(nest, geometry, by_value, guarded)
 
+    if nest.outer and _has_few_long_rows(nest, geometry):
+        return render(Nest(nest.stages, unstored=nest.unstored), geometry, by_value, guarded)
     if nest.outer:
         return [renderer().rows(nest.outer, [_tidied(stage, len(nest.outer)) for stage in nest.stages])]
     launches = []
@@ -53,6 +55,12 @@ def render(nest: Nest, geometry: Geometry, by_value: Collection[Buffer] = (), gu
         by_rows = any(runs_along_rows(reduction, stage.vars) for reduction in _outermost(stage))
         launches.append(renderer().rows(stage.vars, [stage]) if by_rows else renderer().plain(stage))
     return launches
+
+
+def _has_few_long_rows(nest: Nest, geometry: Geometry) -> bool:
+    """With one block for each, most of the GPU would idle. A launch for each stage costs less."""
+    longest = max(likely(extents(stage.vars[len(nest.outer) :])) for stage in nest.stages)
+    return 4 * likely(extents(nest.outer)) * geometry.block < geometry.busy and longest >= 64 * geometry.block
 
 
 def _tidied(stage: Stage, fixed: int) -> Stage:

@@ -105,6 +105,14 @@ def test_rows(shape):
     assert_like_numpy(function, data(shape), tolerance=1e-5)
 
 
+def test_a_few_long_rows_are_spread_over_the_whole_grid(monkeypatch):
+    monkeypatch.setattr(GPU, "geometry", GPU.geometry._replace(busy=2**17))
+    launch, threads, x = GPU.launch, [], data((2, 64 * BLOCK))
+    monkeypatch.setattr(GPU, "launch", lambda *args: threads.append(args[2]) or launch(*args))
+    assert_like_numpy(lambda x: (tf.nn.softmax(x), tf.reduce_max(x, 1)), x, tolerance=1e-5)
+    assert max(threads) >= 32 * BLOCK
+
+
 @pytest.mark.parametrize("reduces", [True, False])
 def test_a_whole_row_sees_the_old_value_of_a_variable_that_its_kernel_writes(reduces):
     v, x = tf.Variable([1.0, 2.0, 3.0]), tf.ones([3, 4 * BLOCK])
