@@ -18,13 +18,13 @@ from tensorgraph.graph.spec import UNKNOWN, Spec, is_static
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.python import NumpyFunction, PyFunction
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import variables, views
+from tensorgraph.primitives import slicing, variables, views
 from tensorgraph.primitives.call import Call
 from tensorgraph.primitives.files import ReadFile
 from tensorgraph.primitives.host import Callback
 
 # With sizes that are known, these cannot fail, and give the same bits however many elements they work on.
-_EXACT = (Constant, ew.Pointwise, views.View, views.Identity, views.Concat, views.Pad, views.Iota)
+_EXACT = (Constant, ew.Pointwise, views.View, views.Identity, slicing.Concat, slicing.Pad, views.Iota)
 _WAITING = (NumpyFunction, PyFunction, ReadFile)
 _OPS_PER_CALLBACK = 6  # Eager ops that take about as long as one callback.
 _HEAVY = 1 << 17  # Numbers computed for each element, from which on a thread saves more than it costs.

@@ -8,7 +8,7 @@ from tensorgraph.graph.dtypes import int32, int64
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import Tensor, TensorLike
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.indexing import Rows
@@ -30,7 +30,7 @@ class IndexedSlices(TensorLike):
         sizes = cast(convert(list(shape), int64), dtype)
         if len(parts) == 1:
             return cls(values[0], indices[0], sizes)
-        return cls(views.Concat(0)(*values), views.Concat(0)(*indices), sizes)
+        return cls(slicing.Concat(0)(*values), slicing.Concat(0)(*indices), sizes)
 
     dtype = property(lambda self: convert(self.values).dtype)
     device = property(lambda self: convert(self.values).device)
@@ -68,5 +68,5 @@ class IndexedSlices(TensorLike):
 
 @deferrable
 def _dense(values: Tensor, indices: Tensor, dense_shape: Tensor) -> Tensor:
-    total = views.zeros([views.row(dense_shape, 0), *dims(values)[len(dims(indices)) :]], values.dtype)
+    total = views.zeros([slicing.row(dense_shape, 0), *dims(values)[len(dims(indices)) :]], values.dtype)
     return Rows(0, indices, values).add_to(total)

@@ -17,7 +17,7 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.spec import is_static
 from tensorgraph.graph.tensor import EagerTensor, Tensor
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.indexing import Rows
@@ -166,7 +166,7 @@ def _for_each_seed(
     if at_once or state.builder is not None or not len(seeds):
         return hooks.vectorized_map(row, seeds)
     # A custom gradient may need its argument's value.
-    return [None if column[0] is None else views.stack(column) for column in zip(*map(row, seeds))]
+    return [None if column[0] is None else slicing.stack(column) for column in zip(*map(row, seeds))]
 
 
 @deferrable

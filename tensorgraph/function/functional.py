@@ -16,7 +16,7 @@ from tensorgraph.graph.errors import OperandError
 from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing
 from tensorgraph.primitives.lists import ListSet, empty_list
 from tensorgraph.primitives.stacking import ListStack
 
@@ -34,7 +34,7 @@ class _Rows:
                 require(count == self.count, "The tensors of elems have {} and {} rows.", self.count, count)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.tree.build(views.row(x, index) for x in self.tensors)
+        return self.tree.build(slicing.row(x, index) for x in self.tensors)
 
     def fold(self, step: Callable[[Any, Any], Any], value: Any, reverse: bool = False, skip: int = 0) -> Any:
         """Does `value = step(position, value)` for the rows but the first `skip`."""
@@ -82,7 +82,7 @@ class _Collector:
             return [stacked(column, count) for column in columns]
         if not count:
             return [ListStack()(empty_list(spec), 0) for spec in self.specs]
-        return [views.stack([column[k] for k in range(count)]) for column in columns]
+        return [slicing.stack([column[k] for k in range(count)]) for column in columns]
 
 
 def _leaves_like(result: Any, tree: nest.Tree, what: str) -> list[Any]:

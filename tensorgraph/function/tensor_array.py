@@ -14,7 +14,7 @@ from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import Spec, dims_of, is_static
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.lists import ListGet, ListGetOr, ListLength, ListNew, ListSet, empty_list
 from tensorgraph.primitives.loop import repeat
@@ -130,13 +130,13 @@ class TensorArray:
         """The elements at a vector of indices, stacked."""
         indices = convert(indices, hint=int32)
         start, count = empty_list(self.flow.spec.element), row_count(indices)
-        [picked] = repeat(count, [start], lambda k, x: [ListSet()(x, self.read(views.row(indices, k)), k)])
+        [picked] = repeat(count, [start], lambda k, x: [ListSet()(x, self.read(slicing.row(indices, k)), k)])
         return stacked(picked, count)
 
     def concat(self, name: str | None = None) -> Tensor:
         """All elements joined along their first axis."""
         if state.builder is None and self._count() and not is_static(self.flow.spec.element.dims):
-            return views.Concat(0)(*map(self.read, range(self._count())))
+            return slicing.Concat(0)(*map(self.read, range(self._count())))
         return concatenated(self.flow, convert(self._count(), int64), 0)
 
     def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
@@ -157,7 +157,7 @@ class TensorArray:
         require(count == rows, "Cannot scatter {} rows to {} indices.", rows, count)
 
         def write(k: Tensor, flow: Tensor) -> list[Tensor]:
-            return [self.identity()._with(flow).write(views.row(indices, k), views.row(value, k)).flow]
+            return [self.identity()._with(flow).write(slicing.row(indices, k), slicing.row(value, k)).flow]
 
         return self._with(repeat(count, [self.flow], write)[0])
 
@@ -166,7 +166,7 @@ class TensorArray:
         value, lengths = convert(value, self.dtype), ew.cast(convert(lengths), int64)
 
         def write(k: Tensor, start: Tensor, flow: Tensor) -> list[Tensor]:
-            length = views.row(lengths, k)
+            length = slicing.row(lengths, k)
             return [start + length, self.identity()._with(flow).write(k, _piece(value, start, length)).flow]
 
         total, flow = repeat(row_count(lengths), [convert(0, int64), self.flow], write)
@@ -193,7 +193,7 @@ def row_count(x: Tensor) -> Any:
 
 @deferrable
 def _piece(x: Tensor, start: Tensor, length: Tensor) -> Tensor:
-    return views.slice_axis(x, 0, start, length)
+    return slicing.slice_axis(x, 0, start, length)
 
 
 def stacked(items: Tensor, count: Any) -> Tensor:
@@ -218,4 +218,4 @@ def concatenated(items: Tensor, count: Tensor, axis: int) -> Tensor:
 
 @deferrable
 def _join(a: Tensor, b: Tensor, axis: int) -> Tensor:
-    return views.Concat(axis % max(len(dims(a)), 1))(a, b)
+    return slicing.Concat(axis % max(len(dims(a)), 1))(a, b)

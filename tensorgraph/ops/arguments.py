@@ -21,7 +21,7 @@ from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import Deferred, static
 
 _KINDS = {"b": "bool", "i": "integer", "f": "float", "c": "complex"}
@@ -84,19 +84,19 @@ def _elements(x: Tensor, count: int | None, what: str) -> list[Any]:
         return [as_size(x)]
     require(x.dims is None or len(x.dims) == 1, "{} must be a vector, but has shape {}.", what, x.dims)
     if x.known is not None:
-        return [n if type(n) is int else as_size(views.row(x, k)) for k, n in enumerate(x.known.tolist())]
+        return [n if type(n) is int else as_size(slicing.row(x, k)) for k, n in enumerate(x.known.tolist())]
     if x.dims is None or type(x.dims[0]) is not int:
         if count is None:
             raise NotYetKnown(f"{what} must have a length that is known while tracing.")
         x = views.ensure_shape(x, (count,))
-    return [as_size(views.row(x, k)) for k in range(len(x))]
+    return [as_size(slicing.row(x, k)) for k in range(len(x))]
 
 
 def as_vector(sizes: Sequence[Any], dtype: DType) -> Tensor:
     """Sizes as a tensor, whose known elements stay known."""
     if all(type(size) is int for size in sizes):
         return convert(np.array(sizes, dtype.numpy))
-    return views.stack([as_scalar(size, dtype) for size in sizes])
+    return slicing.stack([as_scalar(size, dtype) for size in sizes])
 
 
 def as_scalar(size: Any, dtype: DType) -> Tensor:

@@ -18,7 +18,7 @@ from tensorgraph.ops import gathering, scattering
 from tensorgraph.ops.arguments import as_indices
 from tensorgraph.ops.elementwise import truncatediv
 from tensorgraph.ops.indexing import getitem, locate
-from tensorgraph.primitives import variables, views
+from tensorgraph.primitives import slicing, variables, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.indexing import Scatter, check_indices
 
@@ -32,8 +32,8 @@ def _getitem(variable: Variable, key: Any) -> Tensor:
         with locked(handle):
             whole = variables.read(handle)
             window, shape = locate(dims(whole), key)
-            part = views.reshape(views.broadcast(convert(value, whole.dtype), shape), views.thirds(window)[1])
-            variables.assign(handle, views.Update()(whole, part, *window))
+            part = views.reshape(views.broadcast(convert(value, whole.dtype), shape), slicing.thirds(window)[1])
+            variables.assign(handle, slicing.Update()(whole, part, *window))
         return variables.read(handle) if alive() is None else alive()
 
     result.assign = assign

@@ -13,7 +13,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import positions, with_axis
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import special, views
+from tensorgraph.primitives import slicing, special, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.reductions import reduce
 
@@ -59,10 +59,10 @@ def bitcast(input: Any, type: Any, name: str | None = None) -> Tensor:
         ratio, problem = dtype.size // x.dtype.size, "A bitcast from {} to {} needs a last axis of size {}."
         require(bool(shape) and shape[-1] == ratio, problem, x.dtype.name, dtype.name, ratio)
         shape = shape[:-1]
-    x = views.stack([real(x), imag(x)], rank(x)) if x.dtype.is_complex else x
+    x = slicing.stack([real(x), imag(x)], rank(x)) if x.dtype.is_complex else x
     flat = _regroup(views.reshape(x, [-1]), dtype.real_dtype)
     if dtype.is_complex:
-        flat = ew.make_complex(*(views.slice_axis(flat, 0, k, dims(flat)[0] // 2, 2) for k in (0, 1)))
+        flat = ew.make_complex(*(slicing.slice_axis(flat, 0, k, dims(flat)[0] // 2, 2) for k in (0, 1)))
     return views.reshape(flat, shape)
 
 

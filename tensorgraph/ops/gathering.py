@@ -20,7 +20,7 @@ from tensorgraph.ops.arguments import (
     with_any_rank,
 )
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable, static
 from tensorgraph.primitives.indexing import Gather, Scatter, check_indices
 from tensorgraph.primitives.reductions import reduce, scan
@@ -76,7 +76,7 @@ def flat_indices(indices: Tensor, sizes: Sequence[Any]) -> Tensor:
     shape = dims(indices)
     flat = None
     for k, size in enumerate(sizes):
-        column = views.reshape(views.slice_axis(indices, len(shape) - 1, k, 1), shape[:-1])
+        column = views.reshape(slicing.slice_axis(indices, len(shape) - 1, k, 1), shape[:-1])
         column = ew.cast(check_indices(column, size), int64)
         flat = column if flat is None else flat * size + column
     return views.zeros(shape[:-1], int64) if flat is None else flat
@@ -115,7 +115,7 @@ def true_positions(mask: Tensor) -> Tensor:
     count = as_size(reduce("add", ones))
     slots = ew.where(mask, scan("add", ones, 0) - 1, convert(count, int64))  # The last takes all the others.
     found = Scatter(0, "set")(views.zeros([count + 1], int64), slots, positions(dims(mask)[0]))
-    return views.slice_axis(found, 0, 0, count)
+    return slicing.slice_axis(found, 0, 0, count)
 
 
 @deferrable
@@ -148,7 +148,7 @@ def _coordinates(condition: Tensor) -> Tensor:
     flat = true_positions(views.reshape(ew.cast(condition, bool_), [-1]))
     if rank(condition) == 0:
         return views.zeros([*dims(flat), 0], int64)
-    return views.stack(_unravel(flat, dims(condition)), 1)
+    return slicing.stack(_unravel(flat, dims(condition)), 1)
 
 
 def _unravel(flat: Tensor, sizes: Sequence[Any]) -> list[Tensor]:
@@ -164,4 +164,4 @@ def unravel_index(indices: Any, dims: Any, name: str | None = None) -> Tensor:
     """The coordinates of flat indices in a tensor of shape `dims`: one row for each axis."""
     indices, sizes = as_indices(indices), as_sizes(dims)
     flat = check_indices(ew.cast(indices, int64), product(sizes))
-    return ew.cast(views.stack(_unravel(flat, sizes)), indices.dtype)
+    return ew.cast(slicing.stack(_unravel(flat, sizes)), indices.dtype)

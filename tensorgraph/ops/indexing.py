@@ -12,7 +12,7 @@ from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import as_size, as_sizes, is_same, larger, pick, smaller
 from tensorgraph.ops.gathering import boolean_mask
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable
 
 newaxis = None
@@ -98,9 +98,9 @@ def _is_mask(key: Any) -> bool:
 def _select(x: Tensor, items: list[Any]) -> Tensor:
     shape = dims(x)
     window, result = locate(shape, [slice(*k["slice"]) if type(k) is dict else k for k in items])
-    counts = views.thirds(window)[1]
+    counts = slicing.thirds(window)[1]
     if not all(map(is_same, window, (*[0] * len(shape), *shape, *[1] * len(shape)))):
-        x = views.Slice()(x, *window)
+        x = slicing.Slice()(x, *window)
     return x if len(result) == len(counts) and all(map(is_same, result, counts)) else views.reshape(x, result)
 
 
@@ -110,7 +110,7 @@ def slice_(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tenso
     x = convert(input_)
     starts, counts = as_sizes(begin, rank(x), "begin"), as_sizes(size, rank(x), "size")
     counts = [pick(count == -1, n - start, count) for n, start, count in zip(dims(x), starts, counts)]
-    return views.Slice()(x, *starts, *counts, *[1] * rank(x))
+    return slicing.Slice()(x, *starts, *counts, *[1] * rank(x))
 
 
 @deferrable

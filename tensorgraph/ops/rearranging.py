@@ -26,7 +26,7 @@ from tensorgraph.ops.arguments import (
 )
 from tensorgraph.ops.gathering import take
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable, static
 from tensorgraph.primitives.indexing import Gather, Scatter, check_indices
 from tensorgraph.primitives.reductions import reduce, scan
@@ -47,7 +47,7 @@ def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
         return views.identity(parts[0])
     ranked = next((x for x in parts if x.dims is not None), parts[0])
     require(ranked.dims != (), "Cannot concatenate scalars; use tf.stack.")
-    return views.Concat(as_axis(axis, rank(ranked)))(*parts)
+    return slicing.Concat(as_axis(axis, rank(ranked)))(*parts)
 
 
 @shortcuts.stack
@@ -60,7 +60,7 @@ def stack(values: Any, axis: Any = 0, name: str | None = "stack") -> Tensor:
     parts = convert_alike(*values) if first_tensor(values) is not None else []
     if not parts:
         return stack(convert(values), axis)
-    return views.stack(parts, as_axis(axis, rank(parts[0]) + 1))
+    return slicing.stack(parts, as_axis(axis, rank(parts[0]) + 1))
 
 
 @deferrable
@@ -75,7 +75,7 @@ def unstack(value: Any, num: int | None = None, axis: Any = 0, name: str | None 
     if type(count) is not int:
         raise ValueError(f"unstack needs `num`, because axis {axis} of shape {x.shape} has no known size.")
     require(shape[axis] == count, "Cannot unstack axis {} of shape {} into {} tensors.", axis, shape, count)
-    return [views.reshape(views.slice_axis(x, axis, k, 1), replaced(shape, axis)) for k in range(count)]
+    return [views.reshape(slicing.slice_axis(x, axis, k, 1), replaced(shape, axis)) for k in range(count)]
 
 
 @shortcuts.split
@@ -98,7 +98,7 @@ def split(
         sizes = [pick(n == -1, total - sum(given) - 1, n) for n in given]
         require(sum(sizes) == total, "Cannot split size {} into parts of sizes {}.", total, given)
     starts = itertools.accumulate(sizes, initial=0)
-    return [views.slice_axis(x, axis, start, size) for start, size in zip(starts, sizes)]
+    return [slicing.slice_axis(x, axis, start, size) for start, size in zip(starts, sizes)]
 
 
 @deferrable
@@ -129,7 +129,7 @@ def repeat(input: Any, repeats: Any, axis: Any = None, name: str | None = None) 
     # Mark where each run ends. The marks before a position count the slices that are done by then.
     ones = views.broadcast(convert(1, int64), [shape[axis]])
     marks = Scatter(0, "add")(views.zeros([total + 1], int64), scan("add", counts, 0), ones)
-    return Gather(axis)(x, scan("add", views.slice_axis(marks, 0, 0, total), 0))
+    return Gather(axis)(x, scan("add", slicing.slice_axis(marks, 0, 0, total), 0))
 
 
 @deferrable
@@ -143,21 +143,21 @@ def pad(
     pairs = _pairs(paddings, rank(x))
     if mode == "CONSTANT":
         fill = b"" if x.dtype.kind == "s" and is_same(constant_values, 0) else constant_values
-        return views.Pad()(x, convert(fill, x.dtype), *(pair[side] for side in (0, 1) for pair in pairs))
+        return slicing.Pad()(x, convert(fill, x.dtype), *(pair[side] for side in (0, 1) for pair in pairs))
     skip = int(mode == "REFLECT")  # The edge itself is not mirrored.
     for axis, (size, (before, after)) in enumerate(zip(dims(x), pairs)):
         if not (is_same(before, 0) and is_same(after, 0)):
             problem = "{} padding of {} is too much for axis {} of size {}."
             require(larger(before, after) <= size - skip, problem, mode, (before, after), axis, size)
-            left = views.slice_axis(x, axis, before - 1 + skip, before, -1)
-            x = views.Concat(axis)(left, x, views.slice_axis(x, axis, size - 1 - skip, after, -1))
+            left = slicing.slice_axis(x, axis, before - 1 + skip, before, -1)
+            x = slicing.Concat(axis)(left, x, slicing.slice_axis(x, axis, size - 1 - skip, after, -1))
     return x
 
 
 def _pairs(paddings: Any, count: int) -> list[list[Any]]:
     if isinstance(paddings, TensorLike):
         table = views.ensure_shape(convert(paddings), (count, 2))
-        paddings = [views.row(table, k) for k in range(count)]
+        paddings = [slicing.row(table, k) for k in range(count)]
     if len(paddings) != count:
         raise OperandError(f"paddings must have one pair for each of {count} axes, but has {len(paddings)}.")
     return [as_sizes(pair, 2, "Each row of paddings") for pair in paddings]
@@ -172,7 +172,7 @@ def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
 def _reverse(x: Tensor, axis: Any) -> Tensor:
     shape, axes = dims(x), as_axes(axis, rank(x))
     starts = [size - 1 if k in axes else 0 for k, size in enumerate(shape)]
-    return views.Slice()(x, *starts, *shape, *[-1 if k in axes else 1 for k in range(len(shape))])
+    return slicing.Slice()(x, *starts, *shape, *[-1 if k in axes else 1 for k in range(len(shape))])
 
 
 @deferrable
@@ -202,6 +202,6 @@ def _roll(x: Tensor, shift: Any, axis: Any) -> Tensor:
     for k, distance in zip(axes, as_sizes(shift, len(axes), "shift")):
         moved = distance % larger(shape[k], 1)
         kept = shape[k] - moved
-        x = views.Concat(k)(views.slice_axis(x, k, kept, moved), views.slice_axis(x, k, 0, kept))
+        x = slicing.Concat(k)(slicing.slice_axis(x, k, kept, moved), slicing.slice_axis(x, k, 0, kept))
         x = x if type(kept) is int else views.reshape(x, shape)
     return x

@@ -24,7 +24,7 @@ from tensorgraph.ops.elementwise import maximum, minimum, truncatediv
 from tensorgraph.ops.scattering import scatter_nd
 from tensorgraph.ops.sorting import is_non_decreasing
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable, static
 from tensorgraph.primitives.indexing import Scatter
 from tensorgraph.primitives.reductions import reduce
@@ -64,7 +64,7 @@ def _unsorted(title: str, op: str, doc: str) -> Callable[..., Tensor]:
             result = result / ew.sqrt(_divisors(x, ids, count + 1))
         elif op in ("max", "min"):  # An empty segment gets a finite value.
             result = maximum(result, x.dtype.min) if op == "max" else minimum(result, x.dtype.max)
-        return views.slice_axis(result, 0, 0, count)
+        return slicing.slice_axis(result, 0, 0, count)
 
     doc = f"{doc} of the rows that have each id. Rows with a negative id are dropped."
     return deferrable(named(segment, f"unsorted_segment_{title}", doc))
@@ -129,7 +129,7 @@ def bincount(
         require(rank(ids) == 2, "bincount along an axis needs a matrix, but got shape {}.", ids.dims)
         bins = bins + positions(rows[0], 0, 2) * (count + 1)
     totals = _combine("add", values, bins, math.prod(rows) * (count + 1))
-    totals = views.slice_axis(views.reshape(totals, [*rows, count + 1]), len(rows), 0, count)
+    totals = slicing.slice_axis(views.reshape(totals, [*rows, count + 1]), len(rows), 0, count)
     return ew.cast(totals != 0, totals.dtype) if binary_output else totals
 
 
@@ -143,7 +143,7 @@ def confusion_matrix(
     name: str | None = None,
 ) -> Tensor:
     """How often each label, a row, meets each prediction, a column."""
-    pairs = views.stack([views.reshape(ew.cast(convert(x), int64), [-1]) for x in (labels, predictions)], 1)
+    pairs = slicing.stack([views.reshape(ew.cast(convert(x), int64), [-1]) for x in (labels, predictions)], 1)
     count = _needed(pairs) if num_classes is None else as_size(num_classes)
     values = views.reshape(ew.cast(convert(1 if weights is None else weights), as_dtype(dtype)), [-1])
     return scatter_nd(pairs, views.broadcast(values, dims(pairs)[:1]), [count, count])
@@ -165,7 +165,7 @@ def histogram_fixed_width_bins(
     """The bin of each value in `histogram_fixed_width`."""
     x, count = of_kind(values, "iuf", "The values of a histogram"), as_size(nbins)
     limits = views.ensure_shape(convert(value_range, x.dtype), (2,))
-    low, high = views.row(limits, 0), views.row(limits, 1)
+    low, high = slicing.row(limits, 0), slicing.row(limits, 1)
     require((low < high) & (count > 0), "A histogram needs an increasing range and at least one bin.")
     share = (x - low) / (high - low)
     total = as_scalar(count, share.dtype)

@@ -11,7 +11,7 @@ from tensorgraph.ops import shortcuts
 from tensorgraph.ops.arguments import as_axis, as_indices, as_size, larger, of_kind, positions, smaller, with_axis
 from tensorgraph.ops.gathering import take, true_positions
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.indexing import Gather, Scatter
 from tensorgraph.primitives.loop import loop, repeat
@@ -81,7 +81,7 @@ def _leaders(x: Tensor, k: Any) -> Tensor:
     require((count >= 0) & (count <= size), "top_k cannot take {} of {} values.", count, size)
     if x.dtype is float32 and type(count) is type(size) is int and count <= 64 and 512 <= size < 2**31:
         return _select(x, count)
-    return views.slice_axis(ArgSort(descending=True)(x), last, 0, count)
+    return slicing.slice_axis(ArgSort(descending=True)(x), last, 0, count)
 
 
 def _select(x: Tensor, count: int) -> Tensor:
@@ -136,7 +136,7 @@ def searchsorted(
 def _neighbours(x: Tensor) -> tuple[Tensor, Tensor]:
     """All but the last element of a vector, and all but the first."""
     count = larger(dims(x)[0] - 1, 0)
-    return views.slice_axis(x, 0, 0, count), views.slice_axis(x, 0, 1, count)
+    return slicing.slice_axis(x, 0, 0, count), slicing.slice_axis(x, 0, 1, count)
 
 
 def is_non_decreasing(x: Any, name: str | None = None) -> Tensor:
@@ -164,7 +164,7 @@ def unique(x: Any, out_idx: Any = int32, name: str | None = None) -> Unique:
     keys, size = _sortable(x), dims(x)[0]
     order = views.reshape(ArgSort()(keys), [size])
     before, after = _neighbours(Gather(0)(keys, order))
-    starts = views.Pad()(before != after, convert(True), smaller(size, 1), 0)
+    starts = slicing.Pad()(before != after, convert(True), smaller(size, 1), 0)
     # The sort is stable, so each run of equal values starts with the one that came first.
     leaders = Gather(0)(Gather(0)(order, true_positions(starts)), scan("add", ew.cast(starts, int64), 0) - 1)
     first = Scatter(0, "set")(order, order, leaders)

@@ -8,7 +8,7 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype, float32, int32, int64, string
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor, TensorLike
-from tensorgraph.primitives import strings, views
+from tensorgraph.primitives import slicing, strings, views
 from tensorgraph.primitives.deferred import deferrable, static
 from tensorgraph.primitives.elementwise import maximum, where
 from tensorgraph.primitives.reports import StringFormat
@@ -181,10 +181,10 @@ def ngrams(
             sizes = (*dims(x)[:-1], min(width - 1, padding_width or width))
             ends = pad_values if isinstance(pad_values, list | tuple) else [pad_values] * 2
             left, right = (views.broadcast(convert(end, string), sizes) for end in ends)
-            padded = views.Concat(axis)(left, x, right)
+            padded = slicing.Concat(axis)(left, x, right)
         count = maximum(convert(dims(padded)[-1] - width + 1, int64), convert(0, int64))
-        grams.append(join([views.slice_axis(padded, axis, k, count) for k in range(width)], separator))
-    return views.Concat(axis)(*grams)
+        grams.append(join([slicing.slice_axis(padded, axis, k, count) for k in range(width)], separator))
+    return slicing.Concat(axis)(*grams)
 
 
 def to_hash_bucket_fast(input: Any, num_buckets: int, name: Any = None) -> Tensor:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from typing import Any
 
 from tensorgraph.graph.ir import Graph, Node, Value
-from tensorgraph.primitives import variables, views
+from tensorgraph.primitives import slicing, variables, views
 from tensorgraph.primitives.elementwise import Pointwise
 from tensorgraph.primitives.reductions import Reduce
 
 MANY = 12
-_READ_ONCE = (Reduce, views.Unbroadcast, views.Concat, views.Update, views.Pad, variables.AssignVariable)
+_READ_ONCE = (Reduce, views.Unbroadcast, slicing.Concat, slicing.Update, slicing.Pad, variables.AssignVariable)
 
 
 class Reads:

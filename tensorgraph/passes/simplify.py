@@ -16,7 +16,7 @@ from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import Spec, as_operand, is_static
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.reductions import Reduce
 
 Rule = Callable[..., Tensor | None]
@@ -55,29 +55,29 @@ def sizes(spec: Spec) -> list[Any]:
     return list(map(as_operand, spec.dims))
 
 
-@rule(views.Reshape, views.Broadcast, views.Unbroadcast, views.EnsureShape, views.Pad, Reduce)
+@rule(views.Reshape, views.Broadcast, views.Unbroadcast, views.EnsureShape, slicing.Pad, Reduce)
 def drop_same_shape(op: Primitive, spec: Spec, x: Value, *rest: Any) -> Tensor | None:
     """These ops can change a tensor only by changing its shape."""
     return x if x.dims == spec.dims else None
 
 
-@rule(views.Slice)
+@rule(slicing.Slice)
 def drop_whole_slice(op: Primitive, spec: Spec, x: Value, *window: Any) -> Tensor | None:
     """A forward slice of full length takes everything."""
-    return x if x.dims == spec.dims and all(type(n) is int and n == 1 for n in views.thirds(window)[2]) else None
+    return x if x.dims == spec.dims and all(type(n) is int and n == 1 for n in slicing.thirds(window)[2]) else None
 
 
-@rule(views.Concat)
+@rule(slicing.Concat)
 def drop_lone_part(op: Primitive, spec: Spec, *parts: Value) -> Tensor | None:
     """There is nothing to join."""
     return parts[0] if len(parts) == 1 else None
 
 
-@rule(views.Update)
-def join_windows(op: views.Update, spec: Spec, *args: Any) -> Tensor | None:
+@rule(slicing.Update)
+def join_windows(op: slicing.Update, spec: Spec, *args: Any) -> Tensor | None:
     """Adding to each part of zeros once, as the gradient of a split does, is a concatenation. The zeros are added."""
     windows = [args[1:]]
-    while (node := made_by(args[0], views.Update)) and node.primitive == op and len(windows) < 16:
+    while (node := made_by(args[0], slicing.Update)) and node.primitive == op and len(windows) < 16:
         windows.append((args := node.args)[1:])
     zeros = node.args[0] if (node := made_by(args[0], views.Broadcast)) else args[0]
     fill = constant_value(zeros)
@@ -89,11 +89,11 @@ def join_windows(op: views.Update, spec: Spec, *args: Any) -> Tensor | None:
     windows.sort(key=lambda window: window[1 + axis])
     end = 0
     for part, *window in windows:
-        if tuple(window) != views.window(args[0], axis, end, part.dims[axis]):
+        if tuple(window) != slicing.window(args[0], axis, end, part.dims[axis]):
             return None
         end += part.dims[axis]
     zero = convert(0, spec.dtype)
-    return views.Concat(axis)(*[ew.add(zero, part) for part, *_ in windows]) if end == spec.dims[axis] else None
+    return slicing.Concat(axis)(*[ew.add(zero, part) for part, *_ in windows]) if end == spec.dims[axis] else None
 
 
 @rule(views.Reshape)

@@ -25,7 +25,7 @@ from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.spec import UNKNOWN, Spec, is_static
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops.arrays import replaced
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.call import Call
 from tensorgraph.primitives.deferred import Deferred, deferrable
@@ -132,7 +132,7 @@ class Batch:
         NaN enters a gradient on account of an example that does not take it.
         """
         last = self.last(mask)
-        return [self.select(mask, x, views.row(x, last)) if m else x for x, m in zip(args, self.mapped)]
+        return [self.select(mask, x, slicing.row(x, last)) if m else x for x, m in zip(args, self.mapped)]
 
     def require_maskable(self, effect: Effect, operands: Sequence[Spec], results: Sequence[Spec]) -> None:
         """Gives up unless a region can run for all examples, and its results be selected afterwards."""
@@ -207,7 +207,7 @@ class Batch:
         """Calls a function on one example after another, and stacks the results."""
 
         def step(k: Tensor, *lists: Tensor) -> list[Tensor]:
-            results = function(*[views.row(x, k) if mapped else x for x, mapped in zip(args, self.mapped)])
+            results = function(*[slicing.row(x, k) if mapped else x for x, mapped in zip(args, self.mapped)])
             return [ListSet()(items, result, k) for items, result in zip(lists, results)]
 
         return [ListStack()(items, self.size) for items in repeat(self.size, list(map(empty_list, specs)), step)]
@@ -289,29 +289,29 @@ def _check(check: Check, batch: Batch, condition: Tensor, *numbers: Any) -> Sequ
     return check(~batch.any(failed), *picked)
 
 
-def _slice(primitive: views.Slice, batch: Batch, x: Tensor, *sizes: Any) -> Tensor | None:
+def _slice(primitive: slicing.Slice, batch: Batch, x: Tensor, *sizes: Any) -> Tensor | None:
     """A window that starts elsewhere in each example is a gather."""
-    moving, counted, stepping = views.thirds(batch.mapped[1:])
+    moving, counted, stepping = slicing.thirds(batch.mapped[1:])
     if any(counted) or any(stepping):
         return None
     if not any(moving):
         return primitive.batch(batch, x, *sizes)
 
     def gathered(x: Tensor, *sizes: Any) -> list[Tensor]:
-        windows = list(enumerate(zip(moving, *views.thirds(sizes))))
+        windows = list(enumerate(zip(moving, *slicing.thirds(sizes))))
         for axis, (moves, start, count, step) in sorted(windows, key=lambda window: window[1][0]):
             if moves:
                 x = Gather(axis)(x, cast(start, int64) + views.Iota(int64)(count) * _int64(step))
             else:
-                x = views.slice_axis(x, axis, start, count, step)
+                x = slicing.slice_axis(x, axis, start, count, step)
         return [x]
 
     return batch.call(gathered, x, *sizes, defers=False)[0]
 
 
-def _update(primitive: views.Update, batch: Batch, x: Tensor, update: Tensor, *sizes: Any) -> Tensor | None:
+def _update(primitive: slicing.Update, batch: Batch, x: Tensor, update: Tensor, *sizes: Any) -> Tensor | None:
     """And writing to one is a scatter."""
-    moving, counted, stepping = views.thirds(batch.mapped[2:])
+    moving, counted, stepping = slicing.thirds(batch.mapped[2:])
     if any(counted) or any(stepping):
         return None
     if not any(moving):
@@ -319,7 +319,7 @@ def _update(primitive: views.Update, batch: Batch, x: Tensor, update: Tensor, *s
 
     def scattered(x: Tensor, update: Tensor, *sizes: Any) -> list[Tensor]:
         count = math.prod(dims(x))
-        positions = views.Slice()(views.reshape_like(views.Iota(int64)(count), x), *sizes)
+        positions = slicing.Slice()(views.reshape_like(views.Iota(int64)(count), x), *sizes)
         flat = Scatter(0, "add" if primitive.adds else "set")(views.reshape(x, [count]), positions, update)
         return [views.reshape_like(flat, x)]
 
@@ -331,4 +331,4 @@ def _int64(size: Any) -> Tensor:
 
 
 # The rules that take mapped sizes too, and that need primitives which their own files cannot import.
-_ANY_SIZES: dict[type, Any] = {Size: _size, Check: _check, views.Slice: _slice, views.Update: _update}
+_ANY_SIZES: dict[type, Any] = {Size: _size, Check: _check, slicing.Slice: _slice, slicing.Update: _update}

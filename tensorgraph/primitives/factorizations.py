@@ -16,7 +16,7 @@ from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import Dim, Dims, Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.checks import INEXACT, broadcast_dims, choose, common_dtype
 
 
@@ -227,12 +227,12 @@ class Qr(Factorization):
         last, (inner, columns) = rank(x) - 1, dims(r)[-2:]
         require(inner <= columns, "qr has no gradient with full_matrices for a tall matrix: {}.", x.dims)
         # A wide matrix is a square one, followed by columns that only q acts on.
-        square, for_square = (views.slice_axis(y, last, 0, inner) for y in (r, for_r))
-        rest, for_rest = (views.slice_axis(y, last, inner, columns - inner) for y in (x, for_r))
+        square, for_square = (slicing.slice_axis(y, last, 0, inner) for y in (r, for_r))
+        rest, for_rest = (slicing.slice_axis(y, last, inner, columns - inner) for y in (x, for_r))
         for_q = for_q + rest @ adjoint(for_rest)
         middle = _hermitian(_lower_half(square @ adjoint(for_square) - adjoint(for_q) @ q))
         first = adjoint(TriangularSolve(upper=True)(square, adjoint(for_q + q @ middle)))
-        return [views.reshape_like(views.Concat(last)(first, q @ for_rest), x)]
+        return [views.reshape_like(slicing.Concat(last)(first, q @ for_rest), x)]
 
 
 @dataclass(frozen=True)

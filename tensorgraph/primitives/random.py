@@ -17,7 +17,7 @@ from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Buffer, Part, Shape, Writes
 from tensorgraph.loops.expr import Expr, Idx, as_expr
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import variables, views
+from tensorgraph.primitives import slicing, variables, views
 from tensorgraph.primitives.checks import not_negative
 
 MULTIPLIERS, KEY_STEPS, ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
@@ -67,10 +67,10 @@ class Philox(Primitive):
             "add": ew.add, "mul": ew.multiply, "and": ew.bitwise_and, "xor": ew.bitwise_xor,
             "shr": ew.right_shift, "carry": lambda a, b: ew.cast(a < b, uint64),
         }  # fmt: skip
-        low, high, key = (ew.cast(views.slice_axis(state, 1, k, 1), uint64) for k in range(3))
+        low, high, key = (ew.cast(slicing.slice_axis(state, 1, k, 1), uint64) for k in range(3))
         block = views.Iota(uint64)(blocks)
         words = _philox(lambda op, a, b: ops[op](a, convert(b, uint64)), low, high, key, block)
-        return ew.cast(views.stack(words, 2), uint32)
+        return ew.cast(slicing.stack(words, 2), uint32)
 
     def lower(self, shape: Shape, state: Array, blocks: Idx) -> Array:
         def apply(op: str, a: Expr, b: Any) -> Expr:
@@ -104,15 +104,15 @@ class ReadAndSkip(Primitive):
         """Each example draws from a stretch of its own."""
         count = ew.cast(convert(count, hint=int64), int64)
         state = self(handle, count * batch.size)
-        low, high, key = (views.row(state, k) for k in range(3))
+        low, high, key = (slicing.row(state, k) for k in range(3))
         moved = low + views.Iota(int64)(batch.size) * count * 256
         carry = ew.cast(ew.cast(moved, uint64) < ew.cast(low, uint64), int64)
-        return views.stack([moved, high + carry, views.broadcast_like(key, moved)], 1)
+        return slicing.stack([moved, high + carry, views.broadcast_like(key, moved)], 1)
 
     def expand(self, handle: Tensor, count: Any) -> Tensor:
         state = variables.read(handle)
-        low, high, key = (views.row(state, k) for k in range(3))
+        low, high, key = (slicing.row(state, k) for k in range(3))
         moved = low + convert(count, int64) * 256
         carry = ew.cast(ew.cast(moved, uint64) < ew.cast(low, uint64), int64)
-        variables.assign(handle, views.stack([moved, high + carry, key]))
+        variables.assign(handle, slicing.stack([moved, high + carry, key]))
         return state

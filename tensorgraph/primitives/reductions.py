@@ -19,7 +19,7 @@ from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Buffer, Routine, Shape, replaced
 from tensorgraph.loops.expr import Expr
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.checks import NUMBERS, REALS, common_dtype, wide
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.families import Composite, Fused
@@ -178,7 +178,7 @@ def scan(op: str, x: Tensor, axis: int, exclusive: bool = False, reverse: bool =
     if exclusive:
         amounts = replaced([0] * (2 * rank(x)), axis + rank(x) * reverse, 1)
         start = convert(-math.inf if op == "logaddexp" else scalar.identity(op, x.dtype), x.dtype)
-        x = views.slice_axis(views.Pad()(x, start, *amounts), axis, int(reverse), dims(x)[axis])
+        x = slicing.slice_axis(slicing.Pad()(x, start, *amounts), axis, int(reverse), dims(x)[axis])
     return Scan(op, axis, reverse)(x)
 
 

@@ -15,7 +15,7 @@ from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import UNKNOWN, Dim, Spec, as_operand, is_static
 from tensorgraph.graph.tensor import EagerTensor, Tensor
-from tensorgraph.primitives import variables, views
+from tensorgraph.primitives import slicing, variables, views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import add
@@ -69,7 +69,7 @@ class ListStack(Linear):
 
         def place(index: Tensor, whole: Tensor) -> list[Tensor]:
             item = views.reshape(ListGetOr()(items, views.zeros(sizes, element.dtype), index), [1, *sizes])
-            return [views.Update()(whole, item, index, *[0] * len(sizes), 1, *sizes, *[1] * (len(sizes) + 1))]
+            return [slicing.Update()(whole, item, index, *[0] * len(sizes), 1, *sizes, *[1] * (len(sizes) + 1))]
 
         whole = views.zeros([count, *sizes], element.dtype)
         return views.EnsureShape()(repeat(count, [whole], place)[0], count, *sizes)
@@ -111,7 +111,7 @@ class ListUnstack(Linear):
 
     def expand(self, x: Tensor) -> Tensor | None:
         count, start = dims(x)[0], empty_list(self.infer(x).element)
-        return repeat(count, [start], lambda index, items: [ListSet()(items, views.row(x, index), index)])[0]
+        return repeat(count, [start], lambda index, items: [ListSet()(items, slicing.row(x, index), index)])[0]
 
 
 @deferrable

@@ -10,7 +10,7 @@ from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.errors import NotYetKnown, UnimplementedError
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.primitives import variables, views
+from tensorgraph.primitives import slicing, variables, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import Cast, cast
 from tensorgraph.savedmodel import limits
@@ -65,7 +65,7 @@ def made_by(x: Any, kind: Any) -> Any:
 
 def stacked(x: Tensor) -> list[Tensor] | None:
     """The scalars that a vector was stacked from, if it was."""
-    concat = made_by(x, views.Concat)
+    concat = made_by(x, slicing.Concat)
     if concat is None or x.ndim != 1:
         return None
     parts = [made_by(part, views.Reshape) for part in concat.args]
@@ -93,4 +93,4 @@ def sizes_of(x: Tensor) -> list[Any]:
     if not isinstance(count := dims(flat)[0], int):
         raise NotYetKnown("The number of sizes must be known.")
     partly = [None] * count if x.known is None else x.known.ravel().tolist()
-    return [size if type(size) is int else size_of(views.row(flat, k)) for k, size in enumerate(partly)]
+    return [size if type(size) is int else size_of(slicing.row(flat, k)) for k, size in enumerate(partly)]

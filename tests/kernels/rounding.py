@@ -14,7 +14,7 @@ import numpy as np
 import tensorgraph as tf
 from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.tensor import EagerTensor
-from tensorgraph.primitives import convolution, factorizations, fft, pooling, reductions, special, views
+from tensorgraph.primitives import convolution, factorizations, fft, pooling, reductions, slicing, special, views
 from tensorgraph.primitives.elementwise import Elementwise
 from tensorgraph.primitives.indexing import Scatter
 from tensorgraph.primitives.matmul import MatMul
@@ -44,7 +44,7 @@ def error_rule(op, dtype, reordered):
         return lambda size, terms, many: 0 * size
     if isinstance(op, factorizations.Factorization | fft.Fourier):
         return lambda size, terms, many: many * size.max(initial=1)
-    if reordered and (op.name == "add" or scatters == "add" or op == views.Update(adds=True)):
+    if reordered and (op.name == "add" or scatters == "add" or op == slicing.Update(adds=True)):
         coarser = epsilon(dtype) / epsilon(tf.float32) if dtype.size == 2 else 1
         return lambda size, terms, many: 2 * coarser * terms()
     return None

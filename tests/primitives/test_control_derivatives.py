@@ -10,7 +10,7 @@ from tensorgraph.graph.basics import dims
 from tensorgraph.graph.context import using
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.spec import Spec
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.indexing import Gather
 from tensorgraph.primitives.lists import ListGet, ListSet, empty_list
@@ -44,7 +44,7 @@ def nested_branches(x):
 
 
 def branch_changes_shape(x):
-    return sin(choose(total(x) > 0, lambda: sin(views.Concat(0)(x, x * x)), lambda: x))
+    return sin(choose(total(x) > 0, lambda: sin(slicing.Concat(0)(x, x * x)), lambda: x))
 
 
 def recurrence(x):
@@ -79,11 +79,11 @@ def one_value_in_two_carries(x):
 
 
 def growing_carry(x):
-    return repeat(2, [x], lambda i, y: [views.Concat(0)(y, sin(y * total(x)))])[0]
+    return repeat(2, [x], lambda i, y: [slicing.Concat(0)(y, sin(y * total(x)))])[0]
 
 
 def broadcasting_carry(x):
-    return repeat(2, [views.slice_axis(x, 0, 0, 1)], lambda i, y: [sin(y * x)])[0]
+    return repeat(2, [slicing.slice_axis(x, 0, 0, 1)], lambda i, y: [sin(y * x)])[0]
 
 
 def nested_loops(x):
@@ -99,7 +99,7 @@ def loop_in_branch(x):
 
 
 def rows_of_an_invariant(x):
-    return repeat(dims(x)[0], [total(x)], lambda i, y: [sin(y * views.row(x, i) + Gather(0)(x, i))])[0]
+    return repeat(dims(x)[0], [total(x)], lambda i, y: [sin(y * slicing.row(x, i) + Gather(0)(x, i))])[0]
 
 
 def scanned(x):

@@ -14,7 +14,7 @@ from tensorgraph.graph.dtypes import as_dtype, int32, int64
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.tensor import TensorLike
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 
 _SHORT = 16  # `enumerate` gives Python ints for a tensor of so few rows.
 
@@ -50,7 +50,7 @@ def counted(iterable: Any) -> Counted | None:
     if state.builder is None or not isinstance(iterable, TensorLike):
         return None
     rows = convert(iterable)
-    return Counted(row_count(rows), functools.partial(views.row, rows))
+    return Counted(row_count(rows), functools.partial(slicing.row, rows))
 
 
 def is_dataset(value: Any) -> bool:

@@ -13,7 +13,7 @@ from tensorgraph.ops.image import colors, geometry
 from tensorgraph.ops.random.stateful import uniform
 from tensorgraph.ops.random.stateless import stateless_uniform
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable
 
 
@@ -39,7 +39,7 @@ def _window(x: Tensor, size: Any, noise: Tensor) -> Tensor:
     for old, new, number in zip(dims(x), sizes, as_sizes(noise, rank(x))):
         require(new <= old, "Cannot crop a tensor of shape {} to {}.", dims(x), sizes)
         starts.append(number % (old - new + 1))
-    return views.Slice()(x, *starts, *sizes, *[1] * rank(x))
+    return slicing.Slice()(x, *starts, *sizes, *[1] * rank(x))
 
 
 def _delta(largest: float, draw: Any, seed: Any, limit: float = float("inf")) -> Tensor:

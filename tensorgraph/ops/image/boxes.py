@@ -10,7 +10,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_indices, as_scalar, as_size, as_sizes, positions, smaller
 from tensorgraph.ops.gathering import gather, merged, require_sizes
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.loop import loop
 from tensorgraph.primitives.reductions import ArgReduce, reduce
 
@@ -83,4 +83,4 @@ def non_max_suppression(
 
     left = scores > score_threshold
     count, chosen, _ = loop(reduce("max", left) & (most > 0), [views.zeros([most], int32), left], choose)
-    return views.slice_axis(chosen, 0, 0, count)
+    return slicing.slice_axis(chosen, 0, 0, count)

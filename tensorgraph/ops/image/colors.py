@@ -13,7 +13,7 @@ from tensorgraph.ops.casts import saturate_cast
 from tensorgraph.ops.elementwise import divide_no_nan, maximum, minimum
 from tensorgraph.ops.reductions import reduce_mean
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing
 from tensorgraph.primitives.deferred import deferrable
 
 
@@ -43,11 +43,11 @@ def _like(value: Any, x: Tensor) -> Tensor:
 def _channels(images: Any, count: int) -> list[Tensor]:
     x = convert(images)
     require(rank(x) > 0 and dims(x)[-1] == count, "Expected {} channels, but got shape {}.", count, dims(x))
-    return [views.slice_axis(x, rank(x) - 1, k, 1) for k in range(count)]
+    return [slicing.slice_axis(x, rank(x) - 1, k, 1) for k in range(count)]
 
 
 def _joined(*channels: Tensor) -> Tensor:
-    return views.Concat(rank(channels[0]) - 1)(*channels)
+    return slicing.Concat(rank(channels[0]) - 1)(*channels)
 
 
 @deferrable

@@ -10,7 +10,7 @@ from tensorgraph.ops.arguments import as_scalar, as_size, as_sizes, larger, smal
 from tensorgraph.ops.nn.layout import Layout, taps
 from tensorgraph.ops.rearranging import reverse
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.deferred import deferrable
 
@@ -63,7 +63,7 @@ def crop_to_bounding_box(
         as_sizes([offset_height, offset_width, target_height, target_width]),
     )
     require((height > 0) & (width > 0), "The target size must be positive, not {}.", (height, width))
-    return views.slice_axis(views.slice_axis(x, rank(x) - 3, top, height), rank(x) - 2, left, width)
+    return slicing.slice_axis(slicing.slice_axis(x, rank(x) - 3, top, height), rank(x) - 2, left, width)
 
 
 @deferrable
@@ -77,7 +77,7 @@ def pad_to_bounding_box(
     )
     *batch, _, _, channels = dims(x)
     canvas, corner = (views.zeros([*batch, height, width, channels], x.dtype), [*[0] * len(batch), top, left, 0])
-    return views.Update()(canvas, x, *corner, *dims(x), *[1] * rank(x))
+    return slicing.Update()(canvas, x, *corner, *dims(x), *[1] * rank(x))
 
 
 @deferrable
@@ -103,4 +103,4 @@ def extract_patches(images: Any, sizes: Any, strides: Any, rates: Any, padding: 
     """Each window of a batch of images, flattened into the channels of one pixel."""
     layout = Layout(2)
     kernel, geometry = layout.spatial(sizes, "sizes"), layout.geometry(strides, padding, rates)
-    return layout.apply(lambda x: views.Concat(3)(*taps(x, kernel, geometry, 0)), convert(images))
+    return layout.apply(lambda x: slicing.Concat(3)(*taps(x, kernel, geometry, 0)), convert(images))

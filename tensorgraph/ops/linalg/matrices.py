@@ -10,7 +10,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import larger, smaller
 from tensorgraph.ops.gathering import require_sizes
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable, static
 from tensorgraph.primitives.factorizations import as_column, offsets
 from tensorgraph.primitives.indexing import Gather
@@ -127,7 +127,7 @@ def diag_part(
     flat, length = views.reshape(x, [*batch, rows * columns]), band.length(rows, columns)
     if band.count == 1:
         start = max(band.low, 0) + max(-band.low, 0) * columns
-        return views.slice_axis(flat, len(batch), start, length, columns + 1)
+        return slicing.slice_axis(flat, len(batch), start, length, columns + 1)
     which = as_column(band.high - views.Iota(int64)(band.count))
     along = views.Iota(int64)(length) - band.indent(which, rows, columns)
     i, j = along - smaller(which, 0), along + larger(which, 0)
@@ -163,6 +163,6 @@ def cross(a: Any, b: Any, name: str | None = None) -> Tensor:
     a, b = convert_alike(a, b)
     for x in (a, b):
         require(rank(x) > 0 and dims(x)[-1] == 3, "cross needs vectors of length 3, but got shape {}.", dims(x))
-    u, v = ([views.slice_axis(x, rank(x) - 1, k, 1) for k in range(3)] for x in (a, b))
+    u, v = ([slicing.slice_axis(x, rank(x) - 1, k, 1) for k in range(3)] for x in (a, b))
     parts = [u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)]
-    return views.Concat(rank(parts[0]) - 1)(*parts)
+    return slicing.Concat(rank(parts[0]) - 1)(*parts)

@@ -9,7 +9,7 @@ from tensorgraph.graph.dtypes import float32
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_axis
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import special, views
+from tensorgraph.primitives import slicing, special, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.reductions import Softmax
 
@@ -36,7 +36,7 @@ def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Tens
 def crelu(features: Any, axis: Any = -1, name: str | None = None) -> Tensor:
     """relu(x) and relu(-x), joined along an axis."""
     x = convert(features)
-    return ew.relu(views.Concat(as_axis(axis, rank(x)))(x, -x))
+    return ew.relu(slicing.Concat(as_axis(axis, rank(x)))(x, -x))
 
 
 def elu(features: Any, name: str | None = None) -> Tensor:

@@ -16,7 +16,7 @@ from tensorgraph.ops.gathering import gather
 from tensorgraph.ops.rearranging import concat
 from tensorgraph.ops.reductions import reduce_mean, reduce_sum
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable
 
 
@@ -76,8 +76,8 @@ def local_response_normalization(
 ) -> Tensor:
     """Divides by (bias + alpha * the sum of squares of the nearby channels) ** beta."""
     x = views.EnsureShape()(convert(input), *[-1] * 4)
-    squares = views.Pad()(x * x, convert(0, x.dtype), *[0, 0, 0, depth_radius] * 2)
-    near = (views.slice_axis(squares, 3, k, dims(x)[3]) for k in range(2 * depth_radius + 1))
+    squares = slicing.Pad()(x * x, convert(0, x.dtype), *[0, 0, 0, depth_radius] * 2)
+    near = (slicing.slice_axis(squares, 3, k, dims(x)[3]) for k in range(2 * depth_radius + 1))
     return x / (bias + alpha * functools.reduce(ew.add, near)) ** beta
 
 

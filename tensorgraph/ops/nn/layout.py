@@ -9,7 +9,7 @@ import numpy as np
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.primitives.windows import Geometry
 
@@ -88,7 +88,7 @@ def taps(x: Tensor, kernel: Sequence[int], geometry: Geometry, fill: Any) -> Ite
         counts.append((size + sum(pads) - span) // stride + 1)
         before.append(pads[0])
         after.append(pads[1])
-    x = views.Pad()(x, convert(fill, x.dtype), 0, *before, 0, 0, *after, 0)
+    x = slicing.Pad()(x, convert(fill, x.dtype), 0, *before, 0, 0, *after, 0)
     for tap in np.ndindex(*kernel):
         starts = [k * dilation for k, dilation in zip(tap, geometry.dilations)]
-        yield views.Slice()(x, 0, *starts, 0, batch, *counts, channels, 1, *geometry.strides, 1)
+        yield slicing.Slice()(x, 0, *starts, 0, batch, *counts, channels, 1, *geometry.strides, 1)

@@ -15,7 +15,7 @@ from tensorgraph.ops.elementwise import polyval
 from tensorgraph.ops.random.streams import join_words
 from tensorgraph.ops.sorting import searchsorted
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import special, views
+from tensorgraph.primitives import slicing, special, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.indexing import Gather
 from tensorgraph.primitives.loop import loop
@@ -27,13 +27,13 @@ def _words(state: Tensor, sizes: Sequence[Any]) -> Tensor:
     count = math.prod(sizes)
     blocks = (count + 3) // 4
     words = views.reshape(Philox()(state, blocks), [4 * blocks])
-    return views.reshape(views.slice_axis(words, 0, 0, count), sizes)
+    return views.reshape(slicing.slice_axis(words, 0, 0, count), sizes)
 
 
 def _unit(state: Tensor, sizes: Sequence[Any], dtype: DType) -> Tensor:
     """Uniform in [0, 1): random bits fill the fraction of a number in [1, 2)."""
     if dtype is float64:
-        swapped = views.slice_axis(_words(state, [math.prod(sizes), 2]), 1, 1, 2, -1)
+        swapped = slicing.slice_axis(_words(state, [math.prod(sizes), 2]), 1, 1, 2, -1)
         return ew.Bitcast(dtype)(views.reshape(join_words(swapped), sizes) & 2**52 - 1 | 1023 << 52) - 1
     if dtype is float32:
         return ew.Bitcast(dtype)(_words(state, sizes) & 2**23 - 1 | 127 << 23) - 1
@@ -101,8 +101,8 @@ def normal(state: Tensor, shape: Any, mean: Any, stddev: Any, dtype: Any) -> Ten
     dtype, sizes = _of_kind(dtype, "f", "normal"), as_sizes(shape)
     count = math.prod(sizes)
     pairs = _unit(state, [(count + 1) // 2, 2], float64 if dtype is float64 else float32)
-    both = views.Concat(1)(*_box_muller(*(views.slice_axis(pairs, 1, k, 1) for k in (0, 1))))
-    x = views.reshape(views.slice_axis(views.reshape(both, [-1]), 0, 0, count), sizes)
+    both = slicing.Concat(1)(*_box_muller(*(slicing.slice_axis(pairs, 1, k, 1) for k in (0, 1))))
+    x = views.reshape(slicing.slice_axis(views.reshape(both, [-1]), 0, 0, count), sizes)
     return ew.cast(x, dtype) * convert(stddev, dtype) + convert(mean, dtype)
 
 
@@ -112,7 +112,7 @@ def _rejection(state: Tensor, sizes: Sequence[Any], needs: int, propose: Callabl
 
     def attempt(turn: Tensor, values: Tensor, pending: Tensor) -> list[Tensor]:
         u = _unit(state + turn * blocks * convert([1, 0, 0], int64), [needs, *sizes], float64)
-        proposal, rejected = propose(*(1 - views.row(u, k) for k in range(needs)))
+        proposal, rejected = propose(*(1 - slicing.row(u, k) for k in range(needs)))
         still = pending & rejected
         return [reduce("max", still), ew.where(pending, proposal, values), still]
 
@@ -223,7 +223,7 @@ def categorical(state: Tensor, logits: Tensor, num_samples: Any, dtype: Any) -> 
     x = ew.cast(logits, float64)
     x = ew.where(abs(x) < math.inf, x, -math.inf)
     totals = scan("add", ew.where(x > -math.inf, ew.exp(x - reduce("max", x, [1], keep=True)), 0), 1)
-    u = _unit(state, as_sizes([batch, num_samples]), float64) * views.slice_axis(totals, 1, classes - 1, 1)
+    u = _unit(state, as_sizes([batch, num_samples]), float64) * slicing.slice_axis(totals, 1, classes - 1, 1)
     if u.dims[1] == 1:  # For one sample a search saves nothing.
         return reduce("add", ew.cast(totals <= u, dtype), [1], keep=True)
     return searchsorted(totals, u, "right", dtype)

@@ -15,7 +15,7 @@ from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.ops.random import distributions
 from tensorgraph.ops.random.streams import check_algorithm, count_of, entropy
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.random import ReadAndSkip
 
 
@@ -83,7 +83,7 @@ class Generator(AutoTrackable):
 
     @property
     def key(self) -> Tensor:
-        return views.row(convert(self.state), 2)
+        return slicing.row(convert(self.state), 2)
 
     def reset(self, state: Any) -> None:
         self.state.assign(_signed(state))
@@ -123,7 +123,7 @@ class Generator(AutoTrackable):
     def make_seeds(self, count: Any = 1) -> Tensor:
         """Seeds for the stateless ops, as the columns of [2, count]."""
         keys = self.uniform_full_int([count], int64)
-        return views.stack([keys, views.zeros_like(keys)])
+        return slicing.stack([keys, views.zeros_like(keys)])
 
     def split(self, count: int = 1) -> list["Generator"]:
         """New generators, independent of each other and of this one."""

@@ -7,7 +7,7 @@ from tensorgraph.graph.dtypes import float32, int32, int64
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.random import distributions
 from tensorgraph.ops.random.streams import scrambled
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing
 
 
 def stateless_uniform(
@@ -88,4 +88,4 @@ def split(seed: Any, num: Any = 2, alg: Any = "auto_select") -> Tensor:
 def fold_in(seed: Any, data: Any, alg: Any = "auto_select") -> Tensor:
     """A new seed that depends on this one and on an integer."""
     data = convert(data)
-    return views.stack([distributions.full_int(scrambled(seed, alg), [], data.dtype), data])
+    return slicing.stack([distributions.full_int(scrambled(seed, alg), [], data.dtype), data])

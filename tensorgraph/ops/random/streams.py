@@ -21,7 +21,7 @@ from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Handle, Tensor
 from tensorgraph.ops.arguments import as_sizes, of_kind
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import variables, views
+from tensorgraph.primitives import slicing, variables, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.random import Philox, ReadAndSkip
 
@@ -138,7 +138,7 @@ def check_algorithm(alg: Any) -> None:
 
 def join_words(words: Tensor) -> Tensor:
     """int64[n] from uint32[n, 2], the low word first."""
-    low, high = (views.reshape(ew.cast(views.slice_axis(words, 1, k, 1), int64), [-1]) for k in (0, 1))
+    low, high = (views.reshape(ew.cast(slicing.slice_axis(words, 1, k, 1), int64), [-1]) for k in (0, 1))
     return low | ew.left_shift(high, convert(32, int64))
 
 
@@ -146,6 +146,6 @@ def scrambled(seed: Any, alg: Any = None) -> Tensor:
     """The state for a stateless draw."""
     check_algorithm(alg)
     counter = ew.cast(views.EnsureShape()(of_kind(seed, "iu", "A stateless seed"), 2), int64)
-    words = Philox()(views.Concat(0)(counter, convert([SCRAMBLING_KEY], int64)), 1)
+    words = Philox()(slicing.Concat(0)(counter, convert([SCRAMBLING_KEY], int64)), 1)
     mixed = join_words(views.reshape(words, [2, 2]))
-    return views.stack([convert(0, int64), views.row(mixed, 1), views.row(mixed, 0)])
+    return slicing.stack([convert(0, int64), slicing.row(mixed, 1), slicing.row(mixed, 0)])

@@ -12,7 +12,7 @@ from tensorgraph.loops.arrays import replaced
 from tensorgraph.ops.arguments import as_axis, as_scalar, as_sizes, larger
 from tensorgraph.ops.signal.transforms import dct, fitted, irfft, rfft
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import special, views
+from tensorgraph.primitives import slicing, special, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.factorizations import as_column
 from tensorgraph.primitives.indexing import Gather, Scatter
@@ -41,7 +41,7 @@ def frame(
     size = dims(x)[axis]
     count = (size + step - 1) // step if pad_end else larger((size - length) // step + 1, 0)
     if pad_end:
-        x = views.Pad()(x, convert(pad_value, x.dtype), *replaced([0] * 2 * rank(x), rank(x) + axis, length))
+        x = slicing.Pad()(x, convert(pad_value, x.dtype), *replaced([0] * 2 * rank(x), rank(x) + axis, length))
     return Gather(axis)(x, _positions(count, length, step))
 
 

@@ -11,7 +11,7 @@ from tensorgraph.graph.dtypes import complex64, float32, float64
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_axes, as_scalar, as_sizes, larger
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import special, views
+from tensorgraph.primitives import slicing, special, views
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.factorizations import complex_dtype
 from tensorgraph.primitives.fft import Fft, Irfft, Rfft
@@ -24,8 +24,8 @@ def fitted(x: Tensor, sizes: Any) -> Tensor:
     if all(isinstance(size, int) and size == own for size, own in zip(sizes, x.dims[-len(sizes) :])):
         return x
     missing = [larger(size - own, 0) for size, own in zip(sizes, dims(x)[-len(sizes) :])]
-    padded = views.Pad()(x, convert(0, x.dtype), *zeros, *zeros[len(sizes) :], *missing)
-    return views.Slice()(padded, *zeros, *shape, *[1] * rank(x))
+    padded = slicing.Pad()(x, convert(0, x.dtype), *zeros, *zeros[len(sizes) :], *missing)
+    return slicing.Slice()(padded, *zeros, *shape, *[1] * rank(x))
 
 
 def _lengths(fft_length: Any, count: int) -> list[Any]:
@@ -120,8 +120,8 @@ def _shift(x: Tensor, axes: Any, back: bool) -> Tensor:
     for axis in as_axes(axes, rank(x)):
         size = dims(x)[axis]
         first = size // 2 if back else (size + 1) // 2
-        parts = views.slice_axis(x, axis, first, size - first), views.slice_axis(x, axis, 0, first)
-        x = views.reshape_like(views.Concat(axis)(*parts), x)
+        parts = slicing.slice_axis(x, axis, first, size - first), slicing.slice_axis(x, axis, 0, first)
+        x = views.reshape_like(slicing.Concat(axis)(*parts), x)
     return x
 
 

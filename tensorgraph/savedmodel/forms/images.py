@@ -11,7 +11,7 @@ from tensorgraph.graph.dtypes import float32, int32, int64
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_scalar, as_sizes, larger, positions, smaller
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.primitives.indexing import Gather
 from tensorgraph.primitives.reductions import reduce
@@ -93,7 +93,7 @@ def filtered(
     x: Tensor, size: Any, scale: Tensor, shift: Tensor, *, kernel_type: str = "lanczos3", antialias: bool = True
 ) -> Tensor:
     y = image.resize(x, size, _FILTERS.get(kernel_type, kernel_type), antialias=antialias)
-    old, new = (views.stack([as_scalar(n, float32) for n in dims(z)[1:3]]) for z in (x, y))
+    old, new = (slicing.stack([as_scalar(n, float32) for n in dims(z)[1:3]]) for z in (x, y))
     is_resize = (abs(scale * old - new) < 1e-2) & (shift == 0)
     require(reduce("min", is_resize), "ScaleAndTranslate is supported only where it resizes the whole image.")
     return y
@@ -108,7 +108,7 @@ def filtered_gradient(cotangent: Tensor, x: Tensor, scale: Tensor, shift: Tensor
 def space_to_batch(x: Tensor, block_shape: Any, pairs: Tensor) -> Tensor:
     blocks, amounts = static(block_shape), sizes_of(pairs)
     count, rest = len(blocks), [0] * (rank(x) - len(blocks) - 1)
-    x = views.Pad()(x, views.zeros([], x.dtype), 0, *amounts[::2], *rest, 0, *amounts[1::2], *rest)
+    x = slicing.Pad()(x, views.zeros([], x.dtype), 0, *amounts[::2], *rest, 0, *amounts[1::2], *rest)
     batch, space, inner = dims(x)[0], [n // block for n, block in zip(dims(x)[1:], blocks)], dims(x)[count + 1 :]
     x = views.reshape(x, [batch, *(n for pair in zip(space, blocks) for n in pair), *inner])
     order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, rank(x))]
@@ -123,7 +123,7 @@ def batch_to_space(x: Tensor, block_shape: Any, pairs: Tensor) -> Tensor:
     order = [count, *(axis for k in range(count) for axis in (count + 1 + k, k)), *range(2 * count + 1, rank(x))]
     x = views.reshape(views.permute(x, order), [batch, *(n * b for n, b in zip(sizes, blocks)), *sizes[count:]])
     for axis, (before, after) in enumerate(zip(crops[::2], crops[1::2]), 1):
-        x = views.slice_axis(x, axis, before, dims(x)[axis] - before - after)
+        x = slicing.slice_axis(x, axis, before, dims(x)[axis] - before - after)
     return x
 
 
@@ -166,5 +166,5 @@ def suppress(boxes: Tensor, scores: Tensor, *settings: Any, pad_to_max_output_si
         require(sigma == 0, "Soft non-max suppression is not supported.")
         results.append(Gather(0)(scores, chosen))
     if pad_to_max_output_size:
-        results = [views.Pad()(y, views.zeros([], y.dtype), 0, sizes_of(settings[0])[0] - count) for y in results]
+        results = [slicing.Pad()(y, views.zeros([], y.dtype), 0, sizes_of(settings[0])[0] - count) for y in results]
     return [*results, as_scalar(count, int32)]

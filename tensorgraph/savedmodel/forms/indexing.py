@@ -12,7 +12,7 @@ from tensorgraph.ops import gathering, scattering
 from tensorgraph.ops.arguments import pick
 from tensorgraph.ops.indexing import locate
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import indexing, views
+from tensorgraph.primitives import indexing, slicing, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.savedmodel.exporting import number, op, saves, vector
 from tensorgraph.savedmodel.importing import loads, made_by, sizes_of, stacked
@@ -31,7 +31,7 @@ def _starts(starts: Sequence[Any], counts: Sequence[Any]) -> list[Any]:
 
 
 def _strided_window(x: Tensor, sizes: Sequence[Any]) -> list[Tensor]:
-    starts, counts, steps = views.thirds(_widened(sizes))
+    starts, counts, steps = slicing.thirds(_widened(sizes))
     starts, ends = _starts(starts, counts), []
     for axis, (start, count, step) in enumerate(zip(starts, counts, steps)):
         end = start + count * step
@@ -40,9 +40,9 @@ def _strided_window(x: Tensor, sizes: Sequence[Any]) -> list[Tensor]:
     return [vector(starts), vector(ends), vector(steps)]
 
 
-@saves(views.Slice)
-def save_slice(primitive: views.Slice, x: Tensor, *sizes: Any) -> Tensor:
-    starts, counts, steps = views.thirds(_widened(sizes))
+@saves(slicing.Slice)
+def save_slice(primitive: slicing.Slice, x: Tensor, *sizes: Any) -> Tensor:
+    starts, counts, steps = slicing.thirds(_widened(sizes))
     if all(type(step) is int and step == 1 for step in steps):
         return op("Slice", x, vector(_starts(starts, counts)), vector(counts))
     return op("StridedSlice", x, *_strided_window(x, sizes))
@@ -55,7 +55,7 @@ def window(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
         count if made_by(count, Size) else pick(count == -1, whole - start, count)
         for start, count, whole in zip(starts, sizes_of(size), dims(x))
     ]
-    return views.Slice()(x, *starts, *counts, *[1] * len(starts))
+    return slicing.Slice()(x, *starts, *counts, *[1] * len(starts))
 
 
 def _key(
@@ -89,7 +89,7 @@ def strided_slice(x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, **mask
 
 def with_slice(x: Tensor, begin: Tensor, end: Tensor, strides: Tensor, value: Tensor, **masks: int) -> Tensor:
     sizes, shape = locate(dims(x), _key(begin, end, strides, **masks))
-    return views.Update()(x, views.reshape(views.broadcast(value, shape), views.thirds(sizes)[1]), *sizes)
+    return slicing.Update()(x, views.reshape(views.broadcast(value, shape), slicing.thirds(sizes)[1]), *sizes)
 
 
 @loads("StridedSliceGrad", attrs=MASKS)
@@ -97,10 +97,10 @@ def slice_gradient(shape: Tensor, begin: Tensor, end: Tensor, strides: Tensor, v
     return with_slice(views.zeros(sizes_of(shape), value.dtype), begin, end, strides, value, **masks)
 
 
-@saves(views.Update)
-def save_update(primitive: views.Update, x: Tensor, update: Tensor, *sizes: Any) -> Tensor:
+@saves(slicing.Update)
+def save_update(primitive: slicing.Update, x: Tensor, update: Tensor, *sizes: Any) -> Tensor:
     if primitive.adds:
-        update = op("AddV2", views.Slice()(x, *sizes), update, out=update.spec)
+        update = op("AddV2", slicing.Slice()(x, *sizes), update, out=update.spec)
     if not sizes:
         return op("Identity", update)
     window = _strided_window(x, sizes)
@@ -124,7 +124,7 @@ def update(
         return with_slice(x, begin, end, steps, value, **masks)
     if _adds:
         value = made_by(value, ew.Elementwise).args[1]
-    return views.Update(_adds)(x, value, *sizes_of(begin), *dims(value), *sizes_of(steps))
+    return slicing.Update(_adds)(x, value, *sizes_of(begin), *dims(value), *sizes_of(steps))
 
 
 def _positions(indices: Tensor) -> Tensor:

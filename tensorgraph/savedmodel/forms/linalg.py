@@ -10,7 +10,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops.arrays import replaced
 from tensorgraph.ops.arguments import larger
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import factorizations, fft, views
+from tensorgraph.primitives import factorizations, fft, slicing, views
 from tensorgraph.primitives.matmul import MatMul
 from tensorgraph.savedmodel.exporting import op, ops, saves, vector
 from tensorgraph.savedmodel.importing import loads, sizes_of
@@ -62,7 +62,7 @@ def _fitted(x: Tensor, lengths: Sequence[Any]) -> Tensor:
         size = dims(x)[axis]
         if not (type(size) is type(length) is int and size == length):
             amounts = replaced([0] * 2 * rank(x), rank(x) + axis, larger(length - size, 0))
-            x = views.slice_axis(views.Pad()(x, views.zeros([], x.dtype), *amounts), axis, 0, length)
+            x = slicing.slice_axis(slicing.Pad()(x, views.zeros([], x.dtype), *amounts), axis, 0, length)
     return x
 
 

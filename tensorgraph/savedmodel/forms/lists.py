@@ -16,7 +16,7 @@ from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import UNKNOWN, Dim, Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import larger
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.elementwise import maximum
 from tensorgraph.primitives.indexing import Gather, check_indices
@@ -241,7 +241,7 @@ def gather(items: Tensor, indices: Tensor, shape: Tensor) -> Tensor:
 @loads("TensorListScatterIntoExistingList")
 def scatter_into(items: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
     def put_row(k: Tensor, items: Tensor) -> list[Tensor]:
-        return [ListSet()(items, views.row(rows, k), size_of(views.row(indices, k)))]
+        return [ListSet()(items, slicing.row(rows, k), size_of(slicing.row(indices, k)))]
 
     return repeat(dims(indices)[0], [items], put_row)[0]
 
@@ -256,10 +256,10 @@ def scatter(rows: Tensor, indices: Tensor, shape: Tensor, length: Tensor | None 
 def concat(items: Tensor, *hints: Tensor) -> list[Tensor]:
     def join(k: Tensor, whole: Tensor, lengths: Tensor) -> list[Tensor]:
         item = ListGet()(items, k + 1)
-        return [views.Concat(0)(whole, item), views.Concat(0)(lengths, views.stack([number(dims(item)[0])]))]
+        return [slicing.Concat(0)(whole, item), slicing.Concat(0)(lengths, slicing.stack([number(dims(item)[0])]))]
 
     first = ListGet()(items, 0)
-    return repeat(ListLength()(items) - 1, [first, views.stack([number(dims(first)[0])])], join)
+    return repeat(ListLength()(items) - 1, [first, slicing.stack([number(dims(first)[0])])], join)
 
 
 @loads("TensorListSplit")
@@ -268,6 +268,6 @@ def split(x: Tensor, shape: Tensor, lengths: Tensor) -> Tensor:
     starts, count = scan("add", lengths, 0, True), dims(lengths)[0]
 
     def put_part(k: Tensor, items: Tensor) -> list[Tensor]:
-        return [ListSet()(items, views.slice_axis(x, 0, views.row(starts, k), views.row(lengths, k)), k)]
+        return [ListSet()(items, slicing.slice_axis(x, 0, slicing.row(starts, k), slicing.row(lengths, k)), k)]
 
     return repeat(count, [ListNew(_declared(shape, x.dtype))(count)], put_part)[0]

@@ -13,7 +13,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import gathering
 from tensorgraph.ops.random import candidates, distributions, streams
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import random, variables, views
+from tensorgraph.primitives import random, slicing, variables, views
 from tensorgraph.primitives.deferred import deferrable, static
 from tensorgraph.savedmodel.exporting import number, op, saves, vector
 from tensorgraph.savedmodel.flows import Node
@@ -35,7 +35,7 @@ def save_philox(primitive: random.Philox, state: Tensor, blocks: Any) -> Tensor:
 
 def _key_and_counter(state: Tensor) -> list[Tensor]:
     words = ew.Bitcast(uint64)(state)
-    return [views.slice_axis(words, 0, 2, 1), views.slice_axis(words, 0, 0, 2)]
+    return [slicing.slice_axis(words, 0, 2, 1), slicing.slice_axis(words, 0, 0, 2)]
 
 
 def _check_philox(algorithm: Tensor) -> None:
@@ -45,7 +45,7 @@ def _check_philox(algorithm: Tensor) -> None:
 
 def _state(key: Tensor, counter: Tensor, algorithm: Tensor) -> Tensor:
     _check_philox(algorithm)
-    return ew.Bitcast(int64)(views.Concat(0)(views.slice_axis(counter, 0, 0, 2), views.slice_axis(key, 0, 0, 1)))
+    return ew.Bitcast(int64)(slicing.Concat(0)(slicing.slice_axis(counter, 0, 0, 2), slicing.slice_axis(key, 0, 0, 1)))
 
 
 @loads("RngReadAndSkip", pure=False)

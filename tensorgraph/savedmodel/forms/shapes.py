@@ -18,7 +18,7 @@ from tensorgraph.ops import creation
 from tensorgraph.ops.arguments import as_axis
 from tensorgraph.ops.shapes import squeeze as squeezed
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import static
 from tensorgraph.savedmodel.exporting import number, op, ranked, saves, vector
 from tensorgraph.savedmodel.flows import Node
@@ -46,7 +46,7 @@ def save_size(primitive: Size, x: Tensor) -> Tensor:
 
 @loads("Shape")
 def shape(x: Tensor, *, out_type: DType = int32) -> Tensor:
-    return views.stack([number(size, out_type) for size in dims(x)]) if rank(x) else convert([], out_type)
+    return slicing.stack([number(size, out_type) for size in dims(x)]) if rank(x) else convert([], out_type)
 
 
 @loads("ShapeN")
@@ -130,24 +130,24 @@ loads("BroadcastTo")(lambda x, sizes: views.broadcast(x, sizes_of(sizes)))
 loads("Fill")(lambda sizes, x: views.broadcast(x, sizes_of(sizes)))
 
 
-@saves(views.Concat)
-def save_concat(primitive: views.Concat, *parts: Tensor) -> Tensor:
+@saves(slicing.Concat)
+def save_concat(primitive: slicing.Concat, *parts: Tensor) -> Tensor:
     return op("ConcatV2", *parts, number(primitive.axis, int32)) if parts[1:] else op("Identity", *parts)
 
 
 @loads("ConcatV2")
 def concat(*args: Tensor) -> Tensor:
     axis = static(args[-1])
-    return views.Concat(axis if axis >= 0 else as_axis(axis, rank(args[0])))(*args[:-1])
+    return slicing.Concat(axis if axis >= 0 else as_axis(axis, rank(args[0])))(*args[:-1])
 
 
 @loads("Pack")
 def pack(*tensors: Tensor, axis: int = 0) -> Tensor:
-    return views.stack(tensors, as_axis(axis, rank(tensors[0]) + 1))
+    return slicing.stack(tensors, as_axis(axis, rank(tensors[0]) + 1))
 
 
-@saves(views.Pad)
-def save_pad(primitive: views.Pad, x: Tensor, fill: Tensor, *amounts: Any) -> Tensor:
+@saves(slicing.Pad)
+def save_pad(primitive: slicing.Pad, x: Tensor, fill: Tensor, *amounts: Any) -> Tensor:
     count = len(amounts) // 2
     pairs = vector([amount for pair in zip(amounts, amounts[count:]) for amount in pair])
     return op("PadV2", x, views.reshape(pairs, [count, 2]), fill)
@@ -156,7 +156,7 @@ def save_pad(primitive: views.Pad, x: Tensor, fill: Tensor, *amounts: Any) -> Te
 @loads("Pad", "PadV2")
 def pad(x: Tensor, pairs: Tensor, fill: Tensor | None = None) -> Tensor:
     amounts = sizes_of(pairs)
-    return views.Pad()(x, views.zeros([], x.dtype) if fill is None else fill, *amounts[::2], *amounts[1::2])
+    return slicing.Pad()(x, views.zeros([], x.dtype) if fill is None else fill, *amounts[::2], *amounts[1::2])
 
 
 @saves(views.Iota)

@@ -13,7 +13,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import gathering, scattering, sorting
 from tensorgraph.ops.arguments import as_size, as_vector, larger, pick, positions
 from tensorgraph.primitives import elementwise as ew
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.indexing import Gather, Scatter
 from tensorgraph.primitives.reductions import ArgSort, reduce, scan
 from tensorgraph.savedmodel.forms.gradients import pulled_back
@@ -27,7 +27,7 @@ def _counts(ids: Tensor, count: Any) -> Tensor:
 
 
 def _splits(lengths: Tensor) -> Tensor:
-    return views.Pad()(scan("add", lengths, 0), convert(0, lengths.dtype), 1, 0)
+    return slicing.Pad()(scan("add", lengths, 0), convert(0, lengths.dtype), 1, 0)
 
 
 def _lengths(splits: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ def _most(x: Tensor, least: int = 0) -> Any:
 def _rows_and_columns(splits: Tensor) -> list[Tensor]:
     """Where each value of a ragged matrix is."""
     splits, count = ew.cast(splits, int64), as_size(splits[-1])
-    rows = views.slice_axis(scan("add", _counts(splits[1:], count + 1), 0), 0, 0, count)
+    rows = slicing.slice_axis(scan("add", _counts(splits[1:], count + 1), 0), 0, 0, count)
     return [rows, positions(count) - rows_of(splits, rows)]
 
 
@@ -60,7 +60,7 @@ def ragged_to_sparse(*args: Tensor) -> list[Tensor]:
     for k in range(1, rank(values)):
         nested_splits.append(positions(math.prod(dims(values)[:k]) + 1) * dims(values)[k])
     coordinates, sizes = _coordinates(nested_splits)
-    return [views.stack(coordinates, 1), views.reshape(values, [-1]), as_vector(sizes, int64)]
+    return [slicing.stack(coordinates, 1), views.reshape(values, [-1]), as_vector(sizes, int64)]
 
 
 @loads("RaggedTensorToTensor")
@@ -82,7 +82,7 @@ def ragged_to_dense(
         flat, inside = flat * size + x, inside & (x < size)
     total = math.prod(sizes)  # One more row takes the values that are cut off.
     dense = Scatter(0, "set")(views.broadcast(fill, [total + 1, *inner]), pick(inside, flat, total), values)
-    dense = views.reshape(views.slice_axis(dense, 0, 0, total), [*sizes, *inner])
+    dense = views.reshape(slicing.slice_axis(dense, 0, 0, total), [*sizes, *inner])
     return views.EnsureShape()(dense, *wanted) if inner and wanted else dense
 
 
@@ -126,7 +126,7 @@ def sparse_reshape(indices: Tensor, shape: Tensor, new_shape: Tensor) -> list[Te
     sizes, flat = [pick(n == -1, rest, n) for n in wanted], _flat(indices, old)
     require(math.prod(sizes) == math.prod(old), "Cannot reshape a sparse tensor from {} to {}.", old, wanted)
     columns = [flat // larger(math.prod(sizes[k + 1 :]), 1) % larger(n, 1) for k, n in enumerate(sizes)]
-    return [views.stack(columns, 1), as_vector(sizes, int64)]
+    return [slicing.stack(columns, 1), as_vector(sizes, int64)]
 
 
 @loads("SparseReorder")
@@ -146,11 +146,11 @@ def sparse_slice(indices: Tensor, values: Tensor, shape: Tensor, start: Tensor, 
 def fill_empty_rows(indices: Tensor, values: Tensor, shape: Tensor, fill: Tensor) -> list[Tensor]:
     is_empty = _counts(indices[:, 0], as_size(shape[0])) == 0
     added = gathering.where(is_empty)
-    padded = views.Pad()(added, convert(0, int64), 0, 0, 0, dims(indices)[1] - 1)
-    all_indices = views.Concat(0)(indices, padded)
-    all_values = views.Concat(0)(values, views.broadcast(fill, dims(added)[:1]))
+    padded = slicing.Pad()(added, convert(0, int64), 0, 0, 0, dims(indices)[1] - 1)
+    all_indices = slicing.Concat(0)(indices, padded)
+    all_values = slicing.Concat(0)(values, views.broadcast(fill, dims(added)[:1]))
     order = ArgSort()(all_indices[:, 0])
-    moved_to = views.slice_axis(ew.cast(sorting.invert_permutation(order), int64), 0, 0, dims(indices)[0])
+    moved_to = slicing.slice_axis(ew.cast(sorting.invert_permutation(order), int64), 0, 0, dims(indices)[0])
     return [rows_of(all_indices, order), rows_of(all_values, order), is_empty, moved_to]
 
 
@@ -185,7 +185,7 @@ def _bins(rows: Any, shape: Sequence[Any], values: Tensor, size: Tensor, weights
     width, total, weights = size_of(size), math.prod(dims(values)), views.reshape(weights, [-1])
     count = dims(weights)[0]
     require((count == 0) | (count == total), "Got {} weights for {} values.", count, total)
-    weights = views.Pad()(weights, convert(1, weights.dtype), 0, total - count)
+    weights = slicing.Pad()(weights, convert(1, weights.dtype), 0, total - count)
     bins = views.reshape(pick(ew.cast(values, int64) < width, rows * width + ew.cast(values, int64), -1), [-1])
     found = views.reshape(maths.unsorted_segment_sum(weights, bins, math.prod(shape) * width), [*shape, width])
     return ew.cast(found != 0, found.dtype) if binary else found

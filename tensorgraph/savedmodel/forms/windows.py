@@ -14,7 +14,7 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int32
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops import scalar
-from tensorgraph.primitives import views
+from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.convolution import Conv, ConvFilterGrad, ConvInputGrad, Convolution
 from tensorgraph.primitives.deferred import static
 from tensorgraph.primitives.pooling import AvgPool, AvgPoolGrad, MaxPool, MaxPoolGrad, MaxPoolGradGrad, Pool
@@ -90,21 +90,21 @@ def _padded_first(primitive: Any, *args: Any) -> Tensor:
     before, after = ([0, *amounts, 0] for amounts in zip(*primitive.geometry.padding))
     dtype = tensors[0].dtype
     fill = convert(scalar.identity("max", dtype) if isinstance(primitive, Pool) else 0, dtype)
-    tensors = [views.Pad()(x, fill, *before, *after) if role == "x" else x for x, role in zip(tensors, roles)]
+    tensors = [slicing.Pad()(x, fill, *before, *after) if role == "x" else x for x, role in zip(tensors, roles)]
     valid = _changed(primitive, padding=((0, 0),) * len(before[2:]))
     if roles[-1] != "x":
         return valid(*tensors, *sizes)
     result = valid(*tensors, *(size + a + b for size, a, b in zip(sizes, before, after)))
-    return views.Slice()(result, *before, *(sizes or dims(args[0])), *[1] * len(before))
+    return slicing.Slice()(result, *before, *(sizes or dims(args[0])), *[1] * len(before))
 
 
 def _by_group(primitive: Convolution, groups: int, *args: Any) -> Tensor:
     _, tensors, sizes = _roles(primitive, args)
     last, results = primitive.geometry.rank - 1, []
     for group in range(groups):
-        parts = [views.slice_axis(x, last, group * (n := dims(x)[last] // groups), n) for x in tensors]
+        parts = [slicing.slice_axis(x, last, group * (n := dims(x)[last] // groups), n) for x in tensors]
         results.append(primitive(*parts, *(sizes and (*sizes[:-1], sizes[-1] // groups))))
-    return views.Concat(last)(*results)
+    return slicing.Concat(last)(*results)
 
 
 def _undilated(primitive: Convolution, filter_sizes: Sequence[Any], *args: Any) -> Tensor:
@@ -114,8 +114,8 @@ def _undilated(primitive: Convolution, filter_sizes: Sequence[Any], *args: Any) 
     spread = [*geometry.spans(filter_sizes[:-2]), *filter_sizes[-2:]]
     taps = [*[0] * geometry.rank, *filter_sizes, *geometry.dilations, 1, 1]
     if isinstance(primitive, ConvFilterGrad):
-        return views.Slice()(plain(*args[:2], *spread), *taps)
-    return plain(args[0], views.Update()(views.zeros(spread, args[1].dtype), args[1], *taps), *args[2:])
+        return slicing.Slice()(plain(*args[:2], *spread), *taps)
+    return plain(args[0], slicing.Update()(views.zeros(spread, args[1].dtype), args[1], *taps), *args[2:])
 
 
 @saves(Convolution)
