@@ -63,7 +63,7 @@ def widened(array):
 @contextlib.contextmanager
 def shaking(rng, reordered):
     """Shakes each inexact primitive. If cotangents may be added in another order, then so is every sum of two."""
-    plain = Primitive.apply
+    plain, inexact = Primitive.apply, []
 
     def shaken(x, scale, dtype):
         if dtype.is_complex:
@@ -76,8 +76,11 @@ def shaking(rng, reordered):
 
     def apply(op, *args):
         results, tensors = plain(op, *args), args[: op.operands]
-        if not (tensors and tensors[0].dtype.kind in "fc" and (rule := error_rule(op, tensors[0].dtype, reordered))):
+        # Equal terms that a scatter piles up all round the same way, so one bit of them can move it by many.
+        loose = reordered or (isinstance(op, Scatter) and bool(inexact))
+        if not (tensors and tensors[0].dtype.kind in "fc" and (rule := error_rule(op, tensors[0].dtype, loose))):
             return results
+        inexact.append(op)
         arrays, sizes = [widened(x._array) for x in tensors], list(map(int, args[len(tensors) :]))
         many = np.clip(np.sqrt(max(x.size for x in arrays)), 4, 64)
 
@@ -93,6 +96,10 @@ def shaking(rng, reordered):
         if isinstance(op, convolution.Convolution):  # Padding and the gaps of a dilation may be multiplied as zeros.
             meets_zeros = arrays if max(op.geometry.dilations) > 1 else arrays[1:]
             exact = exact if all(np.isfinite(x).all() for x in meets_zeros) else exact * np.nan
+        if op is special.lgamma:  # No shake lands on a pole, but another rounding may.
+            [x], pole = arrays, np.rint(arrays[0])
+            near = (pole < 0) & (abs(x - pole) <= 4 * epsilon(tensors[0].dtype) * -pole)
+            exact = np.where(near, np.inf, exact)
         pairs = zip(results, exact if op.multiple else [exact])
         return [result(y, value) if y.dtype.kind in "fc" else y for y, value in pairs]
 
