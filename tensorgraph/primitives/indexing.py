@@ -20,7 +20,7 @@ from tensorgraph.loops.arrays import Array, Buffer, Part, Shape, Writes, replace
 from tensorgraph.loops.expr import as_index
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
-from tensorgraph.primitives.checks import ANY, NUMBERS, REALS, common_dtype
+from tensorgraph.primitives.checks import ANY, NUMBERS, REALS, common_dtype, wide
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.families import Linear
 from tensorgraph.primitives.reductions import UFUNCS, reduce
@@ -129,8 +129,10 @@ class Scatter(Indexed):
         if self.op == "set":
             result[(*where, ...)] = updates
         else:
+            if self.op in ("max", "min"):  # Between 0.0 and -0.0, NumPy chooses otherwise for halves.
+                result, updates = wide(result), wide(updates)
             UFUNCS[self.op].at(result, where, updates)
-        return result
+        return result.astype(x.dtype, copy=False)
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         (x, indices, updates), [y], [cotangent] = node.args, node.outputs, cotangents

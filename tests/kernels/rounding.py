@@ -20,6 +20,7 @@ from tensorgraph.primitives.indexing import Scatter
 from tensorgraph.primitives.matmul import MatMul
 
 SHAKES = 40  # The most runs that a difference gets to be explained in. Each repeats a near tie about every other time.
+GENTLE_SHAKES = 20
 MARGIN = 4
 SIGN = 1e-300  # The distance from 0.0 to -0.0.
 FUNCTIONS = {"exp", "log", "pow", *(op.name for op in vars(special).values() if isinstance(op, Elementwise))}
@@ -61,26 +62,25 @@ def widened(array):
 
 
 @contextlib.contextmanager
-def shaking(rng, reordered):
-    """Shakes each inexact primitive. If cotangents may be added in another order, then so is every sum of two."""
-    plain, inexact = Primitive.apply, []
+def shaking(rng, reordered, gently):
+    """Shakes each inexact primitive. If cotangents may be added in another order, then so is every sum of two.
+
+    Later roundings may undo a shake and yet not the last bit alone. So some shakes go `gently`, all the same way.
+    """
+    plain = Primitive.apply
 
     def shaken(x, scale, dtype):
         if dtype.is_complex:
             return shaken(x.real, scale, dtype.real_dtype) + 1j * shaken(x.imag, scale, dtype.real_dtype)
         limits, noise = np.finfo(dtype.numpy if dtype.size > 2 else np.float32), rng.uniform(-0.5, 0.5, x.shape)
-        moved = x + (noise + np.copysign(0.5, noise)) * (
-            scale * float(limits.eps) + 4 * float(limits.smallest_subnormal) * (scale > 0)
-        )
+        share = rng.uniform(-0.3, 0.3) if gently else noise + np.copysign(0.5, noise)
+        moved = x + share * (scale * float(limits.eps) + 4 * float(limits.smallest_subnormal) * (scale > 0))
         return np.where(np.isfinite(x), np.where(moved == 0, np.copysign(0, noise), moved), x)
 
     def apply(op, *args):
         results, tensors = plain(op, *args), args[: op.operands]
-        # Equal terms that a scatter piles up all round the same way, so one bit of them can move it by many.
-        loose = reordered or (isinstance(op, Scatter) and bool(inexact))
-        if not (tensors and tensors[0].dtype.kind in "fc" and (rule := error_rule(op, tensors[0].dtype, loose))):
+        if not (tensors and tensors[0].dtype.kind in "fc" and (rule := error_rule(op, tensors[0].dtype, reordered))):
             return results
-        inexact.append(op)
         arrays, sizes = [widened(x._array) for x in tensors], list(map(int, args[len(tensors) :]))
         many = np.clip(np.sqrt(max(x.size for x in arrays)), 4, 64)
 
@@ -122,7 +122,7 @@ class Tolerance:
         if got.tobytes() == want.tobytes():
             return np.zeros(want.shape, bool)
         error = distance(got, want)
-        while (wrong := error > self.allowed(k)).any() and self.shakes < SHAKES:
+        while (wrong := error > self.allowed(k)).any() and self.shakes < SHAKES + GENTLE_SHAKES:
             self.shake()
         return wrong
 
@@ -134,7 +134,7 @@ class Tolerance:
         return MARGIN * spread + float(last_bit) * np.nan_to_num(np.abs(widened(want)), posinf=0)
 
     def shake(self):
-        with shaking(self.rng, self.reordered):
+        with shaking(self.rng, self.reordered, gently=self.shakes >= SHAKES):
             results = self.run()
         self.spreads = [np.maximum(s, distance(y, x)) for s, y, x in zip(self.spreads, results, self.expected)]
         self.shakes += 1

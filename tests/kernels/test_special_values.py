@@ -73,3 +73,10 @@ def test_casts(source):
 def test_a_sum_of_halves_overflows_without_a_warning():
     x = tf.constant([6e4, 6e4], tf.float16)
     assert float(tf.reduce_sum(x)) == float(tf.function(tf.reduce_sum)(x)) == np.inf
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.float32])
+@pytest.mark.parametrize("scatter", [tf.tensor_scatter_nd_max, tf.tensor_scatter_nd_min])
+def test_a_scatter_chooses_between_zeros_alike_in_every_mode(scatter, dtype):
+    args = tf.constant([0.0, -0.0], dtype), [[0], [1]], tf.constant([-0.0, 0.0], dtype)
+    assert tf.function(scatter)(*args).numpy().tobytes() == scatter(*args).numpy().tobytes()
