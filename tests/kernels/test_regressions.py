@@ -159,3 +159,8 @@ def test_an_op_after_stop_gradient_needs_no_gradient():
 
     for function in (gradient, tf.function(gradient)):
         assert function(tf.constant([[4.0, 2], [2, 3]])).numpy().tolist() == [[4, 2], [0.5, 2]]
+
+
+def test_a_sum_over_a_short_last_axis_is_as_exact_as_a_flat_one():
+    x, total = tf.fill([5000, 4], 0.7), tf.function(tf.reduce_sum)
+    assert total(x) == total(tf.reshape(x, [-1]))

@@ -57,6 +57,7 @@ def state(model, optimizer):
 
 def write(tf, name, folder):
     """Also notes the state that one more step leads to."""
+    tf.keras.utils.set_random_seed(0)
     model, optimizer = MODELS[name](tf.keras)
     step(tf, model, optimizer)
     for k, weight in enumerate(model.weights):

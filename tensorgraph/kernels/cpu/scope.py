@@ -13,7 +13,7 @@ from tensorgraph.kernels.cpu.code import Cell, Code, Reg, vector
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Expr, Idx, as_index, never_negative, stride, substitution, vars_of, walk
-from tensorgraph.loops.nest import Store, likely
+from tensorgraph.loops.nest import Store, likely, regrouped
 
 UNROLL = 4  # Vectors that a reduction adds up side by side, to hide the latency of each.
 
@@ -283,6 +283,11 @@ class Scope:
                     scope.prefetch(load)
                 accumulate(scope, cells)
             return [cell.get() for cell in cells]
+        merged, change = regrouped(variables, [factor for r in reductions for factor in r.args[2:]])
+        if len(merged) < len(variables):  # Longer loops fill more lanes, so each total is shorter and more exact.
+            return self.reduce(
+                [scalar.reduction(r.args[0], tuple(merged), *map(change, r.args[2:])) for r in reductions]
+            )
         last, widest = variables[-1], UNROLL * self.vector_bytes // max(reductions[0].dtype.size, 4)
         if isinstance(last.extent, int) and last.extent < 4 * widest:
             widest //= UNROLL
