@@ -58,7 +58,9 @@ class Trace(Builder):
         if isinstance(error, NameError) and (name := re.search(r"'(\w+)'", str(error))):
             return self.unmerged.get(name[1], error).with_traceback(error.__traceback__)
         if isinstance(error, RecursionError) and str(error).startswith("maximum"):
-            return endless_recursion(collections.Counter(code.co_name for code in codes).most_common(1)[0][0])
+            counts = collections.Counter(code.co_name for code in codes)
+            counts["<lambda>"] //= 4  # Each side of a conditional expression runs in one.
+            return endless_recursion(counts.most_common(1)[0][0])
         reason = self.sourceless.get(codes[-1].co_filename)
         wants_value = entries[-1].tb_frame.f_code in (Value.__bool__.__code__, Value.__len__.__code__)
         if reason and wants_value:
