@@ -47,7 +47,8 @@ MODELS = {f.__name__: f for f in [sequential, functional, subclassed]}
 def step(tf, model, optimizer):
     with tf.GradientTape() as tape:
         loss = tf.reduce_sum(model(tf.constant(X)) ** 2)
-    gradients = tape.gradient(loss, model.trainable_variables)
+    # Dense, because the two optimizers differ on purpose where a sparse gradient repeats a row.
+    gradients = map(tf.convert_to_tensor, tape.gradient(loss, model.trainable_variables))
     optimizer.apply_gradients(zip(gradients, model.trainable_variables))
 
 
