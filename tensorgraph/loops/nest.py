@@ -124,6 +124,13 @@ def regrouped(variables: Sequence[Expr], roots: Sequence[Any]) -> tuple[list[Exp
     return variables, lambda part: functools.reduce(lambda done, step: step(done), steps, part)
 
 
+def tidied(stage: Stage, fixed: int = 0) -> Stage:
+    """The stage with the loops that suit its memory, from the first `fixed` on."""
+    roots = [part for store in stage.stores for part in store]
+    variables, change = regrouped(stage.vars[fixed:], roots)
+    return stage.changed((*stage.vars[:fixed], *variables), change)
+
+
 def _split(variables: list[Expr], roots: Sequence[Any]) -> tuple[list[Expr], dict[Expr, Idx]] | None:
     for expr in walk(roots):
         if expr.op == "idiv" and isinstance(size := expr.args[1], int):

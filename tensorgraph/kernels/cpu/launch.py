@@ -12,12 +12,12 @@ from tensorgraph.kernels.cpu.guards import guarded
 from tensorgraph.kernels.cpu.math import FUNCTIONS
 from tensorgraph.kernels.cpu.products import Product
 from tensorgraph.kernels.cpu.scope import Scope
-from tensorgraph.kernels.cpu.stages import Tasks, blocked, row_tasks, stage_tasks, tidied
+from tensorgraph.kernels.cpu.stages import Tasks, blocked, row_tasks, stage_tasks
 from tensorgraph.kernels.cpu.target import Target
 from tensorgraph.kernels.cpu.tiling import Tiling
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Idx, substitution
-from tensorgraph.loops.nest import Nest, Stage, at_most, extents
+from tensorgraph.loops.nest import Nest, Stage, at_most, extents, tidied
 from tensorgraph.passes.kernel import loaded_by
 from tensorgraph.passes.schedule import row_size
 

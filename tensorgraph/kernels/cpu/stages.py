@@ -10,7 +10,7 @@ from tensorgraph.kernels.cpu.code import Reg
 from tensorgraph.kernels.cpu.scope import UNROLL, Scope
 from tensorgraph.loops.arrays import Buffer, Shape
 from tensorgraph.loops.expr import Expr, Idx, stride, substitution, vars_of
-from tensorgraph.loops.nest import Nest, Stage, extents, flat, in_blocks, likely, regrouped, runs_along_rows
+from tensorgraph.loops.nest import Nest, Stage, extents, flat, in_blocks, likely, runs_along_rows, tidied
 
 STREAMED = 2**17  # Elements from which a buffer is not in the nearer caches.
 SQUARE = 16
@@ -26,13 +26,6 @@ class Tasks(NamedTuple):
     scratch: Sequence[Buffer] = ()  # Memory that each thread needs for itself.
     before: Sequence[Stage] = ()  # Each fills a temporary buffer that all of them read.
     once: Sequence[Stage] = ()  # The same, for those that all iterations of the loop around the kernel can share.
-
-
-def tidied(stage: Stage, fixed: int = 0) -> Stage:
-    """The stage with the loops that suit its memory, from the first `fixed` on, and likewise its reductions."""
-    roots = [part for store in stage.stores for part in store]
-    variables, change = regrouped(stage.vars[fixed:], roots)
-    return stage.changed((*stage.vars[:fixed], *variables), change)
 
 
 def blocked(stage: Stage) -> Stage:

@@ -17,7 +17,7 @@ from tensorgraph.kernels.cuda.source import Geometry, Source, type_name
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Expr, Idx, as_index, new_var, stride, substitution, walk
-from tensorgraph.loops.nest import Nest, Stage, Store, at_most, extents, likely, regrouped, runs_along_rows
+from tensorgraph.loops.nest import Nest, Stage, Store, at_most, extents, likely, regrouped, runs_along_rows, tidied
 from tensorgraph.passes.kernel import loaded_by
 from tensorgraph.passes.schedule import row_size
 
@@ -43,7 +43,7 @@ def render(nest: Nest, geometry: Geometry, by_value: Collection[Buffer] = (), gu
     if nest.outer and _has_few_long_rows(nest, geometry):
         return render(Nest(nest.stages, unstored=nest.unstored), geometry, by_value, guarded)
     if nest.outer:
-        return [renderer().rows(nest.outer, [_tidied(stage, len(nest.outer)) for stage in nest.stages])]
+        return [renderer().rows(nest.outer, [tidied(stage, len(nest.outer)) for stage in nest.stages])]
     launches = []
     for stage in nest.stages:
         if 0 in extents(stage.vars):
@@ -51,7 +51,7 @@ def render(nest: Nest, geometry: Geometry, by_value: Collection[Buffer] = (), gu
         if stage.in_order:
             launches.append(renderer().scatter(stage))
             continue
-        stage = _tidied(stage, 0)
+        stage = tidied(stage, 0)
         by_rows = any(runs_along_rows(reduction, stage.vars) for reduction in _outermost(stage))
         launches.append(renderer().rows(stage.vars, [stage]) if by_rows else renderer().plain(stage))
     return launches
@@ -61,11 +61,6 @@ def _has_few_long_rows(nest: Nest, geometry: Geometry) -> bool:
     """With one block for each, most of the GPU would idle. A launch for each stage costs less."""
     longest = max(likely(extents(stage.vars[len(nest.outer) :])) for stage in nest.stages)
     return 4 * likely(extents(nest.outer)) * geometry.block < geometry.busy and longest >= 64 * geometry.block
-
-
-def _tidied(stage: Stage, fixed: int) -> Stage:
-    variables, change = regrouped(stage.vars[fixed:], [part for store in stage.stores for part in store])
-    return stage.changed((*stage.vars[:fixed], *variables), change)
 
 
 def _outermost(stage: Stage) -> list[Expr]:
