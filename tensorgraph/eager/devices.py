@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
+from tensorgraph.graph.absent import how_to_install
 from tensorgraph.graph.context import State, on_device, use_by_default
 from tensorgraph.graph.errors import UnavailableError
 from tensorgraph.graph.tensor import CPU_NAME
@@ -44,7 +45,7 @@ def _find_gpus() -> tuple[list[Any], str]:
     if not simulated and not any(map(os.path.exists, _SIGNS_OF_A_DRIVER)):
         return [], " This machine has no NVIDIA GPU, or no driver for it."
     if not simulated and not importlib.util.find_spec("numba_cuda"):
-        return [], ' The cuda extra is missing. Install it with: pip install "tensorgraph[cuda]"'
+        return [], f" The cuda extra is missing. {how_to_install('cuda')}"
     from tensorgraph.kernels.cuda.device import find_devices
 
     try:

@@ -1,6 +1,7 @@
-"""What a public module says of a name that it lacks."""
+"""What we say of a name that a public module lacks, and of an extra that is not installed."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 
@@ -14,3 +15,18 @@ def absent(module: str) -> Callable[[str], NoReturn]:
         )
 
     return missing
+
+
+def how_to_install(extra: str) -> str:
+    # By path, since the name on PyPI belongs to another project.
+    return f'Install tensorgraph[{extra}]: run pip install ".[{extra}]" in a clone of its repository.'
+
+
+@contextlib.contextmanager
+def needs(extra: str) -> Iterator[None]:
+    """A block that imports what an extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        message = f"This needs {error.name}, from the `{extra}` extra. {how_to_install(extra)}"
+        raise ModuleNotFoundError(message, name=error.name) from error

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorgraph.graph.absent import how_to_install
 from tensorgraph.graph.errors import OpError, ResourceExhaustedError, UnavailableError
 from tensorgraph.kernels import loader
 from tensorgraph.kernels.cuda.compiler import compile_kernel
@@ -22,7 +23,7 @@ from tensorgraph.kernels.cuda.libraries import OLDEST_DRIVER, C, Driver, made
 from tensorgraph.kernels.cuda.source import Geometry, Source
 
 Command = Callable[[Any], Any]  # Puts work on the stream that it is given. It holds addresses, but no memory.
-INSTALL = 'Install it with: pip install "tensorgraph[cuda]"'
+INSTALL = how_to_install("cuda")
 STAGED_BYTES = 2**16  # Up to here an upload does not wait for the GPU.
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorgraph.graph.absent import needs
 from tensorgraph.training.extension import Extension
 from tensorgraph.training.extensions.logs import Averaging, Entry, output, write
 from tensorgraph.training.extensions.weights import weights
@@ -20,12 +21,9 @@ MAX_FILTERS, MAX_WEIGHTS = 64, 24
 class Canvas:
     """Where a picture goes: to a file, and in a notebook also to one output, which it updates."""
 
-    def __init__(self, owner: Extension, filename: str) -> None:
-        try:
+    def __init__(self, filename: str) -> None:
+        with needs("plot"):
             from matplotlib.figure import Figure
-        except ImportError as error:
-            advice = 'Install tensorgraph with its `plot` extra: pip install ".[plot]" in its folder.'
-            raise ImportError(f"{type(owner).__name__} needs matplotlib, from tensorgraph[plot]. {advice}") from error
         self._figure, self._filename = Figure, filename
         self._shown: Any = None
 
@@ -78,7 +76,7 @@ class PlotReport(Averaging):
         self._y_keys = [y_keys] if isinstance(y_keys, str) else list(y_keys)
         super().__init__([*self._y_keys, x_key], trigger)
         self._x_key, self._postprocess, self._marker, self._grid = x_key, postprocess, marker, grid
-        self._canvas = Canvas(self, filename or file_name)
+        self._canvas = Canvas(filename or file_name)
 
     @staticmethod
     def available() -> bool:
@@ -111,7 +109,7 @@ class PlotWeights(Extension):
     trigger, _only_reads = (1, "epoch"), True
 
     def __init__(self, target: Any = None, filename: str = "weights.png") -> None:
-        self._target, self._canvas = target, Canvas(self, filename)
+        self._target, self._canvas = target, Canvas(filename)
 
     def __call__(self, trainer: Trainer) -> None:
         found = list(weights(trainer, self._target).items())

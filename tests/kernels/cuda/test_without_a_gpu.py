@@ -58,7 +58,7 @@ def test_a_cubin_comes_from_the_cache_without_numba(tmp_path):
     assert printed == [["True", "ELF", "True"], ["True", "ELF", "False"]]
 
 
-@pytest.mark.parametrize("visible,cause", [("", "CUDA_VISIBLE_DEVICES"), ("0", 'pip install "tensorgraph[cuda]"')])
+@pytest.mark.parametrize("visible,cause", [("", "CUDA_VISIBLE_DEVICES"), ("0", 'pip install ".[cuda]"')])
 def test_the_cpu_imports_nothing_of_cuda_and_says_why_there_is_no_gpu(visible, cause):
     script = """if True:
         import os, sys
