@@ -19,14 +19,15 @@ def absent(module: str) -> Callable[[str], NoReturn]:
 
 def how_to_install(extra: str) -> str:
     # By path, since the name on PyPI belongs to another project.
-    return f'Install tensorgraph[{extra}]: run pip install ".[{extra}]" in a clone of its repository.'
+    return f'To install it, run pip install ".[{extra}]" in a clone of tensorgraph.'
 
 
 @contextlib.contextmanager
-def needs(extra: str) -> Iterator[None]:
+def needs(extra: str, who: str = "This") -> Iterator[None]:
     """A block that imports what an extra installs."""
     try:
         yield
     except ModuleNotFoundError as error:
-        message = f"This needs {error.name}, from the `{extra}` extra. {how_to_install(extra)}"
+        package = str(error.name).partition(".")[0]
+        message = f"{who} needs {package}, from tensorgraph[{extra}]. {how_to_install(extra)}"
         raise ModuleNotFoundError(message, name=error.name) from error

@@ -21,8 +21,8 @@ MAX_FILTERS, MAX_WEIGHTS = 64, 24
 class Canvas:
     """Where a picture goes: to a file, and in a notebook also to one output, which it updates."""
 
-    def __init__(self, filename: str) -> None:
-        with needs("plot"):
+    def __init__(self, owner: Extension, filename: str) -> None:
+        with needs("plot", type(owner).__name__):
             from matplotlib.figure import Figure
         self._figure, self._filename = Figure, filename
         self._shown: Any = None
@@ -76,7 +76,7 @@ class PlotReport(Averaging):
         self._y_keys = [y_keys] if isinstance(y_keys, str) else list(y_keys)
         super().__init__([*self._y_keys, x_key], trigger)
         self._x_key, self._postprocess, self._marker, self._grid = x_key, postprocess, marker, grid
-        self._canvas = Canvas(filename or file_name)
+        self._canvas = Canvas(self, filename or file_name)
 
     @staticmethod
     def available() -> bool:
@@ -109,7 +109,7 @@ class PlotWeights(Extension):
     trigger, _only_reads = (1, "epoch"), True
 
     def __init__(self, target: Any = None, filename: str = "weights.png") -> None:
-        self._target, self._canvas = target, Canvas(filename)
+        self._target, self._canvas = target, Canvas(self, filename)
 
     def __call__(self, trainer: Trainer) -> None:
         found = list(weights(trainer, self._target).items())
