@@ -15,6 +15,7 @@ from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.spec import is_static
 from tensorgraph.graph.tensor import EagerTensor, Tensor
+from tensorgraph.kernels import settings
 
 MAX_ENTRIES = 1024
 _PLAIN = frozenset([int, bool, str, bytes, type(None)])
@@ -66,6 +67,7 @@ class KnownCalls(Bounded):
     def __init__(self, limit: int = MAX_ENTRIES) -> None:
         super().__init__(limit)
         self.clear()
+        settings.holds_code(self)
 
     def clear(self) -> None:
         super().clear()

@@ -7,7 +7,7 @@ from typing import Any
 class Bounded(dict[Any, Any]):
     """A dict that drops its oldest entry to stay within a limit. Threads may share it."""
 
-    __slots__ = ("limit",)
+    __slots__ = ("__weakref__", "limit")
 
     def __init__(self, limit: int) -> None:
         self.limit = limit

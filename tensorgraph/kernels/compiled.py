@@ -17,7 +17,7 @@ from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.kernels import loader
+from tensorgraph.kernels import loader, settings
 from tensorgraph.kernels.executable import Executable, Runner
 from tensorgraph.kernels.explain import explain
 
@@ -28,8 +28,8 @@ Types = tuple[Any, ...]  # For each argument its Spec, or the position of an ear
 class Compiled:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._programs: dict[Any, dict[Types, Executable]] = {}  # For each device.
-        self._runners: dict[Types, Runner] = Bounded(RUNNERS)
+        self._programs: dict[Any, dict[Types, Executable]] = settings.holds_code(Bounded(PROGRAMS))  # For each device.
+        self._runners: dict[Types, Runner] = settings.holds_code(Bounded(RUNNERS))
 
     def __call__(self, args: Sequence[Tensor]) -> list[Tensor]:
         return self.specialised(args)(*args)

@@ -16,6 +16,7 @@ from tensorgraph.kernels import blocks, loader, recipes
 from tensorgraph.kernels.callback import RunningCall, Writing, failed_check
 from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.program import sites_of
+from tensorgraph.kernels.scheduling import scheduling
 from tensorgraph.passes.boundary import is_array, is_native_variable
 from tensorgraph.passes.pipeline import optimise
 from tensorgraph.primitives import variables
@@ -38,7 +39,7 @@ class Executable:
 
     def __init__(self, traced: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> None:
         with loader.lock:
-            self.optimised = specialised, graph, plan = optimise(traced, specs, symbols)
+            self.optimised = specialised, graph, plan = optimise(traced, specs, symbols, None, scheduling())
             self.sites = sites_of(graph)
             self.address, self._library = loader.load(graph, plan)
             self._enter = loader.the_runtime().entry(self.address)

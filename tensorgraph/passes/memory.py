@@ -8,14 +8,17 @@ block      counted references, for all else: run-time sizes, lists, and whatever
 
 import bisect
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from tensorgraph.graph.basics import Constant
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.spec import is_static
 from tensorgraph.passes.boundary import is_array
 from tensorgraph.passes.kernel import Kernel
+from tensorgraph.passes.order import Lanes
 from tensorgraph.primitives.branch import If
 
 ALIGNMENT = 64
@@ -31,7 +34,11 @@ class Plan:
     blocks: dict[Value, int] = field(default_factory=dict)  # Numbers of the slots that hold them.
     arena_bytes: int = 0
     gaps: dict[Node, list[tuple[int, float]]] = field(default_factory=dict)  # Of the arena, while a node runs.
-    dying: dict[Node | Graph, list[Value]] = field(default_factory=dict)  # Blocks, after a node or on entry.
+    dying: dict[Node | Lanes | Graph, list[Value]] = field(default_factory=dict)  # Blocks, after a step or on entry.
+    together: dict[Node, Lanes] = field(default_factory=dict)  # For each node that runs beside others.
+
+    def steps(self, graph: Graph) -> list[Node | Lanes]:
+        return list(dict.fromkeys(self.together.get(node, node) for node in graph.nodes))
 
 
 def byte_count(value: Value) -> int:
@@ -44,8 +51,8 @@ def _fixed_bytes(value: Value) -> float:
     return byte_count(value) if is_array(value.spec) and is_static(value.dims) else math.inf
 
 
-def plan_memory(graph: Graph) -> Plan:
-    plan = Plan()
+def plan_memory(graph: Graph, together: dict[Node, Lanes]) -> Plan:
+    plan = Plan(together=together)
     constants = [node.outputs[0] for node in graph.walk() if isinstance(node.primitive, Constant)]
     given = dict.fromkeys(graph.inputs + constants)
     small = [value for value in graph.outputs if _fixed_bytes(value) <= RESULT_BYTES]
@@ -63,33 +70,61 @@ class _Planner:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.gaps: list[tuple[int, float]] = [(0, math.inf)]  # Of the arena, in order.
+        self.top = 0  # The end of what the current lane has used.
 
     def region(self, graph: Graph, owned: Iterable[Value]) -> None:
         """`owned` are the blocks from outside that this region has to release, if it does not return them."""
         plan, uses = self.plan, {node: dict.fromkeys(node.uses()) for node in graph.nodes}
-        last: dict[Value, Node | Graph | None] = dict.fromkeys(owned, graph)
-        for node in graph.nodes:
-            last |= {value: node for value in (*uses[node], *node.outputs) if value in last or value.node is node}
+        last: dict[Value, Any] = dict.fromkeys(owned, graph)
+        for step in (steps := plan.steps(graph)):
+            lanes = step.lanes if isinstance(step, Lanes) else [[step]]
+            for node in (node for lane in lanes for node in lane):
+                last |= {value: node for value in (*uses[node], *node.outputs) if value in last or value.node is node}
+            if len(lanes) > 1:  # What two lanes read lives until both have ended.
+                readers = Counter(x for lane in lanes for x in {x for node in lane for x in uses[node]})
+                last |= {value: step for value, count in readers.items() if count > 1 and value in last}
         last |= dict.fromkeys(graph.outputs)
-        deaths: dict[Node | Graph | None, list[Value]] = {}
+        deaths: dict[Any, list[Value]] = {}
         for value, user in last.items():
             deaths.setdefault(user, []).append(value)
         handed_on = set(graph.outputs).union(*map(_handed_on, graph.nodes))
         plan.dying[graph] = deaths.get(graph, [])
-        for node in graph.nodes:
-            for value in node.outputs:
-                self.house(value, isinstance(node.primitive, Kernel) and value not in handed_on)
-            dead, plan.gaps[node] = deaths.get(node, []), list(self.gaps)
-            plan.dying[node] = [value for value in dead if value in plan.blocks]
-            for region in node.primitive.regions:
-                for value in region.inputs:
-                    self.house(value, False)
-                # A branch takes over what dies in it, so that it can update a list or an array in place.
-                taken = [v for v in plan.dying[node] if v.node is not node] if isinstance(node.primitive, If) else []
-                self.region(region, [*taken, *(value for value in region.inputs if value in plan.blocks)])
+
+        def visit(step: Node | Lanes) -> None:
+            for value in step.outputs if isinstance(step, Node) else ():
+                self.house(value, isinstance(value.node.primitive, Kernel) and value not in handed_on)
+            dead = deaths.get(step, [])
+            plan.dying[step] = [value for value in dead if value in plan.blocks]
+            self.node(step) if isinstance(step, Node) else self.lanes(step, visit)
             for value in dead:
                 if value in plan.arena:
                     self.free(plan.arena[value], _footprint(value))
+
+        for step in steps:
+            visit(step)
+
+    def node(self, node: Node) -> None:
+        plan = self.plan
+        plan.gaps[node] = [] if node in plan.together else list(self.gaps)
+        for region in node.primitive.regions:
+            for value in region.inputs:
+                self.house(value, False)
+            # A branch takes over what dies in it, so that it can update a list or an array in place.
+            taken = [v for v in plan.dying[node] if v.node is not node] if isinstance(node.primitive, If) else []
+            self.region(region, [*taken, *(value for value in region.inputs if value in plan.blocks)])
+
+    def lanes(self, group: Lanes, visit: Callable[[Node], None]) -> None:
+        """All that one lane has used is set aside until the last has its memory."""
+        aside = []
+        for lane in group.lanes:
+            self.top = self.gaps[-1][0]
+            for node in lane:
+                visit(node)
+            aside += [*self.gaps[:-1], (self.gaps[-1][0], self.top)]
+            self.gaps = [(self.top, math.inf)]
+        for start, end in aside:
+            if start < end:
+                self.free(start, int(end) - start)
 
     def house(self, value: Value, private: bool) -> None:
         plan, size = self.plan, _fixed_bytes(value)
@@ -103,6 +138,7 @@ class _Planner:
         k, (start, end) = next((k, gap) for k, gap in enumerate(self.gaps) if gap[1] - gap[0] >= size)
         self.gaps[k : k + 1] = [(start + size, end)] if start + size < end else []
         self.plan.arena_bytes = max(self.plan.arena_bytes, start + size)
+        self.top = max(self.top, start + size)
         return start
 
     def free(self, start: int, size: int) -> None:

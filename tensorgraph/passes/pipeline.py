@@ -10,6 +10,7 @@ from tensorgraph.graph.verifier import verify
 from tensorgraph.passes.fuse import fuse
 from tensorgraph.passes.hoist import hoist
 from tensorgraph.passes.memory import Plan, plan_memory
+from tensorgraph.passes.order import order
 from tensorgraph.passes.prune import prune
 from tensorgraph.passes.specialise import specialise
 
@@ -20,8 +21,11 @@ class Optimised(NamedTuple):
     plan: Plan
 
 
-def optimise(traced: Graph, specs: Sequence[Spec | int], symbols: int = 0, target: Any = None) -> Optimised:
+def optimise(
+    traced: Graph, specs: Sequence[Spec | int], symbols: int = 0, target: Any = None, scheduling: Any = None
+) -> Optimised:
     """Takes the arguments of `specialise`, and a `placement.Target` unless it is for the CPU.
+    `scheduling` is what `order` takes after the graph, if the kernels may change places.
 
     With TENSORGRAPH_VERIFY set, the verifier runs after every pass.
     """
@@ -38,4 +42,5 @@ def optimise(traced: Graph, specs: Sequence[Spec | int], symbols: int = 0, targe
     if target is not None:
         target.place(graph)
     fused = checked(fuse(graph), "fuse")
-    return Optimised(graph, fused, plan_memory(fused))
+    together = order(fused, *scheduling) if scheduling else {}
+    return Optimised(graph, checked(fused, "order"), plan_memory(fused, together))

@@ -96,8 +96,8 @@ def scratch_memory_is_an_element_too_short():
 @miscompile("dense convolutional")
 def a_result_takes_the_memory_of_an_operand():
     @around(pipeline, "plan_memory")
-    def plan_memory(old, graph):
-        plan = old(graph)
+    def plan_memory(old, graph, together):
+        plan = old(graph, together)
         for node in graph.walk():
             for result, operand in zip(node.outputs, [x for x in node.args if x in plan.arena]):
                 if result in plan.arena:

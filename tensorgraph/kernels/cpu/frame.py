@@ -56,6 +56,39 @@ class Frame:
             code.clear(self._slots, 8 * self._slot_count)
         return code.module.define(code, attributes, name)
 
+    @contextlib.contextmanager
+    def lane(self, shared: Sequence[Value], attributes: str) -> Iterator[list[Reg]]:
+        """For the length of a block, code goes into a function that another thread can run on this frame.
+
+        The function takes the address of `reachable(shared)`, and is left in the list that the block gets.
+        """
+        names = "code", "table", "arguments", "_slots", "_arena", "_words", "_status", "_budget", "_stack"
+        before, made = [getattr(self, name) for name in names], list[Reg]()
+        self.code = code = Code(self.code.module, "i64", ["ptr"])
+        pointers = [code.parameters[0].at(k).load("ptr") for k in range(4 + len(shared))]
+        self.table, self.arguments, self._slots, self._arena, *addresses = pointers
+        self._stack, self._words = dict(zip(shared, addresses)), Reg(code, "ptr", "%words")
+        self._status, self._budget = Cell(code.integer(runtime.NO_MEMORY)), Cell(code.integer(0))
+        yield made
+        self._status.set(runtime.OK)
+        code.label("exit")
+        code.leave(self._status.get())
+        with code.at_start():
+            code.line(f"%words = alloca [{self._word_count} x i64]")
+        made.append(code.module.define(code, attributes))
+        vars(self).update(zip(names, before))
+
+    def reachable(self, shared: Sequence[Value]) -> list[Reg]:
+        return [self.table, self.arguments, self._slots, self._arena, *map(self.address, shared)]
+
+    def on_stack(self, value: Value) -> bool:
+        return not any(value in place for place in (self.plan.blocks, self.plan.direct, self.plan.arena))
+
+    @property
+    def threads(self) -> Reg:
+        """How many one kernel may use."""
+        return self.table.at(runtime.WORDS["threads"]).load()
+
     @property
     def allocates(self) -> bool:
         return self._slot_count > 0
@@ -183,7 +216,7 @@ class Frame:
     def temporary(self, size: Any) -> Iterator[Reg]:
         if size == 0:
             yield self.code.constant("ptr", 0)
-        elif isinstance(size, int) and self.plan.arena_bytes > STACK_ARENA:
+        elif isinstance(size, int) and self.gaps and self.plan.arena_bytes > STACK_ARENA:
             gaps, size = self.gaps, -(-size // 64) * 64
             taken = next(start for start, end in gaps if end - start >= size)
             self.gaps = [(start + size * (start == taken), end) for start, end in gaps]

@@ -5,34 +5,30 @@ import math
 from collections.abc import Collection
 from typing import Any
 
-from tensorgraph.kernels.cpu import runtime
 from tensorgraph.kernels.cpu.code import Code, Reg
 from tensorgraph.kernels.cpu.frame import Frame
 from tensorgraph.kernels.cpu.guards import guarded
-from tensorgraph.kernels.cpu.math import FUNCTIONS
 from tensorgraph.kernels.cpu.products import Product
 from tensorgraph.kernels.cpu.scope import Scope
 from tensorgraph.kernels.cpu.stages import Tasks, blocked, row_tasks, stage_tasks
 from tensorgraph.kernels.cpu.target import Target
 from tensorgraph.kernels.cpu.tiling import Tiling
 from tensorgraph.loops.arrays import Buffer
+from tensorgraph.loops.cost import PARALLEL_WORK, work
 from tensorgraph.loops.expr import Idx, substitution
-from tensorgraph.loops.nest import Nest, Stage, at_most, extents, tidied
+from tensorgraph.loops.nest import Nest, Stage, extents, tidied
 from tensorgraph.passes.kernel import loaded_by
 from tensorgraph.passes.schedule import row_size
 
-PARALLEL_WORK = 100_000  # Scalar operations from which another thread is worth waking.
-INLINE_WORK = 4_000  # Up to here a kernel in a loop is written in line, so that its values stay in registers.
+INLINE_WORK = 4_000  # Operations up to which a kernel in a loop is written in line, to keep its values in registers.
 STACK_SCRATCH = 2**16  # Bytes.
-_COSTS = dict.fromkeys(FUNCTIONS, 20) | {"div": 4, "sqrt": 4}
-_COSTS |= dict.fromkeys(["const", "var", "size", "index"], 0)
-_COSTS |= dict.fromkeys("pow tan asin acos atan atan2 sinh cosh asinh acosh atanh lgamma".split(), 200)
+JOB = ["ptr", "i64", "i64", "i64"]  # What the pool passes: the words, a range of tasks, and the number of the thread.
 
 
 def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg], invariant: Collection[Buffer] = ()) -> None:
     """`invariant` are the buffers that are the same in every iteration of the loop around the kernel."""
     if nest.outer:
-        return _launch(frame, nest, row_tasks(nest), sum(map(_work, nest.stages)), addresses)
+        return _launch(frame, nest, row_tasks(nest), sum(map(work, nest.stages)), addresses)
     for stage in map(tidied, nest.stages):
         if 0 in extents(stage.vars):
             continue
@@ -50,7 +46,7 @@ def launch(frame: Frame, nest: Nest, addresses: dict[Buffer, Reg], invariant: Co
             for packing in tasks.before:
                 size = scope_over(frame.code, own, frame.target).number(_bytes(packing))
                 _fill(frame, packing, temporaries.enter_context(frame.temporary(size)), own)
-            _launch(frame, nest, tasks, _work(stage), own)
+            _launch(frame, nest, tasks, work(stage), own)
 
 
 def _bytes(stage: Stage) -> Idx:
@@ -76,18 +72,10 @@ def scope_over(code: Code, addresses: dict[Buffer, Reg], target: Target, nest: N
     return Scope(code, address, target.vector_bytes)
 
 
-def _work(stage: Stage) -> Idx:
-    """Roughly how many scalar operations a stage takes."""
-    each: Idx = sum(_COSTS.get(expr.op, 1) for expr in stage.expressions())
-    for reduction in stage.reductions()[:1]:
-        each += math.prod(at_most(reduction.args[1])) * (1 if len(reduction.args) == 4 else each)
-    return each * math.prod(at_most(stage.vars))
-
-
-def _launch(frame: Frame, nest: Nest, tasks: Tasks, work: Idx, addresses: dict[Buffer, Reg]) -> None:
+def _launch(frame: Frame, nest: Nest, tasks: Tasks, total: Idx, addresses: dict[Buffer, Reg]) -> None:
     code, outside = frame.code, scope_over(frame.code, addresses, frame.target)
     sizes = [_scratch_bytes(buffer, nest) for buffer in tasks.scratch]
-    count, cost, scratch_bytes = map(outside.number, (math.prod(tasks.shape), work, sum(sizes)))
+    count, cost, scratch_bytes = map(outside.number, (math.prod(tasks.shape), total, sum(sizes)))
     on_stack = isinstance(scratch_bytes, int) and scratch_bytes <= STACK_SCRATCH
     frame.spend(cost)
 
@@ -106,7 +94,7 @@ def _launch(frame: Frame, nest: Nest, tasks: Tasks, work: Idx, addresses: dict[B
     span = (0, count) if alone is True and isinstance(count, int) else inner.parameters[-2:]
     emit(inner, dict(zip(addresses, inner.parameters)), inner.parameters[-3], *span)
     function = code.module.define(inner, "noinline")
-    threads = 1 if alone is True else frame.table.at(runtime.WORDS["threads"]).load()
+    threads = 1 if alone is True else frame.threads
     with frame.temporary(0 if on_stack else scratch_bytes * threads) as scratch:
         pointers = [*addresses.values(), scratch]
         code.either(
@@ -119,12 +107,12 @@ def _launch(frame: Frame, nest: Nest, tasks: Tasks, work: Idx, addresses: dict[B
 def _share(frame: Frame, function: Reg, pointers: list[Reg], scratch_bytes: Any, count: Any) -> None:
     """Runs a kernel on the pool. The last pointer is to the scratch memory of all threads."""
     code = frame.code
-    task = Code(code.module, "void", ["ptr", "i64", "i64", "i64"])
+    task = Code(code.module, "void", JOB)
     packed, begin, end, thread = task.parameters
     *others, scratch = [packed.at(k).load("ptr") for k in range(len(pointers))]
     task.call("void", function, *others, scratch.at(thread * packed.at(len(pointers)).load(), "i8"), begin, end)
     words = frame.words([*pointers, scratch_bytes])
-    frame.call("parallel", code.module.define(task), words, count)
+    frame.call("parallel", code.module.define(task), words, count, frame.threads)
 
 
 def _scratch_elements(buffer: Buffer, nest: Nest) -> Idx:

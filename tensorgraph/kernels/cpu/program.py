@@ -1,16 +1,17 @@
 """Emits the main function of a program: its kernels in order, with If and While around them."""
 
 import collections
+from collections.abc import Sequence
 from typing import Any
 
 from tensorgraph.graph.basics import Check, Constant, Size
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.kernels import fingerprint
 from tensorgraph.kernels.cpu import runtime
-from tensorgraph.kernels.cpu.code import Cell, Module, Reg
+from tensorgraph.kernels.cpu.code import Cell, Code, Module, Reg
 from tensorgraph.kernels.cpu.frame import POLL_WORK, Frame
 from tensorgraph.kernels.cpu.guards import guarded_kernel
-from tensorgraph.kernels.cpu.launch import launch, scope_over
+from tensorgraph.kernels.cpu.launch import JOB, launch, scope_over
 from tensorgraph.kernels.cpu.runtime import DIMS, ITEMS, KIND, LENGTH
 from tensorgraph.kernels.cpu.scope import Scope
 from tensorgraph.kernels.cpu.target import Target
@@ -18,6 +19,7 @@ from tensorgraph.loops.arrays import Buffer, Routine
 from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.kernel import Kernel
 from tensorgraph.passes.memory import Plan, byte_count
+from tensorgraph.passes.order import Lanes, assigned_by
 from tensorgraph.primitives import lists
 from tensorgraph.primitives.branch import If
 from tensorgraph.primitives.loop import While
@@ -56,8 +58,7 @@ def _assigned_in(loop: Node) -> set[Value]:
     nodes = list(loop.primitive.body.walk())
     if any(isinstance(node.primitive, Host) for node in nodes):
         return {x for x in loop.uses() if x.spec.is_variable}
-    kernels = [(node.primitive, node.args) for node in nodes if isinstance(node.primitive, Kernel)]
-    return {x for kernel, args in kernels for buffer, x in zip(kernel.buffers, args) if buffer in kernel.stored()}
+    return {x for node in nodes for x in assigned_by(node)}
 
 
 class Emitter(Frame):
@@ -76,11 +77,33 @@ class Emitter(Frame):
         self.regions.append(graph)
         for value in self.plan.dying[graph]:
             self.release(self.slot(value))
-        for node in graph.nodes:
-            self.node(node, self.plan.dying[node])
-            for value in self.plan.dying[node]:
-                self.release(self.slot(value))
+        self.run(self.plan.steps(graph))
         self.regions.pop()
+
+    def run(self, steps: Sequence[Node | Lanes]) -> None:
+        for step in steps:
+            self.lanes(step) if isinstance(step, Lanes) else self.node(step, self.plan.dying[step])
+            for value in self.plan.dying[step]:
+                self.release(self.slot(value))
+
+    def lanes(self, group: Lanes) -> None:
+        """The lanes are the tasks of one job for the pool. A kernel in one finds the pool in use, and runs alone."""
+        values = (x for lane in group.lanes for node in lane for x in (*node.args, *node.outputs))
+        shared, functions = list(filter(self.on_stack, dict.fromkeys(values))), []
+        for lane in group.lanes:
+            with self.lane(shared, "noinline optnone" if len(lane) >= LONG else "noinline") as function:
+                self.run(lane)
+            functions += function
+        pointers = self.reachable(shared)
+        words, job = self.words([*pointers, runtime.OK, *functions]), Code(self.code.module, "void", JOB)
+        frame, begin, end, _ = job.parameters
+        with job.count(begin, end) as k:
+            status = job.call("i64", frame.at(k + len(pointers) + 1).load("ptr"), frame)
+            with job.when(status.differs(runtime.OK)):
+                runtime.atomic("xchg", frame.at(len(pointers)), status)
+        self.call("parallel", job.module.define(job), words, len(functions), group.threads or self.threads)
+        self.stop_unless_ok(words.at(len(pointers)).load())
+        self.spend(POLL_WORK // 8)
 
     def node(self, node: Node, dying: list[Value]) -> None:
         match node.primitive:

@@ -28,7 +28,7 @@ SIGNATURES = {
     "release": ("void", "ptr ptr"),
     "unshare": ("ptr", "ptr ptr i64"),
     "list_set": ("ptr", "ptr ptr i64 ptr"),
-    "parallel": ("void", "ptr ptr ptr i64"),
+    "parallel": ("void", "ptr ptr ptr i64 i64"),
     "reset": ("void", "ptr"),
     "host": ("i64", "ptr i64 ptr ptr"),
     "poll": ("i64", "ptr"),

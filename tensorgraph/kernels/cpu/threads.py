@@ -10,7 +10,8 @@ import sys
 from tensorgraph.kernels.cpu.code import Cell, Code, Reg
 from tensorgraph.kernels.cpu.runtime import POOL_WORDS, WORDS, atomic, peek
 
-# The words of the pool. SHARES holds the next share from the front, and above it the end of those left.
+# The words of the pool. SHARES holds the next share from the front, above it the end of those left,
+# and above that how many threads may join.
 IN_USE, STARTED, NUMBERED, SLEEPING, FUNCTION, ARGUMENTS, TASKS, SHARE_COUNT = range(8)
 SHARES, DONE, MUTEX, WAKE = 16, 24, 32, 48
 SHARES_PER_THREAD = 4
@@ -24,19 +25,19 @@ def now(code: Code) -> Reg:
     return time.load() * 10**9 + time.at(1).load()
 
 
-def _has_shares(shares: Reg) -> Reg:
-    return (shares & 0xFFFF) < (shares >> 16)
+def _has_shares(shares: Reg, thread: Reg) -> Reg:
+    return ((shares & 0xFFFF) < (shares >> 16 & 0xFFFF)) & (thread < shares >> 32)
 
 
 def _work(code: Code, pool: Reg, thread: Reg, from_front: bool) -> None:
     """Does shares until none is left. The job cannot end, and so cannot change, while one is held."""
     with code.forever() as end:
         shares = peek(pool.at(SHARES))
-        code.jump_if(_has_shares(shares) ^ 1, end)
+        code.jump_if(_has_shares(shares, thread) ^ 1, end)
         fewer = shares + 1 if from_front else shares - (1 << 16)
         pair = code.emit("{i64, i1}", f"cmpxchg {pool.at(SHARES)}, {shares}, {fewer} seq_cst seq_cst")
         with code.when(code.emit("i1", f"extractvalue {pair}, 1")):
-            share = shares & 0xFFFF if from_front else fewer >> 16
+            share = (shares if from_front else fewer >> 16) & 0xFFFF
             tasks, count = pool.at(TASKS).load(), pool.at(SHARE_COUNT).load()
             bounds = tasks * share // count, tasks * (share + 1) // count
             code.call("void", pool.at(FUNCTION).load("ptr"), pool.at(ARGUMENTS).load("ptr"), *bounds, thread)
@@ -51,12 +52,12 @@ def _worker(code: Code, table: Reg) -> None:
         deadline = now(code) + SPIN_NANOSECONDS
         with code.forever() as awake:
             with code.count(0, 2**13):
-                code.jump_if(_has_shares(peek(pool.at(SHARES))), awake)
+                code.jump_if(_has_shares(peek(pool.at(SHARES)), thread), awake)
             code.call("i32", "sched_yield")  # If another thread wants this core, the best time is between jobs.
             with code.when(now(code) > deadline):
                 code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
                 atomic("add", pool.at(SLEEPING), 1)
-                with code.when(_has_shares(peek(pool.at(SHARES))) ^ 1):
+                with code.when(_has_shares(peek(pool.at(SHARES)), thread) ^ 1):
                     code.call("i32", "pthread_cond_wait", pool.at(WAKE), pool.at(MUTEX))
                 atomic("sub", pool.at(SLEEPING), 1)
                 code.call("i32", "pthread_mutex_unlock", pool.at(MUTEX))
@@ -74,9 +75,9 @@ def _wait(code: Code, pool: Reg, count: Reg, start: Reg) -> None:
             code.call("i32", "usleep", code.constant("i32", 20))
 
 
-def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg) -> None:
-    """Calls function(arguments, begin, end, thread) on ranges that cover the tasks."""
-    pool, threads, null = table.at(WORDS["pool"]), table.at(WORDS["threads"]).load(), code.constant("ptr", 0)
+def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg, threads: Reg) -> None:
+    """Calls function(arguments, begin, end, thread) on ranges that cover the tasks, on at most so many threads."""
+    pool, null = table.at(WORDS["pool"]), code.constant("ptr", 0)
     alone = Cell((threads < 2) | (tasks < 2))
     with code.when(alone.get() ^ 1):
         alone.set(atomic("xchg", pool.at(IN_USE), 1).differs(0))
@@ -91,7 +92,7 @@ def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg) 
     count = code.minimum(tasks, threads * SHARES_PER_THREAD)
     for word, value in [(FUNCTION, function), (ARGUMENTS, arguments), (TASKS, tasks), (SHARE_COUNT, count), (DONE, 0)]:
         pool.at(word).store(value)
-    atomic("xchg", pool.at(SHARES), count << 16)
+    atomic("xchg", pool.at(SHARES), (count << 16) + (threads << 32))
     start = now(code)
     with code.when(peek(pool.at(SLEEPING)) > 0):
         code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
