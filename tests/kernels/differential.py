@@ -4,7 +4,7 @@
 
 Each program is traced, and the interpreter's results are the standard. They are compared with eager ops, with compiled
 code, and for half of the seeds with a copy that was saved and loaded. The seed also decides how the program is
-compiled: which sizes are left to run time, for which vector width, and whether with guard bytes.
+compiled: which sizes are left to run time, for which vector width, whether with guard bytes, and in which order.
 """
 
 import argparse
@@ -26,13 +26,14 @@ from unittest import mock
 
 import numpy as np
 import reach
+from random_orders import shuffled
 from random_programs import Program
 from rounding import Tolerance
 
 import tensorgraph as tf
 from tensorgraph.graph.context import using
 from tensorgraph.graph.spec import Spec
-from tensorgraph.kernels import loader
+from tensorgraph.kernels import executable, loader
 from tensorgraph.kernels.cpu import objects, runtime, target
 from tensorgraph.kernels.executable import Executable
 
@@ -68,12 +69,15 @@ def compiling(chance, share_optimised):
     guards, optimised, width = chance() < 0.7, chance() < share_optimised, chance()
     cpu = ("x86-64", "+sse2") if width < 0.1 and HOST.triple.startswith("x86") else HOST[1:]
     chosen = processor(*cpu, width > 0.9, optimised)
+    order = int(width * 2**30) % 1000  # Of the kernels.
+    scheduling = (shuffled(order), 2, 0) if order % 2 else executable.scheduling()
     with (
+        mock.patch.object(executable, "scheduling", lambda: scheduling),
         mock.patch.dict(os.environ, TENSORGRAPH_GUARDS="1" * guards),
         mock.patch.object(target, "host", lambda: chosen),
         contextlib.nullcontext() if optimised else mock.patch.object(objects, "_optimise", lambda *args: None),
     ):
-        yield f"for {chosen}, {'with' if guards else 'no'} guards"
+        yield f"for {chosen}, {'with' if guards else 'no'} guards{', shuffled' * (order % 2)}"
 
 
 def outcome(program, function, interpreting=True):

@@ -10,7 +10,7 @@ from tensorgraph.kernels import compiled
 from tensorgraph.kernels.cpu import launch, math
 from tensorgraph.kernels.cpu.scope import Scope
 from tensorgraph.loops import scalar
-from tensorgraph.passes import fuse, pipeline, simplify
+from tensorgraph.passes import fuse, order, pipeline, simplify
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import variables, views
 from tensorgraph.savedmodel import forms, importing  # noqa: F401  (The forms fill the table of rules.)
@@ -104,6 +104,11 @@ def a_result_takes_the_memory_of_an_operand():
                     plan.arena[result] = plan.arena[operand]
         plan.arena_bytes *= 2
         return plan
+
+
+@miscompile("assign accumulate")
+def an_assignment_need_not_wait_for_reads():
+    order.assigned_by = lambda node: []
 
 
 @miscompile("guarded_loop", "died of SIGSEGV")
