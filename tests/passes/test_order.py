@@ -166,7 +166,7 @@ def test_a_wrong_order_is_refused(answer, reason):
 def test_two_callbacks_cannot_change_places():
     use(lambda tasks, threads: tasks[::-1])
     with pytest.raises(ValueError, match=r"task 1 \(Host.*\) must come after task 0 \(Host"):
-        tf.function(lambda: [tf.timestamp(), tf.timestamp()])()
+        tf.function(lambda: [tf.numpy_function(RANDOM.random, [], tf.float64) for _ in range(2)])()
 
 
 def test_a_lane_that_runs_out_of_memory_raises():
