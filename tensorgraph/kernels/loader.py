@@ -21,6 +21,7 @@ from tensorgraph.kernels.cpu import objects, python, runtime, target, tensors, t
 from tensorgraph.kernels.cpu.code import Module
 from tensorgraph.kernels.cpu.program import emit_program
 from tensorgraph.passes.memory import Plan
+from tensorgraph.primitives import native
 
 LINKER_LIBRARIES = 32
 lock = threading.RLock()  # Held while compiling, which shares interned expressions and LLVM's context.
@@ -90,8 +91,14 @@ def _load(description: str, emit: Callable[[], tuple[str, Sequence[str]]]) -> tu
             cache.write(key, files := compile_program(text, routines, f"tensorgraph_{key}", target.host()))
         if shortcut:
             cache.write(shortcut, [key.encode()])
-    symbol = f"tensorgraph_{key}"
+    return link(files, f"tensorgraph_{key}")
+
+
+def link(files: Sequence[bytes], symbol: str) -> tuple[int, Any]:
+    """The address of a symbol of some object files, and an object that keeps them loaded."""
     library = llvm.JITLibraryBuilder().add_current_process().export_symbol(symbol)
+    for function in native.imports_of(files):
+        library.import_symbol(function.symbol, function.address)
     for file in files:
         library.add_object_img(file)
     number = next(_numbers)

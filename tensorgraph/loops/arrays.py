@@ -31,6 +31,13 @@ class Array:
         """The same elements, computed once and kept in memory."""
         return Buffer(self.dtype, self.shape, self)
 
+    def in_memory(self) -> "Buffer":
+        """A buffer that starts with the same elements. It may have another shape, which saves a copy."""
+        index = scalar.loop_vars("i", self.shape)[1]
+        element = self[index]
+        in_order = element.op == "load" and element.args[1] == offset(index, self.shape)
+        return element.args[0] if in_order and element.args[0].dtype is self.dtype else self.stored()
+
 
 class Buffer(Array):
     """An array in row-major memory. `definition` says how to fill it, if it does not exist yet."""
@@ -76,6 +83,11 @@ class Routine:
     inputs: Sequence[Buffer]
     numbers: Sequence[Idx]
     scratch: Sequence[Buffer] = ()
+
+
+@dataclass(frozen=True)
+class ExternalCall(Routine):
+    """Calls a symbol as name(*inputs, *results, *numbers). Of `out` and `scratch`, the last gets what it returns."""
 
 
 def offset(index: Sequence[Idx], shape: Sequence[Idx]) -> Idx:

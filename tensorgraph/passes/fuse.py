@@ -107,13 +107,28 @@ class Fuser:
             self.lazy[node.outputs[0]] = Lazy(Array(primitive.dtype, array.shape, lambda index: element))
         elif primitive.lower is None:
             self.keep(node)
+        elif primitive.multiple:
+            self.call(node)
         else:
             self.compute(node)
 
+    def arguments(self, node: Node) -> tuple[list[Lazy], list[Idx]]:
+        operands = [self.lazy[x] for x in node.args[: node.primitive.operands]]
+        return operands, [n if type(n) is int else as_index(self.buffer(n)[()]) for n in node.args[len(operands) :]]
+
+    def call(self, node: Node) -> None:
+        """A routine that fills several buffers."""
+        operands, sizes = self.arguments(node)
+        first, *others = results = [Buffer(y.dtype, self.shape(y.spec)) for y in node.outputs]
+        arrays = [x.array.in_memory() for x in operands]
+        for array, x in zip(arrays, operands):
+            self.steps.define(array, x.origins)
+        first.definition = node.primitive.lower(others, *arrays, *sizes)
+        self.steps.define(first, [node])
+        self.lazy.update(zip(node.outputs, map(Lazy, results)))
+
     def compute(self, node: Node) -> None:
-        [result], primitive = node.outputs, node.primitive
-        operands = [self.lazy[x] for x in node.args[: primitive.operands]]
-        sizes = [n if type(n) is int else as_index(self.buffer(n)[()]) for n in node.args[len(operands) :]]
+        [result], primitive, (operands, sizes) = node.outputs, node.primitive, self.arguments(node)
         array = primitive.lower(self.shape(result.spec), *[x.array for x in operands], *sizes)
         if array is None:
             node.primitive = Host(primitive)

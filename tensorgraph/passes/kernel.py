@@ -75,7 +75,8 @@ class Steps:
                 stages, base = [filling(buffer, base), *stages], None
             self.write(buffer, stages, base, origins)
         elif isinstance(how, Routine):
-            reads = self._defined([*how.scratch, *how.inputs, *_loaded([*how.numbers, *buffer.shape])], origins)
+            sizes = [*how.numbers, *(size for made in (buffer, *how.scratch) for size in made.shape)]
+            reads = self._defined([*how.scratch, *how.inputs, *_loaded(sizes)], origins)
             self._note(self._schedule.append(how, reads, [buffer, *how.scratch]), reads, origins)
 
     def _may_take(self, base: Array, stages: Sequence[Stage], origins: Sequence[Node]) -> bool:

@@ -83,7 +83,7 @@ def _flows(node: Node) -> list[tuple[Sequence[Any] | None, Sequence[Value]]]:
         return []
     if isinstance(primitive, lists.ListGet | lists.ListSet):
         return [(args[: primitive.operands], outputs)]
-    computed = isinstance(primitive, Constant) or primitive.lower is not None
+    computed = isinstance(primitive, Constant) or (primitive.lower is not None and not primitive.multiple)
     return [(args if computed and is_like_sizes(outputs[0].spec) else None, outputs)]
 
 

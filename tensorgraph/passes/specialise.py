@@ -31,6 +31,7 @@ from tensorgraph.primitives.call import Call
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.host import Callback, Raise
 from tensorgraph.primitives.loop import While
+from tensorgraph.primitives.native import Native
 
 DEEPEST_REST = 16
 _LIST_OPS = (lists.ListNew, lists.ListLength, lists.ListHas, lists.ListGet, lists.ListSet)
@@ -187,7 +188,7 @@ class Specialiser(Builder):
             primitive.guard(*args)
         if isinstance(primitive, lists.ListGet) and args[0].spec.empty:
             raise Diverges
-        return self._emit(primitive, args, specs, guarded=self.checks > checks)
+        return self._emit(primitive, args, specs, guarded=self.checks > checks or isinstance(primitive, Native))
 
     def _effect(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value]:
         checks = self.checks

@@ -13,9 +13,9 @@ from tensorgraph.kernels.cpu.frame import POLL_WORK, Frame
 from tensorgraph.kernels.cpu.guards import guarded_kernel
 from tensorgraph.kernels.cpu.launch import JOB, launch, scope_over
 from tensorgraph.kernels.cpu.runtime import DIMS, ITEMS, KIND, LENGTH
-from tensorgraph.kernels.cpu.scope import Scope
+from tensorgraph.kernels.cpu.scope import Scope, memory_type
 from tensorgraph.kernels.cpu.target import Target
-from tensorgraph.loops.arrays import Buffer, Routine
+from tensorgraph.loops.arrays import Buffer, ExternalCall, Routine
 from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.kernel import Kernel
 from tensorgraph.passes.memory import Plan, byte_count
@@ -180,7 +180,9 @@ class Emitter(Frame):
                 self.new_array(self.slot(value), value, list(map(scope.number, buffer.shape)))
             addresses[buffer] = self.address(value)
         with guarded_kernel(scope, addresses, node):
-            if isinstance(kernel.work, Routine):
+            if isinstance(kernel.work, ExternalCall):
+                self.external(kernel.work, kernel.buffers[count], scope, addresses)
+            elif isinstance(kernel.work, Routine):
                 self.routine(kernel.work, kernel.buffers[count], scope, addresses)
             elif self.copies[fingerprint.of_kernel(kernel)] > (FEW_IN_LOOP if self.in_loop else 1):
                 self.repeated(kernel, addresses)
@@ -211,6 +213,12 @@ class Emitter(Frame):
         unused = self.code.allocate("[2 x ptr]")  # Numba's functions first take pointers for a result and an error.
         numbers = map(scope.number, routine.numbers)
         self.code.call("i32", name, unused, unused.at(1), *map(addresses.get, buffers), *numbers)
+        self.spend(POLL_WORK // 64)
+
+    def external(self, call: ExternalCall, result: Buffer, scope: Scope, addresses: dict[Buffer, Reg]) -> None:
+        *pointers, status = [addresses[buffer] for buffer in (*call.inputs, result, *call.scratch)]
+        kind = memory_type([result, *call.scratch][-1].dtype)
+        status.store(self.code.call(kind, call.name, *pointers, *map(scope.number, call.numbers)), 4)
         self.spend(POLL_WORK // 64)
 
     def branch(self, node: Node, dying: list[Value]) -> None:

@@ -55,12 +55,6 @@ def _is_of_sizes(index: Idx) -> bool:
     return all(atom.op == "size" for atoms in terms_of(index) for atom in atoms)
 
 
-def _in_memory(x: Array) -> Buffer:
-    index = scalar.loop_vars("i", x.shape)[1]
-    element = x[index]
-    return element.args[0] if element.op == "load" and element.args[1] == offset(index, x.shape) else x.stored()
-
-
 def _permuted(x: Array, order: Sequence[int]) -> Array:
     back = [order.index(axis) for axis in range(len(order))]
     return Array(x.dtype, [x.shape[axis] for axis in order], lambda index: x[[index[axis] for axis in back]])
@@ -108,7 +102,7 @@ def convolution(primitive: Any, shape: Shape, a: Array, b: Array, *sizes: Idx) -
     else:
         image, kernel = [0, rank - 1, *range(1, rank - 1)], [rank - 1, rank - 2, *inner]
     orders, made = {"x": image, "w": kernel, "y": image}, {"x": x, "w": w, "y": y}[names[2]]
-    inputs = [_in_memory(_permuted(operand, orders[name])) for name, operand in operands.items()]
+    inputs = [_permuted(operand, orders[name]).in_memory() for name, operand in operands.items()]
     order, numbers = orders[names[2]], [*x, *w, *y, *padding, *geometry.strides, *geometry.dilations]
     result: Array = Buffer(a.dtype, [made[axis] for axis in order], Routine(way, inputs, numbers))
     if order != sorted(order):

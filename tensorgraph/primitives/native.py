@@ -1,0 +1,126 @@
+"""Calls of machine code that is not ours: users' kernels, and the functions of native libraries.
+
+A program knows such a function by a symbol, which is bound when the program is loaded. So cached code holds no address.
+"""
+
+import ctypes
+import functools
+import hashlib
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tensorgraph.graph.basics import Check
+from tensorgraph.graph.context import state
+from tensorgraph.graph.dtypes import DType, int32
+from tensorgraph.graph.errors import UnknownError
+from tensorgraph.graph.primitive import Primitive
+from tensorgraph.graph.spec import Spec
+from tensorgraph.graph.tensor import EagerTensor, Tensor
+from tensorgraph.loops.arrays import Buffer, ExternalCall
+
+PREFIX = "external."
+EXTERNALS: dict[str, "External"] = {}  # By symbol. None is ever dropped, since a loaded program may call it.
+
+
+class External:
+    """A C function `int f(*inputs, *results, *numbers)` of pointers and then int64s, which gives 0 if all went well."""
+
+    status: DType = int32
+    may_fail = True
+    is_imported = True  # Programs find it by its address in this process, and do not hold its code.
+
+    def __init__(self, label: str, symbol: str, address: int = 0) -> None:
+        self.label, self.symbol, self._address = label, symbol, address
+        EXTERNALS[symbol] = self
+
+    @property
+    def address(self) -> int:
+        return self._address
+
+    def error(self, status: int) -> BaseException:
+        return UnknownError(None, None, f"{self.label} failed with status {status}.")
+
+    def __call__(self, inputs: Sequence[Tensor], results: Sequence[Spec], numbers: Sequence[Any]) -> list[Tensor]:
+        """Calls it now, or from the program that is being specialised. Sizes are ints or int64 scalars."""
+        primitive = Native(self, len(inputs), tuple((spec.dtype, len(spec.dims)) for spec in results))
+        args = *inputs, *(size for spec in results for size in spec.dims), *numbers
+        if state.builder is None:
+            return primitive.execute(*args)
+        *outputs, status = primitive(*args)
+        if self.may_fail:
+            Succeeded(self.label.replace("{", "{{").replace("}", "}}") + " failed.", self)(status == 0, status)
+        return outputs
+
+    def run(self, arrays: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
+        """Calls it on contiguous arrays."""
+        function = _prototype(self.status, len(arrays) + len(numbers))(self.address)
+        if status := function(*[array.ctypes.data for array in arrays], *map(int, numbers)):
+            raise self.error(status)
+
+
+@functools.cache
+def _prototype(status: DType, count: int) -> Any:
+    return ctypes.CFUNCTYPE(np.ctypeslib.as_ctypes_type(status.numpy), *[ctypes.c_int64] * count)
+
+
+@functools.cache
+def imported(label: str, address: int) -> External:
+    """The function at an address. Its symbol comes from its label, so that it is the same in the next process."""
+    symbols = (f"{PREFIX}{hashlib.sha256(label.encode()).hexdigest()[:16]}_{k}" for k in itertools.count())
+    return External(label, next(symbol for symbol in symbols if symbol not in EXTERNALS), address)
+
+
+def imports_of(code: Sequence[bytes]) -> list[External]:
+    """The functions that some object files call and do not hold, so that they run only in this process."""
+    known = [function for function in list(EXTERNALS.values()) if function.is_imported]
+    return [function for function in known if any(f"{function.symbol}\0".encode() in file for file in code)]
+
+
+@dataclass(frozen=True, eq=False)
+class Native(Primitive):
+    """Takes `inputs` tensors, the sizes of the results, and the function's numbers. Gives the status last."""
+
+    function: External
+    inputs: int
+    results: tuple[tuple[DType, int], ...] = field(repr=False)  # Dtypes and ranks.
+    multiple = True
+    operands = property(lambda self: self.inputs)
+    name = property(lambda self: self.function.label)
+
+    def infer(self, *args: Any) -> list[Spec]:
+        sizes = iter(args[self.inputs :])
+        results = [Spec(dtype, tuple(itertools.islice(sizes, rank))) for dtype, rank in self.results]
+        return [*results, Spec(self.function.status)]
+
+    def _numbers(self, sizes: Sequence[Any]) -> Sequence[Any]:
+        return sizes[sum(rank for _, rank in self.results) :]
+
+    def execute(self, *args: Any) -> list[Tensor]:
+        """Raises, where compiled code gives a status."""
+        inputs = [np.require(x._array, None, "CA") for x in args[: self.inputs]]
+        results = [EagerTensor(np.empty(spec.dims, spec.dtype.numpy), spec.dtype) for spec in self.infer(*args)[:-1]]
+        self.function.run([*inputs, *(y._array for y in results)], self._numbers(args[self.inputs :]))
+        return list[Tensor](results)
+
+    def lower(self, others: Sequence[Buffer], *args: Any) -> ExternalCall:
+        """Takes its inputs as buffers. Defines the first result, and on the way the others."""
+        return ExternalCall(self.function.symbol, args[: self.inputs], self._numbers(args[self.inputs :]), others)
+
+    def __str__(self) -> str:
+        return f"Native{{{self.name}}}"
+
+
+@dataclass(frozen=True)
+class Succeeded(Check):
+    """Raises the error that a function's status stands for."""
+
+    function: External = field(repr=False)
+
+    def reference(self, condition: Any, *numbers: int) -> list[Any]:
+        if not condition:
+            raise self.function.error(*numbers)
+        return []
