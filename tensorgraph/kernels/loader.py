@@ -24,6 +24,9 @@ from tensorgraph.passes.memory import Plan
 from tensorgraph.primitives import native
 
 LINKER_LIBRARIES = 32
+# The functions of the table that a library which is compiled ahead of time has too.
+WITHOUT_PYTHON: list[Any] = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
+WITHOUT_PYTHON += [threads.parallel, threads.reset]
 lock = threading.RLock()  # Held while compiling, which shares interned expressions and LLVM's context.
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 _numbers = itertools.count()
@@ -120,9 +123,8 @@ class Runtime:
 
     def __init__(self) -> None:
         module = Module()
-        memory: list[Any] = [runtime.allocate, runtime.retain, runtime.release, runtime.unshare, runtime.list_set]
         builtins: list[Any] = [python.enter, tensors.call, tensors.unchanged]
-        runtime.define(module, [*memory, threads.parallel, threads.reset, python.host, python.poll, *builtins])
+        runtime.define(module, [*WITHOUT_PYTHON, python.drop, python.host, python.poll, *builtins])
         address, library = _load(text := module.text(), lambda: (text, ()))
         library.detach()
         self.table = np.zeros(runtime.TABLE_WORDS, np.int64)

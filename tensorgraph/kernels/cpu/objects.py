@@ -23,13 +23,16 @@ _DEFINITION, _NAME = re.compile(r"^define .*?^}", re.MULTILINE | re.DOTALL), re.
 
 
 def compile_text(text: str, units: Iterable[bytes], symbol: str, target: Target) -> list[bytes]:
-    """The first file holds the bitcode `units`, and exports their `program` as `symbol`."""
-    parts = _parts(text)
+    """The first file holds the bitcode `units`, and exports their `program` as `symbol`.
+
+    The names that the files share start with it too, so that several programs can be linked together.
+    """
+    parts, shared = _parts(text)
+    exports = {name: f"{symbol}.{name}" for name in shared} | {"program": symbol}
     pending, done, threads = list(range(1, len(parts))), dict[int, bytes](), []
 
     def compiled(k: int) -> bytes:
-        part, names = parts[k]
-        return _compile(part, () if k else units, dict(zip(names, names), program=symbol), target)
+        return _compile(parts[k], () if k else units, exports, target)
 
     def work() -> None:
         with contextlib.suppress(Exception):  # None is left, or one has failed and is tried again below.
@@ -50,8 +53,8 @@ def compile_text(text: str, units: Iterable[bytes], symbol: str, target: Target)
     return [done.get(k) or compiled(k) for k in range(len(parts))]
 
 
-def _parts(text: str) -> list[tuple[str, list[str]]]:
-    """Modules, each with the names that it exports. A function that may be inlined is in each that uses it."""
+def _parts(text: str) -> tuple[list[str], list[str]]:
+    """Modules, and the names that they share. A function that may be inlined is in each that uses it."""
     bodies = {_NAME.findall(body[: body.index("(")])[0]: body for body in _DEFINITION.findall(text)}
     heads = {name: body[: body.index("{\n")] for name, body in bodies.items()}
     apart = dict.fromkeys(name for name, head in heads.items() if "noinline" in head or name == "main")
@@ -74,8 +77,8 @@ def _parts(text: str) -> list[tuple[str, list[str]]]:
                 pending += _NAME.findall(included[name])
         return "\n".join([declarations, *included.values()])
 
-    declared = _NAME.findall(declarations)  # Among these are the units.
-    return [(module(group), group + declared) for group in groups] if groups[1:] else [(text, [])]
+    units = [name for name in _NAME.findall(declarations) if name.startswith("routine.")]
+    return (list(map(module, groups)), [*apart, *units]) if groups[1:] else ([text], [])
 
 
 @contextlib.contextmanager
@@ -102,10 +105,10 @@ def _compile(text: str, units: Iterable[bytes], exports: dict[str, str], target:
             linked.triple, linked.data_layout = layout
             module.link_in(linked)
         module.verify()
-        for item in (item for item in (*module.functions, *module.global_variables) if not item.is_declaration):
+        for item in (*module.functions, *module.global_variables):
             if (name := item.name) in exports:
                 item.name = exports[name]
-            else:
+            elif not item.is_declaration:
                 item.linkage = "internal"
         _optimise(module, machine)
         return _emit(module, machine)

@@ -63,6 +63,13 @@ def host(code: Code, callback: Reg, site: Reg, words: Reg, arguments: Reg) -> No
     code.leave(code.select(result.equals(0), RAISED, OK))
 
 
+def drop(code: Code, held: Reg) -> None:
+    """Drops a reference to an object, on any thread."""
+    thread = code.call("i32", "PyGILState_Ensure")
+    code.call("void", "Py_DecRef", held)
+    code.call("void", "PyGILState_Release", thread)
+
+
 def poll(code: Code, last: Reg) -> None:
     """Lets Python handle signals such as Ctrl-C, if it has not had the chance for a while."""
     status, time = Cell(code.integer(OK)), now(code)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorgraph.kernels.cpu.code import Cell, Code, Module, Reg
+from tensorgraph.kernels.settings import MOST_THREADS
 
 REFERENCES, CLASS, KIND, BYTES, EXTRA, DIMS = range(6)  # The words of a header. The sizes follow from DIMS on.
 ARRAY, LIST, OBJECT = range(3)  # The kinds.
@@ -28,8 +29,11 @@ SIGNATURES = {
     "release": ("void", "ptr ptr"),
     "unshare": ("ptr", "ptr ptr i64"),
     "list_set": ("ptr", "ptr ptr i64 ptr"),
+    "drain": ("void", "ptr"),
     "parallel": ("void", "ptr ptr ptr i64 i64"),
     "reset": ("void", "ptr"),
+    "stop": ("void", "ptr"),
+    "drop": ("void", "ptr"),
     "host": ("i64", "ptr i64 ptr ptr"),
     "poll": ("i64", "ptr"),
     "enter": ("ptr", "ptr ptr i64"),
@@ -38,7 +42,8 @@ SIGNATURES = {
 }
 WORDS = {name: k for k, name in enumerate([*SIGNATURES, "threads", "lock", "in_use", "cached", "free"])}
 WORDS["pool"] = WORDS["free"] + CLASSES
-TABLE_WORDS = WORDS["pool"] + POOL_WORDS
+WORDS["workers"] = WORDS["pool"] + POOL_WORDS
+TABLE_WORDS = WORDS["workers"] + MOST_THREADS
 
 
 def header_bytes(rank: int) -> int:
@@ -119,9 +124,7 @@ def release(code: Code, table: Reg, block: Reg) -> None:
     with code.when(kind.equals(LIST)), code.count(0, block.at(LENGTH).load()) as k:
         call(table, "release", table, block.at(k + ITEMS).load("ptr"))
     with code.when(kind.equals(OBJECT)):
-        thread = code.call("i32", "PyGILState_Ensure")
-        code.call("void", "Py_DecRef", block.at(OBJECT_WORD).load("ptr"))
-        code.call("void", "PyGILState_Release", thread)
+        call(table, "drop", block.at(OBJECT_WORD).load("ptr"))
     head, cached = table.at(WORDS["free"]).at(number), table.at(WORDS["cached"])
     atomic("sub", table.at(WORDS["in_use"]), _class_bytes(number))
     _lock(table)
@@ -162,6 +165,15 @@ def list_set(code: Code, table: Reg, items: Reg, index: Reg, item: Reg) -> None:
         call(table, "release", table, (slot := items.at(index + ITEMS)).load("ptr"))
         slot.store(item)
     code.leave(items)
+
+
+def drain(code: Code, table: Reg) -> None:
+    """Gives the memory of the free lists back, once nothing else uses the table."""
+    with code.count(0, CLASSES) as number, code.forever() as empty:
+        head = table.at(WORDS["free"]).at(number)
+        code.jump_if((block := head.load("ptr")).equals(0), empty)
+        head.store(block.load("ptr"))
+        code.call("void", "free", block)
 
 
 def define(module: Module, functions: list[Callable[..., None]]) -> None:

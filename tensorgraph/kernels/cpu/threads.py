@@ -12,7 +12,7 @@ from tensorgraph.kernels.cpu.runtime import POOL_WORDS, WORDS, atomic, peek
 
 # The words of the pool. SHARES holds the next share from the front, above it the end of those left,
 # and above that how many threads may join.
-IN_USE, STARTED, NUMBERED, SLEEPING, FUNCTION, ARGUMENTS, TASKS, SHARE_COUNT = range(8)
+IN_USE, STARTED, NUMBERED, SLEEPING, FUNCTION, ARGUMENTS, TASKS, SHARE_COUNT, STOPPING = range(9)
 SHARES, DONE, MUTEX, WAKE = 16, 24, 32, 48
 SHARES_PER_THREAD = 4
 SPIN_NANOSECONDS, LATE_NANOSECONDS = 200_000, 30_000
@@ -48,6 +48,8 @@ def _worker(code: Code, table: Reg) -> None:
     pool = table.at(WORDS["pool"])
     thread = atomic("add", pool.at(NUMBERED), 1) + 1
     with code.forever():
+        with code.when(peek(pool.at(STOPPING)).differs(0)):
+            code.leave(code.constant("ptr", 0))
         _work(code, pool, thread, from_front=False)
         deadline = now(code) + SPIN_NANOSECONDS
         with code.forever() as awake:
@@ -57,7 +59,7 @@ def _worker(code: Code, table: Reg) -> None:
             with code.when(now(code) > deadline):
                 code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
                 atomic("add", pool.at(SLEEPING), 1)
-                with code.when(_has_shares(peek(pool.at(SHARES)), thread) ^ 1):
+                with code.when(peek(pool.at(STOPPING)).equals(0) & (_has_shares(peek(pool.at(SHARES)), thread) ^ 1)):
                     code.call("i32", "pthread_cond_wait", pool.at(WAKE), pool.at(MUTEX))
                 atomic("sub", pool.at(SLEEPING), 1)
                 code.call("i32", "pthread_mutex_unlock", pool.at(MUTEX))
@@ -75,6 +77,12 @@ def _wait(code: Code, pool: Reg, count: Reg, start: Reg) -> None:
             code.call("i32", "usleep", code.constant("i32", 20))
 
 
+def _wake(code: Code, pool: Reg) -> None:
+    code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
+    code.call("i32", "pthread_cond_broadcast", pool.at(WAKE))
+    code.call("i32", "pthread_mutex_unlock", pool.at(MUTEX))
+
+
 def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg, threads: Reg) -> None:
     """Calls function(arguments, begin, end, thread) on ranges that cover the tasks, on at most so many threads."""
     pool, null = table.at(WORDS["pool"]), code.constant("ptr", 0)
@@ -86,8 +94,10 @@ def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg, 
         code.leave()
     worker = Code(code.module, "ptr", ["ptr"])
     _worker(worker, *worker.parameters)
-    with code.count(pool.at(STARTED).load(), threads - 1):
-        code.call("i32", "pthread_create", code.allocate("i64"), null, code.module.define(worker), table)
+    with code.count(pool.at(STARTED).load(), threads - 1) as k:
+        handle = table.at(WORDS["workers"]).at(k)
+        with code.when(code.call("i32", "pthread_create", handle, null, code.module.define(worker), table).differs(0)):
+            handle.store(0)
         pool.at(STARTED).store(threads - 1)
     count = code.minimum(tasks, threads * SHARES_PER_THREAD)
     for word, value in [(FUNCTION, function), (ARGUMENTS, arguments), (TASKS, tasks), (SHARE_COUNT, count), (DONE, 0)]:
@@ -95,12 +105,21 @@ def parallel(code: Code, table: Reg, function: Reg, arguments: Reg, tasks: Reg, 
     atomic("xchg", pool.at(SHARES), (count << 16) + (threads << 32))
     start = now(code)
     with code.when(peek(pool.at(SLEEPING)) > 0):
-        code.call("i32", "pthread_mutex_lock", pool.at(MUTEX))
-        code.call("i32", "pthread_cond_broadcast", pool.at(WAKE))
-        code.call("i32", "pthread_mutex_unlock", pool.at(MUTEX))
+        _wake(code, pool)
     _work(code, pool, code.integer(0), from_front=True)
     _wait(code, pool, count, start)
     atomic("xchg", pool.at(IN_USE), 0)
+
+
+def stop(code: Code, table: Reg) -> None:
+    """Ends the workers of an idle pool, and waits for them."""
+    pool = table.at(WORDS["pool"])
+    atomic("xchg", pool.at(STOPPING), 1)
+    _wake(code, pool)
+    with code.count(0, pool.at(STARTED).load()) as k:
+        handle = table.at(WORDS["workers"]).at(k).load()
+        with code.when(handle.differs(0)):
+            code.call("i32", "pthread_join", handle, code.constant("ptr", 0))
 
 
 def reset(code: Code, table: Reg) -> None:
