@@ -21,6 +21,7 @@ from tensorgraph.loops.nest import Nest, Stage, extents, flat, likely, runs_alon
 SHORTEST_ROW = 8  # Shorter rows would not fill a vector, so their stages are better off apart.
 MOST_TOGETHER = 3  # Reductions in one loop, whose totals all need registers.
 RECENT = 8  # Steps. To join an older one that it does not need would keep a result in memory for too long.
+SMALL = 4096  # Elements of a vector such as the scale of a batch norm.
 LARGEST = 256  # Expressions in one kernel, past which it takes in no more: compile time must stay linear.
 
 
@@ -73,8 +74,9 @@ class Schedule:
             if step.open and step.size + len(expressions) <= LARGEST and _join(step, stage, loads):
                 break
         else:
-            # A scalar is made as early as it can be, so that it keeps no stage from joining a kernel.
-            step = self._new(() if stage.vars or stage.reductions() else needed.position, Nest([stage]))
+            # What is small is made as early as it can be, so that it keeps no stage from joining a kernel.
+            small = not stage.reductions() and len(stage.vars) <= 1 and likely(extents(stage.vars)) <= SMALL
+            step = self._new(needed.position if small else (), Nest([stage]))
             step.open = not any(buffer.dtype.is_complex for buffer in writes)
         step.size += len(expressions)
         step.scattered.update(store.buffer for store in stage.stores if store.target.args[1] != flat(stage.vars))

@@ -200,3 +200,12 @@ def test_gradients_under_unknown_sizes_are_as_static_as_the_call():
     graph = tf.function(gradient).get_concrete_function(tf.TensorSpec([None, 3])).graph
     specialised = optimise(graph, [tf.ones([4, 3]).spec, w.handle.spec]).graph
     assert not {"Size", "Unbroadcast"} & set(ops(specialised))
+
+
+def test_a_folded_batch_norm_is_part_of_the_product_before_it():
+    def layer(x, w, scale, variance):
+        y, factor = x @ w, scale * tf.math.rsqrt(variance)
+        return tf.nn.relu(y * factor - factor)
+
+    kernels = [str(node.primitive) for node in optimised(layer, [64, 32], [32, 48], [48], [48]).fused.nodes]
+    assert len(kernels) == 2 and "matmul" in kernels[1] and "relu" in kernels[1]
