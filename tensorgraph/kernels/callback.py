@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from tensorgraph.graph.basics import Check
@@ -14,6 +14,7 @@ from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor, concrete
 from tensorgraph.kernels import blocks
+from tensorgraph.kernels.cpu import python
 
 
 class Writing:
@@ -98,6 +99,18 @@ class RunningCall(Writing):
             if storage.array is not arrays[k] or (k in before and sys.getrefcount(arrays[k]) != before[k]):
                 arrays[k] = storage.writable()
                 ctypes.cast(pointers, blocks.WORDS)[k] = arrays[k].ctypes.data
+
+
+@contextlib.contextmanager
+def polling(check: Callable[[], None]) -> Iterator[None]:
+    """Loops that this thread runs call `check` whenever they look for Ctrl-C, and stop if it raises."""
+    address = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_GetDict", ctypes.pythonapi))()
+    thread = ctypes.cast(address, ctypes.py_object).value
+    thread[python.POLL_KEY] = check
+    try:
+        yield
+    finally:
+        del thread[python.POLL_KEY]
 
 
 def failed_check(sites: Sequence[Node], site: int, address: int, pointers: int) -> None:

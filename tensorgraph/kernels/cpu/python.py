@@ -10,6 +10,7 @@ from tensorgraph.kernels.cpu.threads import now
 ARRAY_DATA, ARRAY_FLAGS = object.__basicsize__, object.__basicsize__ + 48
 CONTIGUOUS_AND_ALIGNED = 0x101
 POLL_NANOSECONDS = 10**8
+POLL_KEY = 0x706F6C6C  # In the dict of a thread's state, for a function that `poll` calls.
 
 
 def enter(code: Code, program: Reg, objects: Reg, count: Reg) -> None:
@@ -78,6 +79,14 @@ def poll(code: Code, last: Reg) -> None:
     with code.when(time - last.load() > POLL_NANOSECONDS):
         thread = code.call("i32", "PyGILState_Ensure")
         status.set(code.select(code.call("i32", "PyErr_CheckSignals") < 0, RAISED, OK))
+        with code.when(status.get().equals(OK)):  # Only the main thread gets signals.
+            key = code.call("ptr", "PyLong_FromLongLong", POLL_KEY)
+            check = code.call("ptr", "PyDict_GetItem", code.call("ptr", "PyThreadState_GetDict"), key)
+            code.call("void", "Py_DecRef", key)
+            with code.when(check.differs(0)):
+                result = code.call("ptr", "PyObject_CallNoArgs", check)
+                status.set(code.select(result.equals(0), RAISED, OK))
+                code.call("void", "Py_DecRef", result)
         code.call("void", "PyGILState_Release", thread)
         last.store(now(code))
     code.leave(status.get())
