@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tensorgraph.graph.absent import needs
 from tensorgraph.graph.errors import OpError
+from tensorgraph.serving.flags import add_flags
 from tensorgraph.version import VERSION
 
 
@@ -32,6 +34,13 @@ def _run(args: argparse.Namespace) -> None:
     from tensorgraph.savedmodel.commands import run
 
     run(args.folder, args.inputs, args.signature, args.tags, args.out)
+
+
+def _serve(args: argparse.Namespace) -> None:
+    with needs("serve"):
+        from tensorgraph.serving.server import serve
+
+        serve(args)
 
 
 def _add_model_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
@@ -73,6 +82,10 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--signature", metavar="KEY", help="which one (default: serving_default, or the only one)")
     run.add_argument("--out", type=Path, metavar="FILE", help="write the results to this .npz file, not to the screen")
     run.set_defaults(run=_run)
+    summary = "serve SavedModels over TF Serving's REST and gRPC protocols"
+    serve = commands.add_parser("serve", help=summary, description=summary, allow_abbrev=False)
+    add_flags(serve)
+    serve.set_defaults(run=_serve)
     return parser
 
 
@@ -90,7 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         print(f"tensorgraph: error: {cause}", file=sys.stderr)
         return 1
-    except (OpError, ValueError) as error:
+    except (OpError, ValueError, ModuleNotFoundError) as error:
         print(f"tensorgraph: error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -3,6 +3,7 @@
 They live in a pool of their own, so that real TensorFlow can be imported beside them.
 """
 
+import functools
 from importlib import resources
 from typing import Any
 
@@ -25,6 +26,12 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"There is no message called {name}.") from None
     kind.__module__ = __name__  # Where pickle looks for it.
     return globals().setdefault(name, kind)
+
+
+@functools.cache
+def serving(name: str) -> Any:
+    """The class of one of TF Serving's messages."""
+    return __getattr__(f"serving.{name}")
 
 
 def parse(kind: Any, data: bytes, origin: object) -> Any:

@@ -63,6 +63,16 @@ def to_proto(array: np.ndarray) -> Any:
     return proto
 
 
+def to_listed_proto(array: np.ndarray) -> Any:
+    """Like `to_proto`, with the elements in the typed list."""
+    dtype, values = as_dtype(array.dtype), array.ravel()
+    proto = messages.TensorProto(dtype=dtype.as_datatype_enum, tensor_shape=shape_to_proto(array.shape))
+    if (field := _LISTS.get(dtype.name, "int_val")) == "half_val" or dtype.is_complex:
+        values = values.view(dtype.real_dtype.numpy if dtype.is_complex else np.uint16)
+    getattr(proto, field).extend(values.tolist())
+    return proto
+
+
 def from_proto(proto: Any) -> np.ndarray:
     """The read-only array that a TensorProto holds. `as_dtype(array.dtype)` is its dtype."""
     dtype, shape = dtype_from_proto(proto.dtype), shape_from_proto(proto.tensor_shape)

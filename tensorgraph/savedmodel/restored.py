@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tensorgraph.function.arguments import Arguments, Kwargs, covers, fit
@@ -26,7 +26,7 @@ class SavedTrace:
     def __init__(
         self, body: Callable[..., Sequence[Tensor]], arguments: Call, results: Any, signature: inspect.Signature
     ) -> None:
-        self.body, self.results, self.signature = body, results, signature
+        self.body, self._given, self.results, self.signature = body, arguments, results, signature
         self._order = [id(leaf) for leaf in nest.flatten(arguments) if isinstance(leaf, TensorSpec)]
         bound = signature.bind(*arguments[0], **arguments[1])
         bound.apply_defaults()
@@ -53,7 +53,15 @@ class SavedTrace:
         )
 
     def concrete(self, name: str) -> ConcreteFunction:
-        return ConcreteFunction.from_signature(_named(self, name, self.signature), *self.arguments)
+        function = ConcreteFunction.from_signature(_named(self, name, self.signature), *self.arguments)
+        vars(function)["_reshaped"] = functools.partial(self._reshaped, name)
+        return function
+
+    def _reshaped(self, name: str, shapes: Mapping[str, Any]) -> ConcreteFunction:
+        """The same ops on inputs of other shapes, by name. A Session, and so a server, runs those too."""
+        arguments = nest.map_structure(lambda x: TensorSpec(shapes[x.name], x.dtype, x.name), self._given)
+        results = nest.map_structure(lambda _: TensorSpec(None), self.results)
+        return SavedTrace(self.body, arguments, results, self.signature).concrete(name)
 
 
 def _as_declared(x: Tensor, spec: TensorSpec) -> Tensor:

@@ -58,7 +58,8 @@ def test_fields_are_those_of_tensorflow(tmp_path):
     names = [kind.name for file in OURS.file if file.package == "tensorflow" for kind in file.message_type]
     subprocess.run([os.environ["TF_PYTHON"], "-c", DUMP_TENSORFLOW, tmp_path / "set", *names], check=True)
     theirs = facts(descriptor_pb2.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()))
-    assert facts(OURS) == {name: theirs.get(name) for name in facts(OURS)}
+    ours = facts(descriptor_pb2.FileDescriptorSet(file=[x for x in OURS.file if x.package == "tensorflow"]))
+    assert ours == {name: theirs.get(name) for name in ours}  # TF Serving's are compared in tests/serving.
 
 
 def test_messages_stay_out_of_the_default_pool_and_pickle():
