@@ -15,9 +15,8 @@ from list_symbols import namespaces
 FOLDER = Path(__file__).with_name("api")
 NOTE = "<!-- Written by docs/reference.py. -->"
 # Methods by which the parts of the package talk to each other.
-INTERNAL = set(
-    "advance after_batch before_batch check free_values from_rows is_due note_variable record walk watch_batches watches".split()
-)
+INTERNAL = {"advance", "after_batch", "before_batch", "check", "free_values", "from_rows", "is_due", "note_variable"}
+INTERNAL |= {"record", "walk", "watch_batches", "watches"}
 
 
 class Shown(str):
@@ -38,7 +37,9 @@ def default(value: Any) -> Any:
 
 def signature(thing: Any, skip: int = 0) -> str:
     """Without annotations, which name classes that users cannot import."""
-    if not is_ours(thing.__init__ if inspect.isclass(thing) else thing):
+    if inspect.isclass(thing) and not hasattr(thing, "__signature__"):
+        thing, skip = thing.__init__, 1
+    if not is_ours(thing):
         return ""
     parameters = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()][skip:]
     return str(
@@ -79,15 +80,15 @@ def entry(name: str, thing: Any, public: set[int]) -> str:
     return "\n\n".join(filter(None, [*parts, inspect.isclass(thing) and "\n".join(members(thing, public))]))
 
 
-def fitness(name: str, thing: Any) -> tuple[bool, bool]:
-    return name.endswith(f".{getattr(thing, '__name__', '')}"), ".keras." in name
+def fitness(name: str, thing: Any) -> tuple[bool, bool, int]:
+    return name.endswith(f".{getattr(thing, '__name__', '')}"), ".keras." in name, -len(name)
 
 
 def pages() -> dict[str, str]:
     """A page for `tf` and for each namespace in it. A thing that has several names is described once."""
     spaces = list(namespaces())
     named = [(f"{name}.{key}", getattr(space, key)) for name, space, keys in spaces for key in keys]
-    homes = {id(thing): name for name, thing in sorted(reversed(named), key=lambda pair: fitness(*pair))}
+    homes = {id(thing): name for name, thing in sorted(named, key=lambda pair: fitness(*pair))}
     sections = collections.defaultdict(list)
     for name, space, keys in spaces:
         things = {f"{name}.{key}": getattr(space, key) for key in keys}
