@@ -39,8 +39,10 @@ class Compiled:
         types = _types(args)
         runner = self._runners.get(key := (state.device, types))
         if runner is None:
-            with loader.lock:
-                program, sizes = self._program(types)
+            # New sizes for a program that exists do not wait for what another thread is compiling.
+            found = None if state.device else self._existing(types)
+            with contextlib.nullcontext() if found else loader.lock:
+                program, sizes = found or self._program(types)
                 runner = self._runners[key] = program.runner(sizes)
         return runner
 
@@ -48,12 +50,17 @@ class Compiled:
         with loader.lock:
             return explain(self._program(_types(args))[0].optimised)
 
+    def _existing(self, types: Types) -> tuple[Executable, list[int]] | None:
+        for known, program in list(self._programs.get(state.device, {}).items()):
+            if _outline(known) == _outline(types) and (sizes := _bind(known, types)) is not None:
+                return program, sizes
+        return None
+
     def _program(self, types: Types) -> tuple[Executable, list[int]]:
+        if found := self._existing(types):
+            return found
         programs = self._programs.setdefault(state.device, Bounded(PROGRAMS))
         relatives = [known for known in programs if _outline(known) == _outline(types)]
-        for known in relatives:
-            if (sizes := _bind(known, types)) is not None:
-                return programs[known], sizes
         symbols: dict[int, int] = {}
         wanted = list(types)
         for k, spec in enumerate(types):

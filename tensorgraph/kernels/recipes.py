@@ -22,8 +22,7 @@ def _builtin(name: str, *parts: Any, needs: Any = None) -> Callable[..., Any]:
     words: list[int] = []
     objects = [needs]
     _write(parts, words, objects)
-    with loader.lock:
-        return loader.the_runtime().builtin(name, (np.array(words, np.uint64), objects))
+    return loader.the_runtime().builtin(name, (np.array(words, np.uint64), objects))
 
 
 def _write(parts: Iterable[Any], words: list[int], objects: list[Any]) -> None:
@@ -40,7 +39,8 @@ def _write(parts: Iterable[Any], words: list[int], objects: list[Any]) -> None:
 def unchanged(steps: Sequence[tuple[Callable[..., Any], Any, int, Sequence[Any], int]]) -> Callable[[], bool]:
     """See `tensors.unchanged`. Here a step has a sequence of keys, which may be empty."""
     rows = [(f, root, earlier, id(keys[0]) if keys else None, expected) for f, root, earlier, keys, expected in steps]
-    return _builtin("unchanged", rows, needs=steps)
+    with loader.lock:  # Perhaps no program has started the run time yet.
+        return _builtin("unchanged", rows, needs=steps)
 
 
 @functools.cache

@@ -1,10 +1,11 @@
-"""A thread can stop its own compiled loop."""
+"""What a server needs of compiled calls on threads other than the main one."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tensorgraph as tf
+from tensorgraph.kernels import loader
 from tensorgraph.kernels.callback import polling
 
 
@@ -28,3 +29,12 @@ def test_a_check_stops_a_loop_in_a_thread_that_gets_no_signals():
 
     with ThreadPoolExecutor(1) as pool, pytest.raises(TimeoutError, match="enough"):
         pool.submit(work).result()
+
+
+def test_new_sizes_do_not_wait_for_the_compiler():
+    compiled = tf.function(lambda x: x + 1).get_concrete_function(tf.TensorSpec([None])).call.compiled
+    for size in (1, 2):
+        compiled([tf.zeros(size)])
+    with ThreadPoolExecutor(1) as pool, loader.lock:
+        [y] = pool.submit(compiled, [tf.zeros(3)]).result(30)
+    assert y.numpy().tolist() == [1, 1, 1]
