@@ -23,5 +23,5 @@ class EagerFallbackWarning(TracingWarning):
 
 def warn(message: str, category: type[Warning] = TracingWarning, source: Source | None = None) -> None:
     """Warns at the user's line."""
-    file, line, _ = source or user_source() or ("<unknown>", 0, "")
+    file, line, *_ = source or user_source() or ("<unknown>", 0)
     warnings.warn_explicit(message, category, file, line)

@@ -80,7 +80,7 @@ def pull_back(
                 cotangents.append(dense(total, y) if joins else total)
             if not seeded:
                 continue
-            state.source = node.source or outer
+            state.source = node.source._replace(gradient=True) if node.source else outer
             keys = list(map(id, node.args))
             wanted = list(map(reached.__contains__, keys))
             for key, cotangent in zip(keys, node.primitive.vjp(node, cotangents, wanted)):

@@ -25,6 +25,8 @@ class Source(NamedTuple):
     file: str
     line: int
     function: str
+    call: int = 0  # Tells apart the calls on one line.
+    gradient: bool = False  # The node belongs to the gradient of that call.
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
@@ -124,7 +126,7 @@ def user_source() -> Source | None:
     frame: Any = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
-    return frame and Source(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return frame and Source(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_lasti)
 
 
 def note_variable(variable: Any) -> None:

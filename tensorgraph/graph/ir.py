@@ -97,7 +97,8 @@ class Value(Tensor):
 class Node:
     """One application of a primitive. A tape holds these too, with eager tensors in place of values."""
 
-    __slots__ = ("args", "guarded", "outputs", "primitive", "source")
+    __slots__ = ("args", "guarded", "notes", "outputs", "primitive", "source")
+    notes: list[Sequence["str | Node"]]  # Unset until there is one.
     guarded: bool  # Once specialised: it is safe only after the run-time checks that come before it.
 
     def __init__(self, primitive: Any, args: Sequence[Any], outputs: Any, source: Source | None = None):
@@ -109,6 +110,10 @@ class Node:
     @property
     def type(self) -> str:
         return self.primitive.name
+
+    def note(self, *parts: "str | Node") -> None:
+        """Adds a line to what `explain` says of this node, or of the kernel that it is fused into."""
+        self.notes = [*getattr(self, "notes", ()), parts]
 
     def uses(self) -> list[Value]:
         """Every value that must exist first: arguments, run-time sizes and what the regions read."""
@@ -132,6 +137,9 @@ class Graph:
         self.outputs: list[Value] = []
         self.input_names: Sequence[str] = ()  # Of a function's trace: those of its arguments,
         self.captured: Sequence[Tensor] = ()  # and the tensors for its other inputs.
+        self.changes: Sequence[
+            tuple[str, str, str]
+        ] = ()  # Of an optimised graph: a pass, what it did, and to which op.
 
     def as_graph_def(self, from_version: None = None, add_shapes: bool = False) -> Any:
         """The graph in TensorFlow's ops, as a GraphDef message."""

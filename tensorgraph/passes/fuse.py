@@ -84,14 +84,16 @@ class Fuser:
             self.declared(value)
         return as_index(Expr("size", int64, self.buffer(value)[()]))
 
-    def buffer(self, value: Value, as_is: bool = False) -> Buffer:
-        """A value in memory that no assignment changes."""
+    def buffer(self, value: Value, as_is: bool = False, why: str = "") -> Buffer:
+        """A value in memory that no assignment changes. `why` says, for `explain`, what kept it from being inlined."""
         array, origins, read, _ = self.lazy[value]
         if array in self.steps.values and (read or not (as_is or self.steps.is_portable(array))):
             array = Array(array.dtype, array.shape, array.__getitem__)
         buffer = array.stored()
         self.steps.define(buffer, origins)
         self.lazy[value] = Lazy(buffer)
+        if why and value.node is not None:
+            self.steps.why_stored[buffer] = f"{value.node.type} {why}"
         return buffer
 
     def lower(self, node: Node) -> None:
@@ -136,20 +138,27 @@ class Fuser:
         origins = [*dict.fromkeys(origin for x in operands for origin in x.origins), node]
         read = frozenset[Buffer]().union(*[x.variables for x in operands])
         depth = 1 + max([x.depth for x in operands], default=0)
+        why = ""
         if isinstance(array, Buffer):  # An assignment may have the parts written straight to the variable.
             inline = self.reads.count[result] <= 1 and self.is_assigned_next(result)
         elif (element := array[scalar.loop_vars("i", array.shape)[1]]).reduces:
-            array, inline = split_reduction(array), False
+            array, inline, why = split_reduction(array), False, "is a reduction"
         else:
             shallow = depth < DEEPEST and element.height < TALLEST
             count = self.reads.count[result]
             inline = shallow and (primitive.view or count <= 1 or (count < MANY and _is_cheap(array)))
+            why = "" if inline else self.how_read(result) if shallow else "ends a chain that is too long to inline"
         self.lazy[result] = Lazy(array, origins, read, depth)
         if not inline:
-            self.buffer(result)
+            self.buffer(result, why=why)
         else:
             for memory in read:
                 self.aliases[memory].append(result)
+
+    def how_read(self, value: Value) -> str:
+        if self.reads.last[value] == len(self.graph.nodes):
+            return "is a result"
+        return f"is read {count} times" if (count := self.reads.count[value]) < MANY else "may be read many times"
 
     def is_assigned_next(self, value: Value) -> bool:
         following = self.graph.nodes[self.position + 1 : self.position + 2]
@@ -169,14 +178,14 @@ class Fuser:
         # The parts of a complex number are stored in turn, so the second must not read the first.
         targets = () if memory.dtype.is_complex else {store.target for store in stage.stores}
         if pending or any(load.args[0] is memory and load not in targets for load in stage.loads()):
-            stage = filling(memory, self.buffer(value))  # It would read what it has overwritten.
+            stage = filling(memory, self.buffer(value, why="would read what the assignment overwrites"))
         self.steps.place(stage, origins, ordered=True)
 
     def settle(self, memories: Collection[Buffer], position: int) -> None:
         """Computes the values that read these variables and are used from `position` on."""
         for value in [x for memory in memories for x in self.aliases.pop(memory, ())]:
             if self.lazy[value].variables and self.reads.last[value] >= position:
-                self.buffer(value)
+                self.buffer(value, why="must be computed before a variable changes")
 
     def keep(self, node: Node) -> None:
         """Passes on a node that is not a kernel."""

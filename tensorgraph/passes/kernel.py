@@ -44,6 +44,7 @@ class Steps:
         self._buffers: dict[Value, Buffer] = outer._buffers if outer else {}
         self._readers: dict[Buffer, set[Step | None]] = outer._readers if outer else defaultdict(set)
         self._numbers: Any = outer._numbers if outer else itertools.count(1)
+        self.why_stored: dict[Buffer, str] = {}
 
     def declare(self, buffer: Buffer, spec: Spec) -> Value:
         buffer.order = next(self._numbers)
@@ -118,11 +119,23 @@ class Steps:
         for buffer in results:
             self._readers[buffer].add(None)
         self.graph.outputs = [self.values[buffer] for buffer in results]
+        nodes: dict[Step, Node] = {}
         for step in self._schedule.steps():
-            self.graph.nodes.append(node := step.work if isinstance(step.work, Node) else self._kernel(step))
+            nodes[step] = node = step.work if isinstance(step.work, Node) else self._kernel(step)
+            self.graph.nodes.append(node)
             for output in node.outputs:
                 output.node = node
+            if node is not step.work:
+                self._note_refusals(step, nodes)
         return self.graph
+
+    def _note_refusals(self, step: Step, nodes: dict[Step, Node]) -> None:
+        for other, why in step.apart.items():
+            if not isinstance(other.work, Node):
+                stored = [f"{self.why_stored[b]}; " for b in other.writes if b in step.reads and b in self.why_stored]
+                later = ["this one must also wait for ", nodes[why]] if isinstance(why, Step) else [why]
+                reason = ["its reader needs later values too, and joined those"] if why is step else later
+                nodes[step].note("not fused with ", nodes[other], ": ", *stored[:1], *reason)
 
     def _kernel(self, step: Step) -> Node:
         made = [buffer for buffer in step.writes if not self.values[buffer].spec.is_variable]

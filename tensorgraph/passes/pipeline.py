@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tensorgraph.graph.ir import Graph
+from tensorgraph.graph.ir import Graph, Node
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.verifier import verify
 from tensorgraph.passes.fuse import fuse
@@ -36,11 +36,19 @@ def optimise(
         return graph
 
     graph = checked(specialise(traced, specs, symbols), "specialise")
-    for step in (prune, hoist):
+    homes = _homes(graph)
+    for step, verb in [(prune, "removed"), (hoist, "moved out of loops")]:
         step(graph)
-        checked(graph, step.__name__)
+        before, homes = homes, _homes(checked(graph, step.__name__))
+        changed = [node for node, home in before.items() if homes.get(node) is not home]
+        graph.changes = [*graph.changes, *((step.__name__, verb, node.type) for node in changed)]
     if target is not None:
         target.place(graph)
     fused = checked(fuse(graph), "fuse")
     together = order(fused, *scheduling) if scheduling else {}
     return Optimised(graph, checked(fused, "order"), plan_memory(fused, together))
+
+
+def _homes(graph: Graph) -> dict[Node, Graph]:
+    regions = [graph, *(region for node in graph.walk() for region in node.primitive.regions)]
+    return {node: region for region in regions for node in region.nodes}

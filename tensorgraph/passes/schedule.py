@@ -38,6 +38,8 @@ class Step:
     open: bool = False  # It fills whole buffers, so stages may join.
     scattered: set[Buffer] = field(default_factory=set)  # Those that it does not fill in the order of its loops.
     size: int = 0
+    # For each step whose result it reads: why it did not join that, or the later one that it had to wait for.
+    apart: dict["Step", "str | Step"] = field(default_factory=dict)
 
 
 class Schedule:
@@ -57,7 +59,9 @@ class Schedule:
         self, work: Any, reads: Sequence[Buffer], writes: Sequence[Buffer], barrier: bool = False, early: bool = False
     ) -> Step:
         """Adds a step at the end, or if `early`, where it keeps no stage from joining a kernel."""
-        step = self._note(self._new(self._needed(reads, writes).position if early else (), work), reads, writes)
+        step = self._new(self._needed(reads, writes).position if early else (), work)
+        step.apart = {self._writer[b]: f"this one {_why_alone(step)}" for b in reads if b in self._writer}
+        self._note(step, reads, writes)
         self._barrier = step if barrier else self._barrier
         return step
 
@@ -70,15 +74,20 @@ class Schedule:
         shared = [load.args[0] for load in loads if stage.vars and load.vars.issuperset(stage.vars)]
         recent = [step for step in map(self._reader.get, shared) if step in self._steps[-RECENT:]]
         sibling = _latest([needed, *recent])
+        refusals: dict[Step, str] = {}
         for step in dict.fromkeys([needed, sibling]):
-            if step.open and step.size + len(expressions) <= LARGEST and _join(step, stage, loads):
+            if not (refusal := _join(step, stage, loads, len(expressions))):
                 break
+            refusals[step] = refusal
         else:
             # What is small is made as early as it can be, so that it keeps no stage from joining a kernel.
             small = not stage.reductions() and len(stage.vars) <= 1 and likely(extents(stage.vars)) <= SMALL
             step = self._new(needed.position if small else (), Nest([stage]))
             step.open = not any(buffer.dtype.is_complex for buffer in writes)
         step.size += len(expressions)
+        for writer in filter(None, map(self._writer.get, reads)):
+            if writer is not step:
+                step.apart.setdefault(writer, refusals.get(writer, needed) if writer.open else _closed(writer))
         step.scattered.update(store.buffer for store in stage.stores if store.target.args[1] != flat(stage.vars))
         return self._note(step, reads, writes)
 
@@ -105,34 +114,56 @@ def _latest(steps: Iterable[Step | None]) -> Step:
     return max(filter(None, steps), key=lambda step: step.position)
 
 
-def _join(step: Step, stage: Stage, loads: list[Expr]) -> bool:
+def _why_alone(step: Step) -> str:
+    if not isinstance(step.work, Nest):
+        return "is a routine, not a generated loop"
+    return "stores complex numbers" if step.size else "writes its result in parts"
+
+
+def _closed(step: Step) -> str:
+    return f"that one {_why_alone(step)}"
+
+
+def _join(step: Step, stage: Stage, loads: list[Expr], size: int) -> str:
+    """Adds the stage to the step's kernel, or says why it cannot be."""
+    if not step.open:
+        return _closed(step)
+    if step.size + size > LARGEST:
+        return "one kernel for both would be too long to compile quickly"
     nest: Nest = step.work
     last, written = nest.stages[-1], {store.buffer for store in stage.stores}
     if any(buffer.dtype.is_complex for buffer in written):
-        return False
+        return "this one stores complex numbers"
     needs = [load for load in loads if load.args[0] in step.writes]
     if any(load.args[0].definition is None for load in needs):
-        return False  # A variable that the kernel has assigned: its old and new values are one expression.
+        return "this one reads a variable that the other assigns"  # Its old and new values are one expression.
     if any(load.args[0] in step.scattered for load in needs):
-        return False
+        return "that one does not fill its result in the order of its loops"
     here = flat(stage.vars)
     if written.intersection([*step.reads, *step.writes]):  # A variable, which the kernel reads or writes too.
         others = [load for other in nest.stages for load in other.loads() if load.args[0] in written]
-        if len(nest.stages) > 1 or any(load.args[1] != here for load in others):
-            return False
-        return stage.vars == last.vars and _same_loop(nest, stage, needs)
+        safe = len(nest.stages) == 1 and all(load.args[1] == here for load in others)
+        joined = safe and stage.vars == last.vars and _same_loop(nest, stage, needs)
+        return "" if joined else "this one assigns a variable that the other still uses"
     if stage.vars == last.vars and _same_loop(nest, stage, needs):
-        return True
+        return ""
+    refusal = "their outer loops differ"
     deepest = len(nest.outer) if len(nest.stages) > 1 else len(last.vars)
     for depth in range(min(deepest, len(stage.vars)), 0, -1) if needs else ():
         outer = stage.vars[:depth]
-        if outer == last.vars[:depth] and all(_in_row(load, outer) for load in needs):
-            stages = [*nest.stages, stage]
-            longest = max(_row_work(other, depth) for other in stages)
-            if longest >= SHORTEST_ROW and all(_suits_rows(other, depth) for other in stages):
-                nest.outer, nest.stages = outer, stages
-                return True
-    return False
+        stages = [*nest.stages, stage]
+        if outer != last.vars[:depth]:
+            continue
+        if not all(_in_row(load, outer) for load in needs):
+            refusal = "a row of this one needs other rows of that one"
+        elif not all(_suits_rows(other, depth) for other in stages):
+            refusal = "a product or a column reduction is slow row by row"
+        elif max(_row_work(other, depth) for other in stages) < SHORTEST_ROW:
+            refusal = "their rows are too short to fill a vector"
+        else:
+            nest.outer, nest.stages = outer, stages
+            return ""
+    return refusal
 
 
 def _row_work(stage: Stage, depth: int) -> int:

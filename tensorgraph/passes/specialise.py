@@ -74,6 +74,7 @@ def specialise(graph: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> G
                 args.append(builder.input(spec._replace(dims=tuple(dims))))
         builder.graph.inputs += sizes
         builder.graph.outputs = builder.run(graph, args) or []
+    builder.graph.changes = [("specialise", verb, primitive.name) for verb, primitive in builder.changes]
     return builder.graph
 
 
@@ -86,6 +87,7 @@ class Specialiser(Builder):
         self.done: ChainMap[Any, Sequence[Value]] = outer.done.new_child() if outer else ChainMap()
         self.contents: dict[Value, Value] = dict(outer.contents) if outer else {}  # Of variables, where known.
         self.checks = 0
+        self.changes: list[tuple[str, Primitive]] = outer.changes if outer else []  # For `explain`.
 
     def run(self, graph: Graph, args: Sequence[Value]) -> list[Value] | None:
         """Applies a traced graph, and returns its outputs unless it diverges."""
@@ -152,9 +154,11 @@ class Specialiser(Builder):
         if isinstance(primitive, While):
             return self._while(primitive, args)
         if isinstance(primitive, Size):
+            self.changes.append(("resolved", primitive))
             return [self.lift(convert(as_operand(args[0].dims[primitive.axis]), int64))]
         if isinstance(primitive, Check):
             if known.constant_value(args[0]):
+                self.changes.append(("resolved", primitive))
                 return []
             self.checks += 1
         elif primitive.effect:
@@ -162,6 +166,8 @@ class Specialiser(Builder):
         key = (primitive, *[arg if type(arg) is int else (id(arg),) for arg in args])
         if key not in self.done:
             self.done[key] = self._new(primitive, args)
+        elif args:
+            self.changes.append(("merged", primitive))
         return self.done[key]
 
     def _new(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value]:
@@ -172,11 +178,13 @@ class Specialiser(Builder):
         if arrays and not primitive.multiple and not isinstance(primitive, Constant):
             value = known.evaluate(primitive, args, specs[0])
             if value is not None and value.dtype != object:
+                self.changes.append(("folded", primitive))
                 return self.apply(Constant(np.array(value, order="C"), specs[0].dtype), ())
             if (simpler := simplify(primitive, specs[0], args)) is not None:
+                self.changes.append(("simplified", primitive))
                 return [self.lift(simpler)]
-        if primitive.expand is not None and (expanded := primitive.expand(*args)) is not None:
-            return list(map(self.lift, expanded if primitive.multiple else [expanded]))
+        if (expanded := self._expanded(primitive, args)) is not None:
+            return expanded
         if isinstance(primitive, lists.ListSet):
             native = same_layout(args[0].spec, specs[0]) and same_layout(args[1].spec, specs[0].element)
         else:
@@ -190,11 +198,17 @@ class Specialiser(Builder):
             raise Diverges
         return self._emit(primitive, args, specs, guarded=self.checks > checks or isinstance(primitive, Native))
 
+    def _expanded(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value] | None:
+        if primitive.expand is None or (expanded := primitive.expand(*args)) is None:
+            return None
+        self.changes.append(("expanded", primitive))
+        return list(map(self.lift, expanded if primitive.multiple else [expanded]))
+
     def _effect(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value]:
         checks = self.checks
         specs = self.infer(primitive, args)
-        if primitive.expand is not None and (expanded := primitive.expand(*args)) is not None:
-            return list(map(self.lift, expanded if primitive.multiple else [expanded]))
+        if (expanded := self._expanded(primitive, args)) is not None:
+            return expanded
         if primitive not in (variables.read, variables.assign) or not is_native_variable(args[0].spec):
             outputs = self._host(primitive, args, specs)
             if isinstance(primitive, Raise):
@@ -205,6 +219,8 @@ class Specialiser(Builder):
             return self._emit(primitive, (args[0], value), specs, guarded=self.checks > checks)
         if args[0] not in self.contents:
             [self.contents[args[0]]] = self._emit(primitive, args, specs)
+        else:
+            self.changes.append(("merged", primitive))
         return [self.contents[args[0]]]
 
     def _host(self, primitive: Primitive, args: Sequence[Any], specs: Sequence[Spec]) -> Sequence[Value]:
@@ -255,6 +271,7 @@ class Specialiser(Builder):
 
     def _if(self, primitive: If, condition: Value, *operands: Value) -> Sequence[Value]:
         if (taken := known.constant_value(condition)) is not None:
+            self.changes.append(("resolved", primitive))
             return _unless_diverged(self.run(primitive.then if taken else primitive.otherwise, operands))
         builders, results = [Specialiser(region.name) for region in primitive.regions], []
         for builder, region in zip(builders, primitive.regions):
@@ -278,11 +295,14 @@ class Specialiser(Builder):
         first, traced, start = primitive.first_carry, primitive.body, args[0]
         unchanged = [self.lift(convert(0, int64)), *args[first:]]
         if known.constant_value(start) is not None and not start.known:
+            self.changes.append(("resolved", primitive))
             return unchanged
         changing = [k for k in range(first, len(args)) if traced.outputs[k - first + 1] is not traced.inputs[k]]
         specs = [self._visible(args[k].spec) for k in changing]
         self._forget(primitive.effect, args)
+        mark = len(self.changes)
         while True:  # Until the carries' types cover what the body returns.
+            del self.changes[mark:]
             with Specialiser(traced.name) as body:
                 inputs = [body.input(Spec(int64)), *args[1:]]
                 for k, spec in zip(changing, specs):

@@ -94,7 +94,8 @@ def _draw(trace: Trace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
             trace.seeded = True
     elif not trace.seeded and "state" not in function.__name__:
         library = "random" if type(owner).__module__ == "random" else "np.random"
-        trace.draws[user_source()] = f"{library}.{function.__name__}"
+        line = user_source()
+        trace.draws[line and line._replace(call=0)] = f"{library}.{function.__name__}"
     return result
 
 
