@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorgraph.eager.variable import Variable
 from tensorgraph.function.arguments import Arguments, Identity, Kwargs, Parameters, VariableKind, fit
+from tensorgraph.function.inspecting import Inspectable
 from tensorgraph.function.notices import StaleStateWarning, warn
 from tensorgraph.function.steady import KnownCalls, SteadyCalls
 from tensorgraph.function.trace import NeedsRealVariables, Trace, converted, current_trace
@@ -21,7 +22,7 @@ from tensorgraph.primitives import views
 from tensorgraph.primitives.call import Call
 
 
-class ConcreteFunction(SteadyCalls):
+class ConcreteFunction(SteadyCalls, Inspectable):
     """One trace. The inputs of `graph` are the tensor arguments, flattened, and then `captured_inputs`."""
 
     def __init__(
@@ -171,6 +172,9 @@ class ConcreteFunction(SteadyCalls):
     def _call(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[Any, Any, Arguments | None]:
         arguments = self._arguments(args, kwargs)
         return self.run(arguments), self, arguments
+
+    def _resolved(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple["ConcreteFunction", Arguments]:
+        return self, self._arguments(args, kwargs)
 
     def _arguments(self, args: tuple[Any, ...], kwargs: Kwargs) -> Arguments:
         """Tensors are converted and checked. Python values may be left out, and must not differ."""

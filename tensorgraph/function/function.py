@@ -14,13 +14,14 @@ from typing import Any
 
 from tensorgraph.function.arguments import Arguments, Identity, Kwargs, Parameters, covers, fit
 from tensorgraph.function.concrete import ConcreteFunction, as_results
+from tensorgraph.function.inspecting import Inspectable, Tracing, differences
 from tensorgraph.function.notices import EagerFallbackWarning, RetracingWarning, warn
 from tensorgraph.function.steady import MAX_ENTRIES, KnownCalls, SteadyCalls, functions_run_eagerly
 from tensorgraph.function.trace import NeedsRealVariables, NoSourceError, converted, endless_recursion
 from tensorgraph.function.tracebacks import shortened
 from tensorgraph.graph import nest
 from tensorgraph.graph.bounded import Bounded
-from tensorgraph.graph.context import state
+from tensorgraph.graph.context import state, user_source
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.shapes import TensorSpec
@@ -31,7 +32,7 @@ MAX_TRACES = 256  # Of one function. The oldest goes first.
 _FREQUENT, _RECENT = 5, 10  # So many traces in so many calls are reported.
 
 
-class Function(SteadyCalls):
+class Function(SteadyCalls, Inspectable):
     """A Python function and its traces. As a method, it has separate traces for each instance."""
 
     __slots__ = ("__self__",)  # Bindings to one instance share a __dict__.
@@ -63,6 +64,7 @@ class Function(SteadyCalls):
         self._pin_variables = self._untraceable = self._warned = False
         self._calls = self._count = 0
         self._traced_at: collections.deque[tuple[int, Any]] = collections.deque(maxlen=_FREQUENT)
+        self._history: collections.deque[Tracing] = collections.deque(maxlen=MAX_TRACES)
         if autograph and (code := getattr(python_function, "__code__", None)):
             linecache.getlines(code.co_filename)  # Read now, before the file is edited.
 
@@ -198,6 +200,8 @@ class Function(SteadyCalls):
         for _ in range(2):
             self._count += 1
             concrete = ConcreteFunction(self.python_function, arguments, self.parameters, self._autograph, kinds)
+            key = state.trace_context, concrete.tree, concrete.kinds
+            self._history.append(Tracing(self._count, key, user_source(), concrete.created))
             if not concrete.created:
                 return concrete
         raise ValueError(
@@ -220,15 +224,7 @@ class Function(SteadyCalls):
                 warn(self._why_retraced(self._traced_at[-2][1], key), RetracingWarning)
 
     def _why_retraced(self, before: Any, now: Any) -> str:
-        def by_name(key: Any) -> dict[str, Any]:
-            return {".".join(self.parameters.label(path)): kind for path, kind in zip(key[1].paths(), key[2])}
-
-        old, new = by_name(before), by_name(now)
-        changes = [
-            f"`{name}` was {old.get(name, 'absent')} and is now {new.get(name, 'absent')}"
-            for name in old | new
-            if not covers([old.get(name)], [new.get(name)])
-        ]
+        changes = differences(self.parameters, before, now)
         return (
             f"{self.__name__} was traced {_FREQUENT} times in its last {_RECENT} calls, which is slow: "
             f"{'; '.join(changes[:3]) or 'the structure of its arguments changes'}. Pass tensors in place of "
@@ -258,12 +254,8 @@ class Function(SteadyCalls):
         """One line for each trace."""
         return "\n".join(concrete.pretty_printed_signature(verbose) for concrete in self.traces.values())
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> None:
-        """Prints the optimised graph for these arguments, its kernels, and any node that runs on the host."""
-        concrete, arguments = self._find(*self._bind(args, kwargs))
-        if any(tensor is None for tensor in arguments.tensors):
-            raise TypeError("explain needs the tensors of a call, since code is compiled for their shapes.")
-        print(concrete.call.compiled.explain([*arguments.tensors, *concrete.captured_inputs]))
+    def _resolved(self, args: tuple[Any, ...], kwargs: Kwargs) -> tuple[ConcreteFunction, Arguments]:
+        return self._find(*self._bind(args, kwargs))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Function) and vars(self) is vars(other)

@@ -8,30 +8,38 @@ from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.spec import Sym
 
 
-def format_graph(graph: Graph, remark: Callable[[Node], str] = lambda node: "") -> str:
-    """One line for each node, with its source line and whatever `remark` says of it."""
-    numbers: dict[Value, int] = {}
+class Printer:
+    """Numbers values as it meets them. A node's line ends with its source line and whatever `remark` says of it."""
 
-    def name(value: Any) -> str:
+    def __init__(self, remark: Callable[[Node], str] = lambda node: "") -> None:
+        self._remark, self._numbers = remark, dict[Value, int]()
+
+    def name(self, value: Any) -> str:
         if isinstance(value, Sym):
-            return "?" if value.value is None else name(value.value)
-        return f"%{numbers.setdefault(value, len(numbers))}" if isinstance(value, Value) else str(value)
+            return "?" if value.value is None else self.name(value.value)
+        return f"%{self._numbers.setdefault(value, len(self._numbers))}" if isinstance(value, Value) else str(value)
 
-    def declare(value: Value) -> str:
+    def type(self, value: Value) -> str:
         if value.spec.element is not None or value.dims is None:
-            return f"{name(value)}: {value.spec}"
-        return f"{name(value)}: {value.dtype.name}[{', '.join(map(name, value.dims))}]"
+            return str(value.spec)
+        return f"{value.dtype.name}[{', '.join(map(self.name, value.dims))}]"
 
-    def lines(graph: Graph, indent: str) -> Iterator[str]:
-        yield f"{indent}{graph.name}({', '.join(map(declare, graph.inputs))}):"
+    def declare(self, value: Value) -> str:
+        return f"{self.name(value)}: {self.type(value)}"
+
+    def lines(self, graph: Graph, indent: str = "") -> Iterator[tuple[str, Node | None]]:
+        """Each line, with its node if it has one."""
+        yield f"{indent}{graph.name}({', '.join(map(self.declare, graph.inputs))}):", None
         for node in graph.nodes:
-            results = ", ".join(map(declare, node.outputs)) + " = " if node.outputs else ""
+            results = ", ".join(map(self.declare, node.outputs)) + " = " if node.outputs else ""
             where = f"{os.path.basename(node.source.file)}:{node.source.line}" if node.source else ""
-            notes = ", ".join(filter(None, [remark(node), where]))
-            call = f"{node.primitive}({', '.join(map(name, node.args))})"
-            yield f"{indent}  {results}{call}" + (f"  # {notes}" if notes else "")
+            notes = ", ".join(filter(None, [self._remark(node), where]))
+            call = f"{node.primitive}({', '.join(map(self.name, node.args))})"
+            yield f"{indent}  {results}{call}" + (f"  # {notes}" if notes else ""), node
             for region in node.primitive.regions:
-                yield from lines(region, indent + "    ")
-        yield f"{indent}  return {', '.join(map(name, graph.outputs))}".rstrip()
+                yield from self.lines(region, indent + "    ")
+        yield f"{indent}  return {', '.join(map(self.name, graph.outputs))}".rstrip(), None
 
-    return "\n".join(lines(graph, ""))
+
+def format_graph(graph: Graph) -> str:
+    return "\n".join(line for line, _ in Printer().lines(graph))

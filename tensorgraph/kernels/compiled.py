@@ -19,7 +19,6 @@ from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.kernels import loader, settings
 from tensorgraph.kernels.executable import Executable, Runner
-from tensorgraph.kernels.explain import explain
 
 RUNNERS, PROGRAMS = 1024, 64  # The most that a graph keeps.
 Types = tuple[Any, ...]  # For each argument its Spec, or the position of an earlier one that is the same variable.
@@ -46,12 +45,17 @@ class Compiled:
                 runner = self._runners[key] = program.runner(sizes)
         return runner
 
-    def explain(self, args: Sequence[Tensor]) -> str:
+    def program(self, args: Sequence[Tensor]) -> tuple[Executable, list[int]]:
+        """The one that a call runs, and the values of its run-time sizes."""
         with loader.lock:
-            return explain(self._program(_types(args))[0].optimised)
+            return self._program(_types(args))
+
+    def programs(self) -> dict[Types, Executable]:
+        """Those for the current device, oldest first."""
+        return dict(self._programs.get(state.device, {}))
 
     def _existing(self, types: Types) -> tuple[Executable, list[int]] | None:
-        for known, program in list(self._programs.get(state.device, {}).items()):
+        for known, program in self.programs().items():
             if _outline(known) == _outline(types) and (sizes := _bind(known, types)) is not None:
                 return program, sizes
         return None

@@ -1,5 +1,6 @@
 """One loaded program, and the Python that stands between it and tensors."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from tensorgraph.graph.tensor import EagerTensor, Tensor, concrete
 from tensorgraph.kernels import blocks, loader, recipes
 from tensorgraph.kernels.callback import RunningCall, Writing, failed_check
 from tensorgraph.kernels.cpu import runtime
-from tensorgraph.kernels.cpu.program import sites_of
+from tensorgraph.kernels.cpu.program import Emitter, sites_of
 from tensorgraph.kernels.scheduling import scheduling
 from tensorgraph.passes.boundary import is_array, is_native_variable
 from tensorgraph.passes.pipeline import optimise
@@ -61,9 +62,21 @@ class Executable:
         self.written = [k for k in self.variables if specialised.inputs[k] in assigned]
         self.failed_check, self.is_brief = functools.partial(failed_check, self.sites), _is_brief(specialised)
 
+    def _fixed(self, sizes: Sequence[int]) -> list[np.ndarray]:
+        return [*(np.array(size, np.int64) for size in sizes), *self._constants]
+
+    def instrumented(self, kind: type[Emitter], log: np.ndarray, sizes: Sequence[int]) -> Runner:
+        """A runner of the same kernels as another emitter writes them, with one more argument."""
+        other = copy.copy(self)
+        with loader.lock:
+            other.address, other._library = loader.load(self.optimised.fused, self.optimised.plan, kind)
+        enter = loader.the_runtime().entry(other.address)
+        other._enter = lambda *args: enter(*args, log)
+        return functools.partial(other._run, self._fixed(sizes))
+
     def runner(self, sizes: Sequence[int] = ()) -> Runner:
         """A function from eager tensors to eager tensors, for these values of the run-time sizes."""
-        fixed = [*(np.array(size, np.int64) for size in sizes), *self._constants]
+        fixed = self._fixed(sizes)
         run = functools.partial(self._run, fixed)
         only_arrays = all(is_array(spec) for _, spec in self.results) and not self._boxed and not self._unseen
         if not only_arrays or not all(isinstance(site.primitive, Check) for site in self.sites):

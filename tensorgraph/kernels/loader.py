@@ -19,7 +19,7 @@ from tensorgraph.graph.ir import Graph
 from tensorgraph.kernels import IMPORTED_AT, cache, fingerprint, settings
 from tensorgraph.kernels.cpu import objects, python, runtime, target, tensors, threads
 from tensorgraph.kernels.cpu.code import Module
-from tensorgraph.kernels.cpu.program import emit_program
+from tensorgraph.kernels.cpu.program import Emitter, emit_program
 from tensorgraph.passes.memory import Plan
 from tensorgraph.primitives import native
 
@@ -78,9 +78,11 @@ def compile_program(text: str, routines: Sequence[str], symbol: str, processor: 
     return objects.compile_text(text, map(_unit, ["program", *routines]), symbol, processor)
 
 
-def load(graph: Graph, plan: Plan) -> tuple[int, Any]:
+def load(graph: Graph, plan: Plan, kind: type[Emitter] = Emitter) -> tuple[int, Any]:
     """The address of a fused graph's program, and an object that keeps it loaded."""
-    return _load(fingerprint.of_program(graph, plan), lambda: emit_program(graph, plan, target.host()))
+    return _load(
+        kind.__name__ + fingerprint.of_program(graph, plan), lambda: emit_program(graph, plan, target.host(), kind)
+    )
 
 
 def _load(description: str, emit: Callable[[], tuple[str, Sequence[str]]]) -> tuple[int, Any]:

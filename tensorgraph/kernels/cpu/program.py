@@ -33,12 +33,14 @@ def sites_of(graph: Graph) -> list[Node]:
     return [node for node in graph.walk() if isinstance(node.primitive, Check | Host)]
 
 
-def emit_program(graph: Graph, plan: Plan, target: Target) -> tuple[str, list[str]]:
+def emit_program(
+    graph: Graph, plan: Plan, target: Target, kind: type["Emitter"] | None = None
+) -> tuple[str, list[str]]:
     """The program's text, and the routines that it calls.
 
     After the plan's arguments, the program takes an array in which it leaves the blocks of the other results.
     """
-    emitter = Emitter(graph, plan, target)
+    emitter = (kind or Emitter)(graph, plan, target)
     for value in graph.inputs:
         if value in plan.blocks:
             emitter.share(emitter.slot(value), emitter.argument(plan.arguments[value]).load("ptr"))
