@@ -273,7 +273,7 @@ class Specialiser(Builder):
         if (taken := known.constant_value(condition)) is not None:
             self.changes.append(("resolved", primitive))
             return _unless_diverged(self.run(primitive.then if taken else primitive.otherwise, operands))
-        builders, results = [Specialiser(region.name) for region in primitive.regions], []
+        builders, results = [type(self)(region.name) for region in primitive.regions], []
         for builder, region in zip(builders, primitive.regions):
             with builder:
                 results.append(builder.run(region, operands))
@@ -303,7 +303,7 @@ class Specialiser(Builder):
         mark = len(self.changes)
         while True:  # Until the carries' types cover what the body returns.
             del self.changes[mark:]
-            with Specialiser(traced.name) as body:
+            with type(self)(traced.name) as body:
                 inputs = [body.input(Spec(int64)), *args[1:]]
                 for k, spec in zip(changing, specs):
                     inputs[k] = body._measured(body.input(spec))
