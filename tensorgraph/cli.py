@@ -43,6 +43,13 @@ def _serve(args: argparse.Namespace) -> None:
         serve(args)
 
 
+def _compile(args: argparse.Namespace) -> None:
+    from tensorgraph.serving.aot.build import compile_model
+
+    for path in compile_model(args.folder, args.out, args.name, args.signature, args.tags, args.cpu, args.shape):
+        print(f"wrote {path}")
+
+
 def _add_model_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a SavedModel")
@@ -86,6 +93,21 @@ def _parser() -> argparse.ArgumentParser:
     serve = commands.add_parser("serve", help=summary, description=summary, allow_abbrev=False)
     add_flags(serve)
     serve.set_defaults(run=_serve)
+    build = _add_model_command(commands, "compile", "make a C library of a model's signatures, which needs no Python")
+    build.add_argument("--out", type=Path, required=True, help="the folder for NAME.h, libNAME.so and NAME.weights")
+    build.add_argument("--name", help="what the files and the C functions are named for (default: the model's folder)")
+    build.add_argument(
+        "--signature", action="append", default=[], metavar="KEY", help="one to compile; repeat for more (default: all)"
+    )
+    build.add_argument("--cpu", default="native", help="native (the default), x86-64, or x86-64-v2, -v3 or -v4")
+    build.add_argument(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="INPUT=SIZES",
+        help="fixes an input's sizes, or names those that are always equal: images=n,28,28,1",
+    )
+    build.set_defaults(run=_compile)
     return parser
 
 

@@ -1,0 +1,91 @@
+"""What a program may still ask of its host when there is no Python: to put a failure into words."""
+
+import itertools
+import string
+from dataclasses import dataclass
+from typing import Any
+
+from tensorgraph.graph.basics import Check, Constant
+from tensorgraph.graph.ir import Graph, Node, Value
+from tensorgraph.graph.primitive import Effect, Primitive
+from tensorgraph.passes.boundary import Host
+from tensorgraph.passes.prune import prune
+from tensorgraph.primitives.call import Call
+from tensorgraph.primitives.host import Callback, Raise
+from tensorgraph.primitives.reports import Fail, StringFormat, summary
+from tensorgraph.primitives.strings import StringJoin
+
+Parts = list[Any]  # Of a message: texts, and the values that are shown between them.
+
+
+@dataclass(frozen=True, eq=False)
+class Failure(Primitive):
+    """Ends a call with a status. Its message has the operands between the `texts`."""
+
+    status: str
+    texts: list[str]
+    effect = Effect.RAISE
+    multiple = True
+
+
+class WithoutPython:
+    """A target for `optimise`. The strings that an assertion would build become a template for C to fill."""
+
+    def place(self, graph: Graph) -> None:
+        for node in graph.walk():
+            match node.primitive:
+                case Host(Fail()):
+                    _fail(node, "ASSERTION_FAILED", _wording(node.args[0]))
+                case Host(Raise(error)):
+                    _fail(node, "CHECK_FAILED", [str(error)])
+        prune(graph)
+
+
+def _fail(node: Node, status: str, parts: Parts) -> None:
+    texts, node.args = [""], [part for part in parts if isinstance(part, Value)]
+    for part in parts:
+        texts[-1:] = [texts[-1], ""] if isinstance(part, Value) else [texts[-1] + part]
+    node.primitive = Host(Failure(status, texts))
+
+
+def _wording(value: Value) -> Parts:
+    made: Any = value.node and value.node.primitive
+    operands = [x for x in value.node.args if isinstance(x, Value)] if value.node else []
+    if isinstance(made, Constant):
+        is_text = value.dtype.kind == "s" and not value.dims
+        return [made.array.item().decode(errors="backslashreplace") if is_text else summary(made.array, 3)]
+    if value.dims is not None and (value.dtype.kind in "biu" or value.dtype.name in ("float32", "float64")):
+        return [value]
+    match made:
+        case Host(StringFormat(pieces)):
+            between = list(pieces)
+        case Host(StringJoin(separator=separator)):
+            between = ["", *[separator.decode(errors="backslashreplace")] * (len(operands) - 1)]
+        case Host(primitive) if primitive.name == "Where":
+            between, operands = ["", " or "], operands[1:]
+        case Host(primitive) if primitive.name == "AsString":
+            between = [""]
+        case _:
+            return [f"<{value.spec}>"]
+    pairs = itertools.zip_longest(between, map(_wording, operands), fillvalue="")
+    return [part for text, parts in pairs for part in (text, *parts)]
+
+
+def failure_of(site: Node) -> Failure | None:
+    """None for a node that needs Python."""
+    if not isinstance(site.primitive, Check):
+        return site.primitive.primitive if isinstance(site.primitive.primitive, Failure) else None
+    texts = [""]
+    for text, field, _, _ in string.Formatter().parse(site.primitive.message):
+        texts[-1:] = [texts[-1] + text] + [""] * (field is not None)
+    return Failure("CHECK_FAILED", texts)
+
+
+def host_op(site: Node) -> str:
+    """What to call a node that needs Python."""
+    primitive, specs = site.primitive.primitive, [x.spec for x in (*site.args, *site.outputs) if isinstance(x, Value)]
+    if isinstance(primitive, Call) or any(spec.dims is None for spec in specs):
+        return "a tensor whose rank depends on data" if not primitive.effect & Effect.WRITE else primitive.name
+    if variable := next((spec for spec in specs if spec.is_variable), None):
+        return f"{primitive.name} of a {variable}"
+    return primitive.label if isinstance(primitive, Callback) else primitive.name
