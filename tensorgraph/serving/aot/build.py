@@ -16,6 +16,7 @@ from tensorgraph.kernels import loader
 from tensorgraph.kernels.cpu import runtime, target, threads
 from tensorgraph.kernels.cpu.code import Module
 from tensorgraph.kernels.cpu.program import emit_program
+from tensorgraph.primitives.native import imports_of
 from tensorgraph.savedmodel.load import load
 from tensorgraph.serving.aot import glue, header, weights
 from tensorgraph.serving.aot.programs import Program, Refused, Sizes, input_specs
@@ -103,12 +104,13 @@ def _programs(
 
 def _objects(programs: Sequence[Program], processor: target.Target) -> dict[str, bytes]:
     runtime.define(module := Module(), [*loader.WITHOUT_PYTHON, runtime.drain, threads.stop])
-    texts = {f"tgProgram{k}": emit_program(x.graph, x.plan, processor) for k, x in enumerate(programs)}
-    return {
-        f"{symbol}-{k}.o": part
-        for symbol, (text, routines) in {**texts, "tgRuntime": (module.text(), [])}.items()
-        for k, part in enumerate(loader.compile_program(text, routines, symbol, processor))
-    }
+    code = {"tgRuntime": loader.compile_program(module.text(), [], "tgRuntime", processor)}
+    for k, program in enumerate(programs):
+        text, routines = emit_program(program.graph, program.plan, processor)
+        parts = code[f"tgProgram{k}"] = loader.compile_program(text, routines, f"tgProgram{k}", processor)
+        if labels := ", ".join(function.label for function in imports_of(parts)):
+            raise ValueError(f"The signature {program.key!r} calls code that only this process has: {labels}.")
+    return {f"{symbol}-{k}.o": part for symbol, parts in code.items() for k, part in enumerate(parts)}
 
 
 def _compiler() -> list[str]:

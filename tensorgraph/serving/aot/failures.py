@@ -1,19 +1,22 @@
 """What a program may still ask of its host when there is no Python: to put a failure into words."""
 
 import itertools
-import string
 from dataclasses import dataclass
+from string import Formatter
 from typing import Any
 
 from tensorgraph.graph.basics import Check, Constant
+from tensorgraph.graph.dtypes import float32, float64
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Effect, Primitive
 from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.prune import prune
 from tensorgraph.primitives.call import Call
-from tensorgraph.primitives.host import Callback, Raise
+from tensorgraph.primitives.elementwise import Where
+from tensorgraph.primitives.host import Raise
 from tensorgraph.primitives.reports import Fail, StringFormat, summary
-from tensorgraph.primitives.strings import StringJoin
+from tensorgraph.primitives.strings import AsString, StringJoin
+from tensorgraph.primitives.views import EnsureShape, Identity
 
 Parts = list[Any]  # Of a message: texts, and the values that are shown between them.
 
@@ -49,22 +52,23 @@ def _fail(node: Node, status: str, parts: Parts) -> None:
 
 
 def _wording(value: Value) -> Parts:
-    made: Any = value.node and value.node.primitive
+    made = value.node and value.node.primitive
     operands = [x for x in value.node.args if isinstance(x, Value)] if value.node else []
-    if isinstance(made, Constant):
-        is_text = value.dtype.kind == "s" and not value.dims
-        return [made.array.item().decode(errors="backslashreplace") if is_text else summary(made.array, 3)]
-    if value.dims is not None and (value.dtype.kind in "biu" or value.dtype.name in ("float32", "float64")):
-        return [value]
-    match made:
-        case Host(StringFormat(pieces)):
+    match made.primitive if isinstance(made, Host) else made:
+        case Constant(array=array) if array.dtype == object and not array.ndim:
+            return [array.item().decode(errors="backslashreplace")]
+        case Constant(array=array):
+            return [summary(array, 3)]
+        case _ if value.dims is not None and (value.dtype.kind in "biu" or value.dtype in (float32, float64)):
+            return [value]
+        case StringFormat(pieces):
             between = list(pieces)
-        case Host(StringJoin(separator=separator)):
+        case StringJoin(separator=separator):
             between = ["", *[separator.decode(errors="backslashreplace")] * (len(operands) - 1)]
-        case Host(primitive) if primitive.name == "Where":
-            between, operands = ["", " or "], operands[1:]
-        case Host(primitive) if primitive.name == "AsString":
+        case AsString():
             between = [""]
+        case Where() if value.dtype.kind == "s":
+            between, operands = ["", " or "], operands[1:]
         case _:
             return [f"<{value.spec}>"]
     pairs = itertools.zip_longest(between, map(_wording, operands), fillvalue="")
@@ -76,7 +80,7 @@ def failure_of(site: Node) -> Failure | None:
     if not isinstance(site.primitive, Check):
         return site.primitive.primitive if isinstance(site.primitive.primitive, Failure) else None
     texts = [""]
-    for text, field, _, _ in string.Formatter().parse(site.primitive.message):
+    for text, field, _, _ in Formatter().parse(site.primitive.message):
         texts[-1:] = [texts[-1] + text] + [""] * (field is not None)
     return Failure("CHECK_FAILED", texts)
 
@@ -84,8 +88,8 @@ def failure_of(site: Node) -> Failure | None:
 def host_op(site: Node) -> str:
     """What to call a node that needs Python."""
     primitive, specs = site.primitive.primitive, [x.spec for x in (*site.args, *site.outputs) if isinstance(x, Value)]
-    if isinstance(primitive, Call) or any(spec.dims is None for spec in specs):
-        return "a tensor whose rank depends on data" if not primitive.effect & Effect.WRITE else primitive.name
-    if variable := next((spec for spec in specs if spec.is_variable), None):
-        return f"{primitive.name} of a {variable}"
-    return primitive.label if isinstance(primitive, Callback) else primitive.name
+    if isinstance(primitive, Call | Identity | EnsureShape) and any(spec.dims is None for spec in specs):
+        return "a tensor whose rank is known only at run time"
+    if isinstance(primitive, Constant):
+        return "a string"
+    return primitive.name + "".join(f" of a {spec}" for spec in specs if spec.is_variable)

@@ -22,6 +22,8 @@ from tensorgraph.serving.aot.text import quoted
 FEATURES = """sse3 ssse3 sse4.1 sse4.2 sse4a popcnt avx fma fma4 xop bmi bmi2 avx2 gfni avx512f avx512vl avx512bw
     avx512dq avx512cd avx512ifma avx512vbmi avx512vbmi2 avx512vnni avx512bitalg avx512vpopcntdq""".split()
 
+_NULL = np.zeros(1, np.int64)  # The block of a captured string or table, which no native code reads.
+
 _COMMON = """\
 #include "library.h"
 #include "model.h"
@@ -119,20 +121,18 @@ class Glue:
             if x.spec.is_variable and x._array in self._variables:
                 found.append(("TgVariable", self._variables[x._array]))
             else:
-                found.append(self._constant(x._array if is_array(x.spec) else None))
+                found.append(self._constant(x._array if is_array(x.spec) else _NULL))
         found += [("TgSize", k) for k in range(len(program.symbols))]
         for value in list(program.plan.arguments)[len(found) :]:
             if value.node and isinstance(constant := value.node.primitive, Constant):
-                found.append(self._constant(constant.array if is_array(value.spec) else None))
+                found.append(self._constant(constant.array))
             else:
                 found.append(("TgResult", result_bytes))
                 result_bytes += byte_count(value) + -byte_count(value) % weights.ALIGNMENT
         return [_braced(*argument) for argument in found], result_bytes
 
-    def _constant(self, array: np.ndarray | None) -> tuple[str, int]:
-        """None is for a string or a table, which no native code reads. It gets a null block."""
-        data = bytes(8) if array is None else array.tobytes()
-        if data not in self._offsets:
+    def _constant(self, array: np.ndarray) -> tuple[str, int]:
+        if (data := array.tobytes()) not in self._offsets:
             self._offsets[data] = len(self.constants)
             self.constants += weights.padded(data)
         return "TgConstant", self._offsets[data]
