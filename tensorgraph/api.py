@@ -21,6 +21,7 @@ from tensorgraph import (
     nest,
     nn,
     parametric,
+    probability,
     random,
     saved_model,
     signal,

@@ -103,7 +103,7 @@ class Function(SteadyCalls, Inspectable):
         if functions_run_eagerly():
             return converted(self.python_function)(*args, **kwargs), None, None
         args, kwargs = self._bind(args, kwargs)
-        if not (self._untraceable and state.builder is None):
+        if not ((self._untraceable and state.builder is None) or _inlining()):
             try:
                 concrete, arguments = self._find(args, kwargs)
             except NoSourceError as error:
@@ -116,7 +116,7 @@ class Function(SteadyCalls, Inspectable):
             warn(f"{self.__name__} runs eagerly, which is slow. {reason}", EagerFallbackWarning)
             self._untraceable = True
         args, kwargs = nest.map_structure(_as_tensor_if_array, (args, kwargs))
-        return as_results(self.python_function(*args, **kwargs), self.__name__), None, None
+        return as_results(converted(self.python_function)(*args, **kwargs), self.__name__), None, None
 
     def _checker(self, concrete: ConcreteFunction) -> Callable[[], None] | None:
         return concrete.reads.check if concrete.reads else None
@@ -288,6 +288,11 @@ def _checked_signature(input_signature: Any) -> tuple[Any, ...]:
         if not isinstance(leaf, TensorSpec):
             raise TypeError(f"An input_signature holds only TensorSpecs, but got {leaf!r}.")
     return tuple(input_signature)
+
+
+def _inlining() -> bool:
+    """Whether a part of the context has to see every call's own tensors, so that no trace can stand in for Python."""
+    return any(getattr(part, "inlines", False) for part in state.trace_context)
 
 
 def _as_tensor_if_array(leaf: Any) -> Any:

@@ -1,0 +1,134 @@
+"""Distributions of real vectors."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+import tensorgraph as tf
+from tensorgraph.math import lbeta, log
+from tensorgraph.probability.distributions import numerics, supports
+from tensorgraph.probability.distributions.base import Distribution, cast
+
+
+class Dirichlet(Distribution):
+    """Shares that add up to 1, whose means are in proportion to `concentration`."""
+
+    concentration: Any
+    _event_ranks: ClassVar = {"concentration": 1}
+    _wide = True
+    support = property(lambda self: supports.Simplex())
+
+    def _log_prob(self, x: Any) -> Any:
+        return tf.reduce_sum(numerics.times(self.concentration - 1, log(x)), -1) - lbeta(self.concentration)
+
+    def _unconstrained_log_prob(self, u: Any, x: Any) -> Any:
+        a, logs = tf.cast(self.concentration, tf.float64), tf.cast(self.support.log_forward(u), tf.float64)
+        return self._if_valid(tf.reduce_sum(a * logs, -1) - lbeta(a))
+
+    def _sample(self, shape: Any, seed: Any) -> Any:
+        shares = tf.nn.softmax(numerics.log_gamma(shape, seed, tf.cast(self.concentration, tf.float64)))
+        return tf.maximum(shares, numerics.tiny(self._float))
+
+    def _moments(self) -> tuple[Any, Any]:
+        total = tf.reduce_sum(self.concentration, -1, keepdims=True)
+        mean = self.concentration / total
+        return mean, mean * (1 - mean) / (total + 1)
+
+    def covariance(self) -> Any:
+        """The covariance matrix of the shares."""
+        mean, total = self.mean(), tf.reduce_sum(self.concentration, -1)[..., None, None]
+        return (tf.linalg.diag(mean) - mean[..., None] * mean[..., None, :]) / (total + 1)
+
+
+class _MultivariateNormal(Distribution):
+    """`loc + factor @ z` for a standard normal `z`. The mean is zero and the factor the identity if not given."""
+
+    loc: Any = None
+    _event_ranks: ClassVar = {"loc": 1, "scale_diag": 1, "scale_tril": 2, "covariance_matrix": 2}
+    support = property(lambda self: supports.RealVector())
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self._given:
+            raise ValueError(f"{self.name!r} needs a mean or a scale, to know the length of its vectors.")
+
+    def _mean(self) -> Any:
+        return 0.0 if self.loc is None else self.loc
+
+    def _factor(self) -> Any:
+        """A lower triangular matrix, or None for the identity."""
+        raise NotImplementedError
+
+    def _matrix(self) -> Any:
+        factor = self._factor()
+        return tf.eye(self.event_shape_tensor()[0], dtype=self._float) if factor is None else factor
+
+    def _whitened(self, x: Any) -> tuple[Any, Any]:
+        """The `z` for `factor @ z`, and the factor's diagonal."""
+        if any(tf.is_tensor(value) for key, value in self._given.items() if key != "loc"):
+            factor = self._matrix()
+            inverse = _inverse(factor)
+        else:  # Factorizations call back to NumPy, so those of plain data are kept out of the graph.
+            with tf.init_scope():
+                factor = type(self)(**self.parameters | {"loc": np.zeros(self.event_shape)})._matrix()
+                factor, inverse = (cast(y, x.dtype) for y in (factor, _inverse(factor)))
+        return tf.linalg.matvec(inverse, x), tf.linalg.diag_part(factor)
+
+    def _log_prob(self, x: Any) -> Any:
+        z, diagonal = self._whitened(x - self._mean())
+        return tf.reduce_sum(-0.5 * z * z - (log(abs(diagonal)) + numerics.LOG_ROOT_TWO_PI), -1)
+
+    def _sample(self, shape: Any, seed: Any) -> Any:
+        z = tf.random.stateless_normal(shape, seed, dtype=self._float)
+        return tf.linalg.matvec(self._matrix(), z) + self._mean()
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self._mean(), tf.reduce_sum(tf.square(self._matrix()), -1)
+
+    def covariance(self) -> Any:
+        """The covariance matrix."""
+        factor = self._matrix()
+        return tf.matmul(factor, factor, transpose_b=True) + tf.zeros(self._full_shape(), self._float)[..., None]
+
+
+def _inverse(lower: Any) -> Any:
+    return tf.linalg.triangular_solve(lower, tf.eye(tf.shape(lower)[-1], dtype=lower.dtype))
+
+
+class MultivariateNormalDiag(_MultivariateNormal):
+    """A vector of independent normal numbers."""
+
+    scale_diag: Any = None
+
+    def _diagonal(self) -> Any:
+        return cast(1, self._float) if self.scale_diag is None else self.scale_diag
+
+    def _factor(self) -> Any:
+        return tf.linalg.diag(tf.ones(self.event_shape_tensor(), self._float) * self._diagonal())
+
+    def _whitened(self, x: Any) -> tuple[Any, Any]:
+        return x / self._diagonal(), self._diagonal()
+
+    def _sample(self, shape: Any, seed: Any) -> Any:
+        return tf.random.stateless_normal(shape, seed, dtype=self._float) * self._diagonal() + self._mean()
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self._mean(), tf.square(self._diagonal())
+
+
+class MultivariateNormalTriL(_MultivariateNormal):
+    """A normal vector, given the Cholesky factor of its covariance. The upper triangle is not read."""
+
+    scale_tril: Any = None
+
+    def _factor(self) -> Any:
+        return None if self.scale_tril is None else tf.linalg.band_part(self.scale_tril, -1, 0)
+
+
+class MultivariateNormalFullCovariance(_MultivariateNormal):
+    """A normal vector, given its covariance."""
+
+    covariance_matrix: Any = None
+
+    def _factor(self) -> Any:
+        return None if self.covariance_matrix is None else tf.linalg.cholesky(self.covariance_matrix)

@@ -1,0 +1,196 @@
+"""A model: a function that makes named random variables, and the data that some of them are known to equal."""
+
+import copy
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+import tensorgraph as tf
+from tensorgraph.probability.distributions import Deterministic
+from tensorgraph.probability.distributions.base import cast
+from tensorgraph.probability.distributions.numerics import as_seed
+from tensorgraph.probability.interceptors import VariableDescription, check_names, run
+
+Values = dict[str, Any]
+
+
+def make_log_joint_fn(model: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for the log density of all of a model's random variables, summed to a scalar.
+
+    It takes the model's own arguments, and the value of each random variable by its name.
+    """
+    parameters = inspect.signature(model).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+    def log_joint_fn(*args: Any, **kwargs: Any) -> Any:
+        own = {key: x for key, x in kwargs.items() if takes_any or key in parameters}
+        variables = run(lambda: _converted(model)(*args, **own), kwargs, _missing)
+        check_names([key for key in kwargs if key not in own], variables)
+        return _log_joint(variables.values())
+
+    return log_joint_fn
+
+
+def _converted(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function if tf.executing_eagerly() else tf.autograph.to_graph(function)
+
+
+def _missing(name: str, distribution: Any, shape: Any) -> Any:
+    if not isinstance(distribution, Deterministic):
+        raise ValueError(f"The log density needs a value for the random variable {name!r}.")
+    return distribution._typical(shape)
+
+
+def _log_joint(variables: Iterable[Any]) -> Any:
+    terms = [tf.reduce_sum(rv.distribution.log_prob(rv.value)) for rv in variables]
+    dtype = max((term.dtype for term in terms), key=lambda dtype: dtype.size, default=tf.float32)
+    return sum((tf.cast(term, dtype) for term in terms), tf.zeros([], dtype))
+
+
+class Model:
+    """The random variables that `function(*args, **kwargs)` makes.
+
+    `variables` maps their names, in order, to their distribution classes and shapes, and `observed` maps some to data.
+    """
+
+    def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        if not callable(function):
+            raise TypeError(f"A Model needs a function that makes random variables, not {function!r}.")
+        self._function = lambda: _converted(function)(*args, **kwargs)
+        self._survey({})
+
+    def _run(self, values: Values, default: Callable[..., Any]) -> Values:
+        return run(self._function, values, default)
+
+    def _survey(self, observations: Values) -> None:
+        latent: set[str] = set()
+        found = self._run(observations, lambda name, d, shape: (latent.add(name), d._typical(shape))[1])  # type: ignore[func-returns-value]
+        check_names(observations, found)
+        self.variables = {name: VariableDescription(type(rv.distribution), rv.shape) for name, rv in found.items()}
+        self.observed = {name: rv.value for name, rv in found.items() if name not in latent}
+        self._observations = {name: self.observed[name] for name in observations}
+        for name, rv in found.items():
+            if name in observations and np.ndim(observations[name]) < rv.shape.rank:
+                raise ValueError(f"{name!r} has shape {rv.shape}, so its observation cannot be a scalar.")
+            if name not in latent:
+                self._check_support(name, rv)
+
+    def _check_support(self, name: str, rv: Any) -> None:
+        support = rv.distribution.support
+        inside = support.contains(cast(rv.value, rv.distribution._float)).numpy()
+        if inside.all():
+            return
+        for seed in range(20) if support.bounds and np.isfinite(rv.numpy()).all() else ():
+            other = self._run(self._observations, sampler(as_seed(seed)))[name].distribution.support
+            if not all(map(np.array_equal, support.bounds, other.bounds)):
+                return  # The bounds move with other variables, so the data only rule some of their values out.
+        index = tuple(np.argwhere(~inside)[0].tolist())
+        where = f"{name}[{', '.join(map(str, index))}]" if index else name
+        kind = type(rv.distribution).__name__
+        raise ValueError(
+            f"The data for {name!r} are outside the support of its {kind}: {where} is {rv.numpy()[index]}."
+        )
+
+    @property
+    def unobserved(self) -> dict[str, VariableDescription]:
+        """The part of `variables` that has no data."""
+        return {name: info for name, info in self.variables.items() if name not in self.observed}
+
+    def observe(self, /, **observations: Any) -> "Model":
+        """A copy of the model in which the random variables of these names equal these data."""
+        for name, data in observations.items():
+            if data is None:
+                raise ValueError(f"The observation of {name!r} is None.")
+        model = copy.copy(self)
+        model._survey(self._observations | observations)
+        return model
+
+    def test_point(self) -> dict[str, np.ndarray]:
+        """A plain value for each unobserved variable: about its prior mean, given those before it."""
+        found = self._run(self._observations, lambda name, distribution, shape: distribution._typical(shape))
+        names = [name for name, info in self.unobserved.items() if info.Dist is not Deterministic]
+        return {name: np.asarray(found[name]) for name in names}
+
+    def log_prob(self, /, **values: Any) -> Any:
+        """The joint log density of the data and of a value for each unobserved variable."""
+        check_names(values, self.variables)
+        values = {name: x for name, x in values.items() if self.variables[name].Dist is not Deterministic}
+        found = self._run(self._observations | values, _missing)
+        for name in values:
+            if name not in self.observed and not found[name].shape.is_compatible_with(self.variables[name].shape):
+                raise ValueError(f"{name!r} has shape {self.variables[name].shape}, not {found[name].shape}.")
+        return _log_joint(found.values())
+
+    def sample_prior_predictive(self, draws: int = 500, seed: Any = None) -> dict[str, np.ndarray]:
+        """Draws of all variables that ignore the data, each of shape `(draws, ...)`."""
+        return self._simulate({}, whole_number("draws", draws), seed)
+
+    def sample_posterior_predictive(self, draws: Mapping[str, Any], seed: Any = None) -> dict[str, np.ndarray]:
+        """For each of the draws of `sample`, new data and any other variables that the draws lack.
+
+        Each has the shape `(chains, draws, ...)`.
+        """
+        given = {
+            n: np.asarray(draws[n]) for n, i in self.unobserved.items() if n in draws and i.Dist is not Deterministic
+        }
+        if not given:
+            raise ValueError(f"The draws have none of the model's unobserved variables: {', '.join(self.unobserved)}.")
+        leading = next(iter(given.values())).shape[:2]
+        for name, x in given.items():
+            if len(leading) < 2 or x.shape != (*leading, *self.variables[name].shape):
+                shape = ", ".join(map(str, ["chains", "draws", *self.variables[name].shape]))
+                raise ValueError(f"The draws of {name!r} must have the shape ({shape}), not {x.shape}.")
+        rows = {name: x.reshape(np.prod(leading), *x.shape[2:]) for name, x in given.items()}
+        found = self._simulate(rows, np.prod(leading), seed)
+        return {name: x.reshape(*leading, *x.shape[1:]) for name, x in found.items()}
+
+    def _simulate(self, given: Values, count: int, seed: Any) -> dict[str, np.ndarray]:
+        """Draws, in one compiled loop, the variables that are not given."""
+        names = [name for name in self.variables if name not in given]
+
+        def once(seed: Any, values: Values) -> list[Any]:
+            draw = sampler(seed)
+            drawn = {name: functools.partial(_in_shape, draw, name, self.variables[name].shape) for name in names}
+            found = self._run(drawn | values, draw)
+            return [found[name].value for name in names]
+
+        return dict(zip(names, each_row(once, tf.random.split(as_seed(seed), count), given)))
+
+    def __repr__(self) -> str:
+        parts = [
+            f"{n} ~ {i.Dist.__name__}{list(i.shape) or ''}{' observed' * (n in self.observed)}"
+            for n, i in self.variables.items()
+        ]
+        return f"<Model: {', '.join(parts)}>"
+
+
+def _in_shape(draw: Callable[..., Any], name: str, shape: Any, distribution: Any, own_shape: Any) -> Any:
+    return draw(name, distribution, shape)
+
+
+def sampler(seed: Any) -> Callable[..., Any]:
+    """A default for `run` that draws each variable from its distribution."""
+    numbers = itertools.count()
+    return lambda name, d, shape: d._draw(cast(list(shape), tf.int32), tf.random.fold_in(seed, np.int64(next(numbers))))
+
+
+def each_row(function: Callable[..., list[Any]], *columns: Any) -> list[np.ndarray]:
+    """The stacked results of a function for each row of some structures of arrays."""
+
+    @tf.function
+    def rows(columns: Any) -> list[Any]:
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape[1:], x.dtype), columns)
+        one = tf.function(function).get_concrete_function(*specs)
+        return tf.map_fn(lambda row: one(*row), columns, fn_output_signature=one.output_dtypes)
+
+    return [x.numpy() for x in rows(columns)]
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
