@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tensorgraph.graph.ir import Graph, Node
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.verifier import verify
+from tensorgraph.passes.columns import store_by_columns
 from tensorgraph.passes.fuse import fuse
 from tensorgraph.passes.hoist import hoist
 from tensorgraph.passes.memory import Plan, plan_memory
@@ -44,6 +45,9 @@ def optimise(
         graph.changes = [*graph.changes, *((step.__name__, verb, node.type) for node in changed)]
     if target is not None:
         target.place(graph)
+    else:
+        store_by_columns(graph)
+        checked(graph, "columns")
     fused = checked(fuse(graph), "fuse")
     together = order(fused, *scheduling) if scheduling else {}
     return Optimised(graph, checked(fused, "order"), plan_memory(fused, together))
