@@ -50,6 +50,18 @@ def _compile(args: argparse.Namespace) -> None:
         print(f"wrote {path}")
 
 
+def _info(args: argparse.Namespace) -> None:
+    from tensorgraph.installation import describe
+
+    describe()
+
+
+def _clear_cache(args: argparse.Namespace) -> None:
+    from tensorgraph.installation import clear_cache
+
+    clear_cache()
+
+
 def _add_model_command(commands: Any, name: str, summary: str) -> argparse.ArgumentParser:
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of a SavedModel")
@@ -108,6 +120,11 @@ def _parser() -> argparse.ArgumentParser:
         help="fixes an input's sizes, or names those that are always equal: images=n,28,28,1",
     )
     build.set_defaults(run=_compile)
+    summary = "print versions, the CPU's features, the devices, and the place and size of the code cache"
+    commands.add_parser("info", help=summary, description=summary).set_defaults(run=_info)
+    actions = commands.add_parser("cache", help="manage the code cache").add_subparsers(dest="action", required=True)
+    summary = "remove the compiled code, and nothing else that is in its folder"
+    actions.add_parser("clear", help=summary, description=summary).set_defaults(run=_clear_cache)
     return parser
 
 

@@ -1,5 +1,6 @@
-"""Assertions on values, shapes and dtypes."""
+"""Assertions on values, shapes and dtypes, and the search for a NaN."""
 
+from tensorgraph.eager.numerics import disable_check_numerics, enable_check_numerics
 from tensorgraph.function.tracebacks import (
     disable_traceback_filtering,
     enable_traceback_filtering,
@@ -55,7 +56,9 @@ __all__ = [
     "assert_shapes",
     "assert_type",
     "check_numerics",
+    "disable_check_numerics",
     "disable_traceback_filtering",
+    "enable_check_numerics",
     "enable_traceback_filtering",
     "is_numeric_tensor",
     "is_traceback_filtering_enabled",

@@ -36,8 +36,9 @@ def unary(primitive: Any, general: Op) -> Op:
         if thread["builder"] or thread["device"] is not None or (x := convert(x)).dtype not in dtypes:
             return general(x)
         result = EagerTensor(asarray(silence().run(reference, x._array)), dtypes[x.dtype])
+        node = None
         for recorder in thread["recorders"]:
-            recorder.record(Node(primitive, (x,), (result,)))
+            recorder.record(node := node or Node(primitive, (x,), (result,)))
         return result
 
     return op
@@ -70,8 +71,9 @@ def binary(primitive: Any, general: Op, reference: Any = None) -> Op:
             except ValueError:
                 pass
             else:
+                node = None
                 for recorder in thread["recorders"]:
-                    recorder.record(Node(primitive, (x, y), (result,)))
+                    recorder.record(node := node or Node(primitive, (x, y), (result,)))
                 return result
         return general(x, y)
 

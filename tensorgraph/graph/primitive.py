@@ -82,8 +82,9 @@ class Primitive:
         if self.operands is not None:
             args = (*args[: self.operands], *map(operator.index, args[self.operands :]))
         outputs = self.execute(*args) if thread["device"] is None else thread["device"].execute(self, args)
+        node = None
         for recorder in thread["recorders"]:
-            recorder.record(Node(self, args, outputs))
+            recorder.record(node := node or Node(self, args, outputs))
         return outputs
 
     def execute(self, *args: Any) -> Sequence[Tensor]:

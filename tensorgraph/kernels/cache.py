@@ -6,12 +6,14 @@ A damaged or unwritable cache only costs a compile.
 import contextlib
 import hashlib
 import os
+import stat
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 LIMIT_BYTES = 2**29  # Past this, the files that were used longest ago are removed.
 BLOCK_BYTES = 4096  # The least that a file takes.
+_UNFINISHED = ".unfinished"
 
 
 def directory() -> Path:
@@ -51,17 +53,26 @@ def write(key: str, parts: Sequence[bytes]) -> None:
     folder, data = directory(), b"".join(len(part).to_bytes(8) + part for part in parts)
     with contextlib.suppress(OSError):
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        descriptor, name = tempfile.mkstemp(".o", dir=folder)
+        descriptor, name = tempfile.mkstemp(_UNFINISHED, f"{key}.o.", folder)
         with open(descriptor, "wb") as file:
             file.write(data + _checksum(key, data))
         os.replace(name, folder / f"{key}.o")
         # Keys are random, so this looks once for each hundredth of the limit that any processes have written.
         if int(key, 16) % (LIMIT_BYTES // 100) < len(data) + BLOCK_BYTES:
-            _trim(folder)
+            _trim()
 
 
-def _trim(folder: Path) -> None:
-    room, files = LIMIT_BYTES, {path: path.stat() for path in folder.glob("[0-9a-f]" * 40 + ".o")}
+def entries() -> dict[Path, os.stat_result]:
+    """Our own files, those of writes that never ended included. The folder may hold others."""
+    found, name = {}, "[0-9a-f]" * 40 + ".o"
+    for path in [*directory().glob(name), *directory().glob(f"{name}.*{_UNFINISHED}")]:
+        with contextlib.suppress(FileNotFoundError):  # Another process has removed it.
+            found[path] = path.lstat()
+    return {path: status for path, status in found.items() if stat.S_ISREG(status.st_mode)}
+
+
+def _trim() -> None:
+    room, files = LIMIT_BYTES, entries()
     for path in sorted(files, key=lambda path: -files[path].st_mtime):
         room -= max(files[path].st_size, BLOCK_BYTES)
         if room < 0:

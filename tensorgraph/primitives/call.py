@@ -27,7 +27,7 @@ class Call(Primitive):
     effect = Effect.WORLD  # For when it is a host node: the rest of a graph, compiled when it is reached.
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        self.graph, self.results = graph, len(graph.outputs)  # Any outputs that are added later are residuals.
         self._compiled: Any = None
         self._keeping: dict[tuple[Pattern, bool], Call] = {}
         self._gradients: dict[tuple[Pattern, Pattern], Gradient] = {}
@@ -43,7 +43,12 @@ class Call(Primitive):
         return [output.spec for output in self.graph.outputs]
 
     def execute(self, *args: Tensor) -> Sequence[Tensor]:
-        return interpret(self.graph, args) if state.interpreting else self.compiled(args)
+        if state.interpreting:
+            return interpret(self.graph, args)
+        for recorder in state.recorders:
+            if hasattr(recorder, "run_checked"):  # That of `enable_check_numerics`.
+                return recorder.run_checked(self, args)
+        return self.compiled(args)
 
     def apply(self, *args: Tensor) -> Sequence[Tensor]:
         if state.builder is not None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorgraph.graph.basics import Constant, Size
 from tensorgraph.graph.builder import Builder, replay
-from tensorgraph.graph.context import note_variable
+from tensorgraph.graph.context import note_variable, using
 from tensorgraph.graph.dtypes import bool_
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Effect, Primitive
@@ -150,7 +150,8 @@ class Backward(Builder):
 
     def _recall(self, value: Value) -> Tensor:
         if self.kept(value) is None:
-            self.keep(value)
+            with using(source=value.node and value.node.source):
+                self.keep(value)
         return self.retrieve(self.kept(value) or 0)
 
     def apply(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Tensor]:
