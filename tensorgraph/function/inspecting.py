@@ -1,12 +1,12 @@
 """`explain` and `profile`, and the record of why a function was traced."""
 
-import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorgraph.function.arguments import Arguments, Kwargs, Parameters, covers
 from tensorgraph.graph.context import Source, state
+from tensorgraph.graph.printer import place
 from tensorgraph.graph.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def _retraces(concrete: Any, history: Sequence[Tracing]) -> list[str]:
     current, lines = keys.get((state.trace_context, concrete.tree, concrete.kinds)), []
     for k, (number, key, caller, _) in enumerate(history):
         reason = _reason(concrete._parameters, history[:k], key) if k else "the first" + " on record" * (number > 1)
-        where = f", at {os.path.basename(caller.file)}:{caller.line}" if caller else ""
+        where = f", at {place(caller)}" if caller else ""
         lines.append(f"{number}{' (this one)' * (number == current)}{where}: {reason}")
     return lines
 

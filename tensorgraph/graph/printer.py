@@ -1,11 +1,20 @@
 """A graph as text."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tensorgraph.graph.context import Source
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.spec import Sym
+
+
+def place(source: Source) -> str:
+    """A line by the name of its file, or in a recent IPython by that of its cell."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell and hasattr(shell.compile, "format_code_name") and shell.compile.format_code_name(source.file)
+    return f"{cell[1] if cell else os.path.basename(source.file)}:{source.line}"
 
 
 class Printer:
@@ -32,8 +41,7 @@ class Printer:
         yield f"{indent}{graph.name}({', '.join(map(self.declare, graph.inputs))}):", None
         for node in graph.nodes:
             results = ", ".join(map(self.declare, node.outputs)) + " = " if node.outputs else ""
-            where = f"{os.path.basename(node.source.file)}:{node.source.line}" if node.source else ""
-            notes = ", ".join(filter(None, [self._remark(node), where]))
+            notes = ", ".join(filter(None, [self._remark(node), node.source and place(node.source)]))
             call = f"{node.primitive}({', '.join(map(self.name, node.args))})"
             yield f"{indent}  {results}{call}" + (f"  # {notes}" if notes else ""), node
             for region in node.primitive.regions:

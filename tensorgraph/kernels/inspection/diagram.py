@@ -2,18 +2,19 @@
 
 import itertools
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tensorgraph.graph.basics import Constant
+from tensorgraph.graph.context import Source
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Effect
-from tensorgraph.graph.printer import Printer
+from tensorgraph.graph.printer import Printer, place
 from tensorgraph.kernels.inspection import text
+from tensorgraph.kernels.inspection.sections import Facts
 from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.order import assigned_by
 
-MOST_BOXES = 150  # For nodes, in a picture.
 WIDTH = 30  # Characters in a line of a box.
 COLOURS = {"value": "#8a8f98", "op": "#3b82f6", "host": "#f59e0b", "control": "#a855f7", "other": "#14b8a6"}
 
@@ -33,13 +34,12 @@ class Box:
 class Diagram:
     """Constants get no box. Nor do variables, which are named by the boxes that use them."""
 
+    facts: Facts
     printer: Printer
     names: dict[Value, str]
-    numbers: Mapping[Node, int]
-    notes: Callable[[Node], list[str]]
     room: float
 
-    def of(self, graph: Graph) -> list[Box]:
+    def of(self, graph: Graph, end: str = "return") -> list[Box]:
         """The boxes of one region, each after its sources."""
         boxes: list[Box] = []
         makers: dict[Value, Box] = {}
@@ -59,9 +59,10 @@ class Diagram:
                 return [*boxes, Box("value", [f"... and {len(nodes) - k:,} more"], after=boxes)]
             self.room -= 1
             uses, writes = list(dict.fromkeys(node.uses())), _changed_by(node)
-            box = self.box(node, [x for x in uses if x.spec.is_variable], writes)
+            variables = [x for x in uses if x.spec.is_variable]
+            box = self.control(node) if node.primitive.regions else self.box(node, variables, set(writes))
             box.sources = sources(uses)
-            touched = [*(x for x in uses if x.spec.is_variable), *writes]
+            touched = [*variables, *writes]
             box.after = [changed[x] for x in touched if x in changed] + [b for x in writes for b in read.pop(x, ())]
             for x in touched:
                 read.setdefault(x, []).append(box)
@@ -70,40 +71,46 @@ class Diagram:
             boxes.append(box)
         if graph.outputs:
             results = text.shortened(", ".join(map(self.name, graph.outputs)), WIDTH)
-            boxes.append(Box("value", ["return"], [results], sources=sources(graph.outputs)))
+            boxes.append(Box("value", [end], [results], sources=sources(graph.outputs)))
         return boxes
 
     def name(self, value: Value) -> str:
         return text.shortened(self.names.get(value) or self.printer.name(value), WIDTH)
 
-    def box(self, node: Node, variables: list[Value], writes: list[Value | None]) -> Box:
-        primitive, ops = node.primitive, text.ops_of(node)
-        kind = "host" if isinstance(primitive, Host) else "op" if primitive.lower or node in self.numbers else "other"
-        title = (
-            f"{self.numbers[node]}: {ops}" if node in self.numbers else f"{ops} in Python" if kind == "host" else ops
-        )
-        box = Box(kind, textwrap.wrap(text.printable(title), WIDTH, max_lines=3, placeholder=" ..."))
-        box.tip = [title, *self.notes(node)]
-        if primitive.regions:
-            for region in primitive.regions:
-                self.names |= {
-                    x: self.name(y)
-                    for x, y in zip(region.inputs[1:] if ops == "While" else region.inputs, node.args[1:])
-                    if x.spec.is_variable
-                }
-            labels = ["body"] if len(primitive.regions) == 1 else ["then", "else"]
-            box.kind, box.regions = "control", list(zip(labels, map(self.of, primitive.regions)))
-            box.details = [where] if (where := text.where(node.source)) else []
-            return box
-        assigned = set(writes)
+    def box(self, node: Node, variables: list[Value], assigned: set[Value | None]) -> Box:
+        kind, title = "op" if node.primitive.lower else "other", text.ops_of(node)
+        if node in self.facts.numbers:
+            kind, title = "op", f"{self.facts.numbers[node]}: {title}"
+        elif isinstance(node.primitive, Host):
+            kind, title = "host", f"{title} in Python"
         details = [self.printer.declare(y) for y in node.outputs[:2]] + ["..."] * (len(node.outputs) > 2)
         for verb, wanted in [("reads", False), ("updates", True)]:
             if names := [self.name(x) for x in variables if (x in assigned) is wanted]:
                 details.append(f"{verb} {', '.join(names)}")
-        lines = list(map(text.where, text.lines_of(node)))
-        details += lines if len(lines) <= 2 else [lines[-1], f"and {len(lines) - 1} more lines"]
-        box.details = [text.shortened(line, WIDTH + 6) for line in details]
-        return box
+        for (_, gradient), group in itertools.groupby(sorted(text.lines_of(node), key=_page), _page):
+            first, *others = sorted(group)
+            details.append(", ".join([place(first), *(str(other.line) for other in others)]) + " gradient" * gradient)
+        heading = textwrap.wrap(text.printable(title), WIDTH, max_lines=3, placeholder=" ...")
+        details = [text.shortened(line, WIDTH + 6) for line in details[:8]]
+        return Box(kind, heading, details, [title, *self.facts.notes(node)])
+
+    def control(self, node: Node) -> Box:
+        """The inputs of a traced region stand for the last operands of its node."""
+        for region in node.primitive.regions:
+            self.names |= {x: self.name(y) for x, y in zip(region.inputs[::-1], node.args[::-1]) if x.spec.is_variable}
+        if node.type == "While":
+            body = node.primitive.body
+            carried = body.inputs[node.primitive.first_carry :]
+            self.names |= {x: f"{self.printer.name(x)} carried" for x in carried}
+            self.names[body.inputs[0]] = f"{self.printer.name(body.inputs[0])} iteration"
+            regions = [("body", self.of(body, "repeat"))]
+        else:
+            regions = list(zip(["then", "else"], map(self.of, node.primitive.regions)))
+        return Box("control", [node.type], [text.where(node.source)], regions=regions)
+
+
+def _page(source: Source) -> tuple[str, bool]:
+    return source.file, source.gradient
 
 
 def _changed_by(node: Node) -> list[Value | None]:
@@ -133,7 +140,7 @@ def dot(boxes: list[Box], title: str) -> str:
         yield from (f"{indent}{ids[source]} -> {ids[box]};" for box in boxes for source in box.sources)
 
     head = [
-        f"digraph {{\n  label={_quoted(text.shortened(title, 200))};",
+        f"digraph {{\n  label={_quoted(title)};",
         '  node [shape=box, style="rounded,filled", fontname=monospace];',
     ]
     return "\n".join([*head, *statements(boxes, "  "), "}\n"])

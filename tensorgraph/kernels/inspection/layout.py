@@ -1,6 +1,7 @@
 """Lays boxes out in rows, and draws them in SVG. Lines and text take the colour of the page's text."""
 
 import itertools
+import math
 import statistics
 import unicodedata
 from collections import defaultdict
@@ -38,7 +39,7 @@ def svg(boxes: list[Box], title: str) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
         f'role="img" aria-label="{escaped(title)}" font-size="{FONT}" fill="currentColor" '
-        f'style="{MONOSPACE};max-width:none">{drawing.at(2, 2)}</svg>'
+        f'style="{MONOSPACE};max-width:max(100%,{width * 3 // 4}px);height:auto">{drawing.at(2, 2)}</svg>'
     )
 
 
@@ -47,6 +48,7 @@ def _region(boxes: list[Box]) -> Drawing:
     for sweep in range(9):
         for row in rows[::-1] if sweep % 2 else rows:
             _arrange(row, [p.above + p.below if sweep > 5 else p.below if sweep % 2 else p.above for p in row])
+    _straighten(rows)
     places = [place for row in rows for place in row]
     left = min((place.x - place.drawing.width / 2 for place in places), default=0)
     for place in places:
@@ -70,7 +72,7 @@ def _region(boxes: list[Box]) -> Drawing:
 
 
 def _rows(boxes: list[Box]) -> list[list[Place]]:
-    """A box goes just below its sources, or if it has none, just above the first box that needs it."""
+    """A box goes just below its sources, or if those are only inputs, just above the first box that needs it."""
     depth: dict[Box, int] = {}
     followers: dict[Box, list[Box]] = defaultdict(list)
     for box in boxes:
@@ -78,9 +80,7 @@ def _rows(boxes: list[Box]) -> list[list[Place]]:
         for other in box.sources + box.after:
             followers[other].append(box)
     for box in boxes[::-1]:
-        if len(box.sources) < sum(box in other.sources for other in followers[box]) or not any(
-            s.sources for s in box.sources
-        ):
+        if not any(source.sources for source in box.sources):
             depth[box] = min((depth[other] - 1 for other in followers[box]), default=depth[box])
     rows: list[list[Place]] = [[] for _ in range(max(depth.values(), default=-1) + 1)]
     trails: dict[Box, list[Place]] = {}  # The place of a box, and those of its arrow in the rows below.
@@ -113,6 +113,23 @@ def _arrange(row: list[Place], neighbours: list[list[Place]]) -> None:
     starts = [start for group in groups for start in [statistics.fmean(group)] * len(group)]
     for place, start, offset in zip(row, starts, offsets):
         place.x = start + offset
+
+
+def _straighten(rows: list[list[Place]]) -> None:
+    """An arrow goes straight down for as many rows as have room for it."""
+    spots = {place: (row, k) for row in rows for k, place in enumerate(row)}
+    for start in spots:
+        run, low, high = list[Place](), -math.inf, math.inf
+        passing = [start] if start.drawing.markup else []
+        while passing := [place for other in passing for place in other.below if not place.drawing.markup]:
+            row, k = spots[passing[0]]
+            left = row[k - 1].x + row[k - 1].drawing.width / 2 + GAP - 1 if k else -math.inf
+            right = row[k + 1].x - row[k + 1].drawing.width / 2 - GAP + 1 if row[k + 1 :] else math.inf
+            if max(low, left) > min(high, right):
+                run, low, high = [], left, right
+            run, low, high = run + passing, max(low, left), min(high, right)
+            for place in run:
+                place.x = min(max(run[0].x, low), high)
 
 
 def _box(box: Box) -> Drawing:

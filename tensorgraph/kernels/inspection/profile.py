@@ -64,7 +64,8 @@ class Profile:
             )
         program, sizes = compiled.program(args)
         _, graph, plan = program.optimised
-        self._title, self._sites, self._numbers = title, timed_sites(graph, plan), text.kernel_numbers(graph)
+        self._title = text.shortened(text.printable(title))
+        self._sites, self._numbers = timed_sites(graph, plan), text.kernel_numbers(graph)
         log = Log(self._sites)
         run = program.instrumented(Timer, log.rows, sizes)
         before = {id(x._array): (x._array.array, x.spec.element) for x in args if x.spec.is_variable}
@@ -88,7 +89,7 @@ class Profile:
 
     def text(self, full: bool = False) -> str:
         """Two tables, which have only the slowest rows unless `full` is true."""
-        lines = [text.shortened(text.printable(self._title), 200), self._summary()]
+        lines = [self._title, self._summary()]
         for heading, costs in [("kernel", self.kernels), ("line", self.lines)]:
             lines += ["", *text.columns(self._table(heading, costs, math.inf if full else MOST_ROWS), "<>>>>><")]
         return "\n".join(lines)
@@ -101,7 +102,7 @@ class Profile:
             table = _row("th", head, 0) + "".join(_row("td", row, float(row[3][:-1])) for row in rows)
             style = f"{text.MONOSPACE};font-size:12px;border-collapse:collapse;margin:0;color:inherit;table-layout:auto"
             parts.append(text.folded(f"By {heading}", f'<table style="{style}">{table}</table>', True))
-        return text.framed(text.shortened(self._title, 200), self._summary(), "".join(parts))
+        return text.framed(self._title, self._summary(), "".join(parts))
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes a timeline in the JSON trace event format, which Perfetto and chrome://tracing open."""
@@ -192,4 +193,5 @@ def _row(tag: str, cells: Sequence[str], percent: float) -> str:
     bar = f"background:linear-gradient(to right,{COLOURS['op']}66 {percent}%,transparent {percent}%);min-width:90px"
     styles = [f"padding:2px 8px;white-space:pre;text-align:{side}" for side in ["left", *["right"] * 5, "left"]]
     styles[3] += ";" + bar
+    styles[-1] += ";white-space:pre-wrap"
     return "<tr>" + "".join(f'<{tag} style="{s}">{text.escaped(x)}</{tag}>' for s, x in zip(styles, cells)) + "</tr>"

@@ -2,13 +2,13 @@
 
 import html
 import linecache
-import os
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tensorgraph.graph.context import Source
 from tensorgraph.graph.ir import Graph, Node
+from tensorgraph.graph.printer import place
 from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.kernel import Kernel
 
@@ -25,7 +25,7 @@ def escaped(text: str) -> str:
     return html.escape(printable(text))
 
 
-def shortened(text: str, width: int) -> str:
+def shortened(text: str, width: int = 200) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
@@ -65,7 +65,7 @@ def origins(node: Node) -> Sequence[Node]:
 
 
 def where(source: Source | None) -> str:
-    return f"{os.path.basename(source.file)}:{source.line}{' gradient' * source.gradient}" if source else ""
+    return place(source) + " gradient" * source.gradient if source else ""
 
 
 def code_at(source: Source | None) -> str:
@@ -95,5 +95,5 @@ def folded(title: str, body: str, is_open: bool) -> str:
     return (
         f'<details{" open" * is_open} style="border-top:{RULE};padding:4px 0">'
         f'<summary style="cursor:pointer;display:list-item">{escaped(title)}</summary>'
-        f'<div style="overflow:auto;max-height:640px;margin:6px 0 4px">{body}</div></details>'
+        f'<div style="overflow:auto;max-height:900px;margin:6px 0 4px">{body}</div></details>'
     )
