@@ -67,7 +67,7 @@ FLAGS: dict[str, tuple[Callable[[str], Any], Any, str]] = {
     "num_request_iterations_for_warmup": (_whole(0), 1, "how many times"),
     "enable_signature_method_name_check": (_boolean, False, "a call must be the method that its signature names"),
     "enable_serialization_as_tensor_content": (_boolean, False, "gRPC replies hold raw bytes, not typed lists"),
-    "rest_api_num_threads": (_whole(0), 0, "how many calls run at once; 0 for four on each core"),
+    "rest_api_num_threads": (_whole(0), 0, "how many calls run at once; 0 for 16, or four on each core"),
     "tensorflow_intra_op_parallelism": (_whole(0), 0, "how many threads one op may use; 0 for one on each core"),
     "tensorflow_session_parallelism": (_whole(0), 0, "the same"),
     "rest_api_timeout_in_ms": (_whole(1), 30_000, "the time that a REST or gRPC request may take"),

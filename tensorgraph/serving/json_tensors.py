@@ -61,7 +61,8 @@ def inputs_of(document: dict[str, Any], signature: Signature) -> Arrays:
 
 
 def _array(signature: Signature, name: str, value: Any) -> np.ndarray:
-    dtype, shape, items = signature.inputs[name].dtype, list[int](), [value]
+    dtype, items = signature.inputs[name].dtype, [value]
+    shape: list[int] = []
     while (kinds := set(map(type, items))) == {list}:
         if len(set(map(len, items))) > 1 or len(shape) == MAX_AXES:
             raise invalid(f"The input {name!r} has lists of different lengths, or more than {MAX_AXES} axes.")

@@ -7,7 +7,8 @@ version that it started with, so the old one is freed when its last request ends
 import asyncio
 import gc
 import os
-import weakref
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from tensorgraph.formats import messages
 from tensorgraph.graph import errors
 from tensorgraph.savedmodel import layout
 from tensorgraph.serving import config
+from tensorgraph.serving.admission import Pending, Request
 from tensorgraph.serving.failures import brief, for_client, log, without_paths
 from tensorgraph.serving.scheduler import Scheduler
 from tensorgraph.serving.version import Version
@@ -40,7 +42,15 @@ class Model:
 class Models:
     def __init__(self, flags: Any) -> None:
         self.flags, self.scheduler, self.by_name = flags, Scheduler(flags), dict[str, Model]()
-        self._changing, self._retired = asyncio.Lock(), weakref.WeakSet[Any]()
+        self.pending = Pending(flags.max_pending_requests, flags.rest_api_timeout_in_ms / 1000)
+        self._changing = asyncio.Lock()
+        self._loader = ThreadPoolExecutor(1, "load")  # Only one, since malloc keeps freed memory for each thread.
+
+    def request(self, name: str, api: str, entrypoint: str) -> Request:
+        return Request(self.pending, name if name in self.by_name else "", api, entrypoint)
+
+    def _aside(self, function: Callable[..., Any], *args: Any) -> Awaitable[Any]:
+        return asyncio.get_running_loop().run_in_executor(self._loader, function, *args)
 
     def _model(self, name: str) -> Model:
         if name not in self.by_name:
@@ -88,8 +98,8 @@ class Models:
                         message = f"The label {label!r} names version {number} of {name!r}, which is not available."
                         raise errors.FailedPreconditionError(None, None, message)
             before, self.by_name = self.by_name, models
-            for name in before.keys() | models.keys():
-                self._note_swap(before.pop(name).versions if name in before else {}, models.get(name))
+            for name in before | models:
+                self._note_swap(before[name].versions if name in before else {}, models.get(name))
 
     async def refresh(self) -> None:
         """Looks at the folders again."""
@@ -97,16 +107,14 @@ class Models:
             for model in self.by_name.values():
                 before, model.versions = model.versions, await self._chosen(model)
                 self._note_swap(before, model)
-                del before
-            if self._retired:  # Traces are full of cycles.
-                gc.collect()
 
     def _note_swap(self, before: dict[int, Version], model: Model | None) -> None:
         after = model.versions if model else {}
         for number, version in before.items():
             if after.get(number) is not version:
                 log.info("Unloading version %d of %r.", number, version.name)
-                self._retired.add(version)
+                for seconds in (0.5, self.pending.seconds + 1):  # Traces have cycles, and requests may be under way.
+                    asyncio.get_running_loop().call_later(seconds, gc.collect)
         for number, version in after.items():
             if before.get(number) is not version:
                 log.info("Serving version %d of %r.", number, version.name)
@@ -118,7 +126,7 @@ class Models:
     async def _chosen(self, model: Model) -> dict[int, Version]:
         """The versions that the policy asks for, among those that can be loaded. If there are none, the old ones."""
         policy, chosen = model.config.model_version_policy, dict[int, Version]()
-        folders = await asyncio.to_thread(_folders, Path(os.path.abspath(model.config.base_path)))
+        folders = await self._aside(_folders, Path(os.path.abspath(model.config.base_path)))
         if (kind := policy.WhichOneof("policy_choice")) == "specific":
             folders = {number: folder for number, folder in folders.items() if number in policy.specific.versions}
         most = len(folders) if kind in ("all", "specific") else policy.latest.num_versions or 1
@@ -129,7 +137,7 @@ class Models:
 
     async def _current(self, model: Model, number: int, folder: Path) -> Version | None:
         """A version is tried again whenever its files have changed."""
-        old, stamp = model.versions.get(number), await asyncio.to_thread(_stamp, folder)
+        old, stamp = model.versions.get(number), await self._aside(_stamp, folder)
         if stamp == model.stamps.get(number) and (old or model.states.get(number, ("", None))[1]):
             return old
         model.stamps[number] = stamp
@@ -137,11 +145,11 @@ class Models:
             model.states[number] = "LOADING", None
         try:
             settled = asyncio.get_running_loop().time() + SETTLE_SECONDS * (folder / layout.ASSETS).exists()
-            version = await asyncio.to_thread(Version, model.config.name, number, folder, self.flags, self.scheduler)
-            for method, request in await asyncio.to_thread(version.warmup_requests):
-                await asyncio.wait_for(getattr(version, method)(request), self.scheduler.seconds)
+            version = await self._aside(Version, model.config.name, number, folder, self.flags, self.scheduler)
+            for method, request in await self._aside(version.warmup_requests):
+                await asyncio.wait_for(getattr(version, method)(request), self.pending.seconds)
             await asyncio.sleep(settled - asyncio.get_running_loop().time())  # No checksum shows a half-copied asset.
-            if stamp != await asyncio.to_thread(_stamp, folder):
+            if stamp != await self._aside(_stamp, folder):
                 raise errors.UnavailableError(None, None, "Its files are still being written.")
             return version
         except Exception as error:

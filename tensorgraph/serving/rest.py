@@ -14,6 +14,7 @@ from tensorgraph.graph import errors
 from tensorgraph.serving import config, json_tensors, metrics
 from tensorgraph.serving.failures import brief, for_client, invalid
 from tensorgraph.serving.models import Models
+from tensorgraph.serving.signature import Arrays, Signature
 from tensorgraph.serving.version import CLASSIFY, REGRESS, Version
 
 JSON = b"application/json"
@@ -78,7 +79,7 @@ class Application:
                     raise errors.UnavailableError(None, None, "A model has no version that is available.")
                 body = b'{"status":"SERVING"}'
             elif path in self._metrics:
-                body = metrics.Exposition(self._models.scheduler.pending, self._models.available()).text()
+                body = metrics.Exposition(len(self._models.pending), self._models.available()).text()
                 kind = metrics.CONTENT_TYPE
             elif self._cors and scope["method"] == "OPTIONS":
                 body = b""
@@ -100,41 +101,51 @@ class Application:
             version = self._models.find(name, number, label)
             spec = version.spec() | {"version": str(version.number)}
             return orjson.dumps({"model_spec": spec, "metadata": {"signature_def": _plain(version.metadata)}})
-        with metrics.Request(name if name in self._models.by_name else "", api, "REST"):
-            async with asyncio.timeout(self._models.scheduler.seconds):
-                body = await self._body(dict(scope["headers"]), receive)
-                return await self._infer(api, self._models.find(name, number, label), body)
+        with self._models.request(name, api, "REST"):
+            body = await self._body(dict(scope["headers"]), receive)
+            version = self._models.find(name, number, label)
+            if api == "Predict":
+                return await self._predict(version, body)
+            return await _score(version, body, CLASSIFY if api == "Classify" else REGRESS)
 
     async def _body(self, headers: dict[bytes, bytes], receive: Any) -> bytes:
-        pieces, size, more = list[bytes](), 0, int(headers.get(b"content-length", 0)) <= self._limit
+        body, size, more = bytearray(), int(headers.get(b"content-length", 0)), True
         while more and size <= self._limit:
             if (event := await receive())["type"] == "http.disconnect":
                 raise errors.CancelledError(None, None, "The client has gone.")
-            pieces.append(event["body"])
-            size, more = size + len(event["body"]), event["more_body"]
-        body = b"".join(pieces)
-        if pieces and size <= self._limit and headers.get(b"content-encoding") == b"gzip":
+            body += event["body"]
+            size, more = len(body), event["more_body"]
+        if size <= self._limit and headers.get(b"content-encoding") == b"gzip":
             try:
-                size = len(body := zlib.decompressobj(31).decompress(body, self._limit + 1))
+                size = len(body := bytearray(zlib.decompressobj(31).decompress(body, self._limit + 1)))
             except zlib.error as error:
                 raise invalid(f"The body is not valid gzip: {error}.") from None
-        if not pieces or size > self._limit:
+        if size > self._limit:
             raise TooLarge(None, None, f"The body is over the limit of {self._limit} bytes.")
-        return body
+        return bytes(body)
 
-    async def _infer(self, api: str, version: Version, body: bytes) -> bytes:
-        def decode() -> tuple[str, bool, Any]:
-            key = (document := json_tensors.parse(body))["signature_name"]
-            if api != "Predict":
-                return key, True, json_tensors.examples_of(document)
-            return key, "instances" in document, json_tensors.inputs_of(document, version.signature(key))
-
-        key, by_rows, inputs = decode() if len(body) < LARGE_BODY else await asyncio.to_thread(decode)
-        if api != "Predict":
-            results = await version.scored(key, CLASSIFY if api == "Classify" else REGRESS, inputs)
-            return json_tensors.dump(results, json_tensors.as_scores)
-        results = await self._models.scheduler.run(version.signature(key), inputs)
+    async def _predict(self, version: Version, body: bytes) -> bytes:
+        is_small = len(body) < LARGE_BODY
+        signature, arrays, by_rows = (
+            _decode(version, body) if is_small else await asyncio.to_thread(_decode, version, body)
+        )
+        results = await self._models.scheduler.run(signature, arrays)
         if by_rows and (len(firsts := {y.shape[:1] for y in results.values()}) != 1 or () in firsts):
             shapes = {name: y.shape for name, y in results.items()}
             raise invalid(f"The outputs {shapes} do not share a first axis, so send `inputs`, not `instances`.")
         return json_tensors.dump(results, json_tensors.as_rows if by_rows else json_tensors.as_columns)
+
+
+def _decode(version: Version, body: bytes) -> tuple[Signature, Arrays, bool]:
+    signature = version.signature((document := json_tensors.parse(body))["signature_name"])
+    return signature, json_tensors.inputs_of(document, signature), "instances" in document
+
+
+async def _score(version: Version, body: bytes, method: str) -> bytes:
+    document = json_tensors.parse(body)
+    examples = (
+        await asyncio.to_thread(json_tensors.examples_of, document)
+        if len(body) >= LARGE_BODY
+        else json_tensors.examples_of(document)
+    )
+    return json_tensors.dump(await version.scored(document["signature_name"], method, examples), json_tensors.as_scores)

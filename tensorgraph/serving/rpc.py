@@ -1,6 +1,5 @@
 """TF Serving's PredictionService and ModelService, and gRPC's own health service."""
 
-import asyncio
 import functools
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -11,7 +10,6 @@ from google.protobuf.message import DecodeError
 
 from tensorgraph.formats import messages
 from tensorgraph.graph.errors import OpError
-from tensorgraph.serving import metrics
 from tensorgraph.serving.failures import CODES, for_client, invalid, without_paths
 from tensorgraph.serving.models import Models
 
@@ -33,9 +31,8 @@ async def _infer(api: str, models: Models, request: Any) -> Any:
     if api == "MultiInference" and not request.tasks:
         raise invalid("The request has no tasks.")
     spec = (request.tasks[0] if api == "MultiInference" else request).model_spec
-    with metrics.Request(spec.name if spec.name in models.by_name else "", api, "GRPC"):
-        async with asyncio.timeout(models.scheduler.seconds):
-            return await getattr(models.find(*_choice(spec)), _INFERENCE[api][1])(request)
+    with models.request(spec.name, api, "GRPC"):
+        return await getattr(models.find(*_choice(spec)), _INFERENCE[api][1])(request)
 
 
 async def _metadata(models: Models, request: Any) -> Any:

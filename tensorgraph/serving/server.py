@@ -24,6 +24,11 @@ IDLE_SECONDS = 620  # Longer than load balancers keep a connection, so that they
 
 
 def serve(flags: Any) -> None:
+    _tune_process(flags)
+    uvloop.run(_serve(flags))
+
+
+def _tune_process(flags: Any) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     settings.set_intra_op_parallelism_threads(
@@ -31,7 +36,6 @@ def serve(flags: Any) -> None:
     )
     sys.setswitchinterval(1e-4)  # Or a thread that compiles would hold up each request for several times 5 ms.
     gc.freeze()  # What has been imported stays, so no collection needs to stop requests to look at it.
-    uvloop.run(_serve(flags))
 
 
 async def _serve(flags: Any) -> None:
@@ -56,7 +60,7 @@ async def _serve(flags: Any) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    seconds = models.scheduler.seconds + 1
+    seconds = models.pending.seconds + 1
     http = _listen_http(application, flags, seconds)
     grpc = await _listen_grpc(models)
     running = [asyncio.create_task(http.serve([http.socket]))] if http else []

@@ -1,6 +1,7 @@
 """One signature of a loaded model: what it takes, its programs, and what a call of it costs."""
 
 import itertools
+import operator
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,13 +16,15 @@ from tensorgraph.graph.errors import InvalidArgumentError, OpError
 from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.shapes import TensorShape
-from tensorgraph.graph.tensor import EagerTensor
+from tensorgraph.graph.tensor import EagerTensor, Tensor
+from tensorgraph.kernels.executable import Runner
 from tensorgraph.primitives.deferred import Deferred
 from tensorgraph.serving.failures import brief, invalid, without_paths
 
 Arrays = dict[str, np.ndarray]
 Sizes = tuple[int | None, ...]
 QUICK_SECONDS = 1e-3
+_ARRAY = operator.attrgetter("_array")
 _ONE_VALUE_EACH = ((1,), (None, 1))  # TF Serving checks no shapes, and its own examples send these a flat list.
 
 
@@ -35,9 +38,10 @@ class Signature:
         self.is_steady = _is_steady(function)
         self.lock: Any = None  # Shared by the signatures of a model, if any of them writes variables.
         self._function, self._folder = function, folder
+        self._dtypes = [spec.dtype for spec in self.inputs.values()]
         self._declared = {name: _sizes(spec.shape) for name, spec in self.inputs.items()}
         self._traces: dict[tuple[Sizes, ...], Any] = Bounded(32)
-        self._quick: dict[Any, bool] = Bounded(1024)  # By the shapes of a call: whether the last one was.
+        self._quick: dict[Any, Runner] = Bounded(1024)  # By the shapes of a call.
         batched = all(sizes is None or sizes[:1] == (None,) for sizes in self._declared.values())
         self.can_batch = bool(self.inputs) and batched and not self.writes
 
@@ -68,25 +72,31 @@ class Signature:
             return (None,) * len(shape)
         raise invalid(f"The input {name!r} must have the shape {self.inputs[name].shape}, but has {tuple(shape)}.")
 
-    def is_quick(self, arrays: Arrays) -> bool:
-        """Whether a call is sure to be over so soon that handing it to a thread would not pay."""
-        return self._quick.get(tuple([x.shape for x in arrays.values()]), False)
+    def quick(self, arrays: Arrays) -> Runner | None:
+        """The program for these shapes, if it is known to be over so soon that a thread would not pay."""
+        return self._quick.get(tuple([x.shape for x in arrays.values()]))
 
-    def __call__(self, arrays: Arrays) -> Arrays:
+    def __call__(self, arrays: Arrays, runner: Runner | None = None) -> Arrays:
         """The arrays are in the order of `inputs`, and have their dtypes."""
-        start, shapes = time.perf_counter(), tuple([x.shape for x in arrays.values()])
+        given = list(map(EagerTensor, arrays.values(), self._dtypes))
         try:
-            function = self._trace(tuple(map(self.fit, arrays, shapes)))
-            given = [EagerTensor(x, spec.dtype) for x, spec in zip(arrays.values(), self.inputs.values())]
-            results = function.call.compiled([*given, *function.captured_inputs])
+            results = runner(*given) if runner else self._timed(given)
         except OpError as error:
             public = without_paths(error, self._folder)
             if isinstance(error, InvalidArgumentError):
-                public.message += f" The shapes of the inputs: {dict(zip(arrays, shapes))}."
+                public.message += f" The shapes of the inputs: { {name: x.shape for name, x in arrays.items()} }."
             raise public from None
-        if self.is_steady and self.lock is None:
-            self._quick[shapes] = time.perf_counter() - start < QUICK_SECONDS
-        return {name: np.asarray(y._array) for name, y in zip(self.outputs, results)}
+        return dict(zip(self.outputs, map(np.asarray, map(_ARRAY, results))))
+
+    def _timed(self, given: list[EagerTensor]) -> list[Tensor]:
+        shapes = tuple([x.dims for x in given])
+        function = self._trace(tuple(map(self.fit, self.inputs, shapes)))
+        captured = function.captured_inputs
+        runner, start = function.call.compiled.specialised([*given, *captured]), time.perf_counter()
+        results = runner(*given, *captured)
+        if self.is_steady and self.lock is None and time.perf_counter() - start < QUICK_SECONDS:
+            self._quick[shapes] = lambda *args: runner(*args, *captured)
+        return results
 
     def _trace(self, sizes: tuple[Any, ...]) -> Any:
         if (function := self._traces.get(sizes)) is None:
