@@ -71,7 +71,8 @@ class ServingGraph:
 
     def add_signature(self, key: str, signature: Signature, function: str, bound: Mapping[int, DType]) -> None:
         definition, fed = self.message.signature_def[key], []
-        definition.method_name = "tensorflow/serving/predict"
+        # An estimator marks its signatures for the classify and regress APIs.
+        definition.method_name = getattr(signature.concrete, "_method_name", None) or "tensorflow/serving/predict"
         for name, spec in signature.inputs.items():
             fed.append(self._add(f"{key}_{name}", "Placeholder", dtype=spec.dtype, shape=spec.shape))
             definition.inputs[name].CopyFrom(_info(f"{fed[-1]}:0", spec))
