@@ -12,6 +12,7 @@ from tensorgraph import (
     errors,
     estimator,
     experimental,
+    extend,
     feature_column,
     graph_util,
     image,

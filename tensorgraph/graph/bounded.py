@@ -1,7 +1,10 @@
 """The one kind of cache."""
 
 import contextlib
+import weakref
 from typing import Any
+
+_caches: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 class Bounded(dict[Any, Any]):
@@ -21,3 +24,16 @@ class Bounded(dict[Any, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty."""
         return type(self), (self.limit,)
+
+
+def holds_code(cache: Any) -> Any:
+    """Returns a cache of compiled programs, which `forget_code` will clear."""
+    _caches[id(cache)] = cache
+    return cache
+
+
+def forget_code() -> None:
+    """After a change to how code is made: the next call of each function compiles again, from the same trace."""
+    for reference in _caches.valuerefs():
+        if (cache := reference()) is not None:
+            cache.clear()

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from tensorgraph.graph.bounded import Bounded
+from tensorgraph.graph.bounded import Bounded, holds_code
 from tensorgraph.graph.context import hooks, silence, state
 from tensorgraph.graph.ir import Graph, Node
 from tensorgraph.graph.spec import Spec
@@ -15,7 +15,7 @@ from tensorgraph.graph.tensor import Tensor, concrete
 
 Cotangents = Sequence[Any]  # Each is a tensor, a `Sparse` part, or None for zero.
 
-_recent_plans = Bounded(4096)
+_recent_plans = holds_code(Bounded(4096))
 
 
 class Effect(enum.Flag):
@@ -58,6 +58,9 @@ class Primitive:
 
     lower: Any = None
     """(shape, *arrays, *sizes) -> a definition in `loops`. With neither rule, the op runs on the host."""
+
+    choose: Any = None
+    """(*args) -> the results of a kernel that a user has registered, or None, and lines that explain the choice."""
 
     batch: Any = None
     """The rule for `vectorized_map`."""

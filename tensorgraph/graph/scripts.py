@@ -14,7 +14,7 @@ from numpy import asarray
 
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import Check
-from tensorgraph.graph.bounded import Bounded
+from tensorgraph.graph.bounded import Bounded, holds_code
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import silence, state
 from tensorgraph.graph.dtypes import DType
@@ -166,7 +166,8 @@ class Scripts(Bounded):
 
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
-        self._runs = Bounded(4 * limit)  # By hash, so that a call that has no script keeps nothing alive.
+        holds_code(self)
+        self._runs = holds_code(Bounded(4 * limit))  # By hash, so that a call that has no script keeps nothing alive.
 
     def is_due(self, key: Any) -> bool:
         """Counts a call that went well, and tells whether to `learn` it now."""

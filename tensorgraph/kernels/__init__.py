@@ -20,4 +20,10 @@ def _run_primitive(primitive: Any, args: Any) -> Any:
     return run_primitive(primitive, args)
 
 
-hooks.compile, hooks.compile_primitive = _compile, _run_primitive
+def _replacement(primitive: Any, args: Any) -> Any:
+    from tensorgraph.kernels.registry import replacement
+
+    return replacement(primitive, args)
+
+
+hooks.compile, hooks.compile_primitive, hooks.replacement = _compile, _run_primitive, _replacement

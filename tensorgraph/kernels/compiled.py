@@ -17,8 +17,9 @@ from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.kernels import loader, settings
+from tensorgraph.kernels import loader, registry, settings
 from tensorgraph.kernels.executable import Executable, Runner
+from tensorgraph.primitives.families import Replaceable
 
 RUNNERS, PROGRAMS = 1024, 64  # The most that a graph keeps.
 Types = tuple[Any, ...]  # For each argument its Spec, or the position of an earlier one that is the same variable.
@@ -116,6 +117,10 @@ def _bind(known: Types, types: Types) -> list[int] | None:
 
 def run_primitive(primitive: Primitive, args: Sequence[Any]) -> list[Tensor]:
     """Runs one eager op as a program of its own. Calls that differ only in their first axes come to share one."""
+    if registry.KERNELS and isinstance(primitive, Replaceable):
+        with eagerly():
+            if replaced := primitive.choose(*args)[0]:
+                return list(replaced)
     tensors = args[: primitive.operands]
     specs = tuple([Spec(x.dtype, x.dims and (UNKNOWN, *x.dims[1:])) for x in tensors])
     return _one_node(primitive, specs, tuple(args[len(tensors) :]))(tensors)

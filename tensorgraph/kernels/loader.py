@@ -35,8 +35,8 @@ _numbers = itertools.count()
 @functools.cache
 def _back_end() -> str:
     """What decides the object code besides the text. Each release of llvmlite goes with one of Numba."""
-    folder = Path(runtime.__file__).parent
-    sources = [(folder / f"{name}.py").read_bytes() for name in ("numba_bridge", "objects", "routines", "target")]
+    folder, names = Path(runtime.__file__).parent, ("externals", "numba_bridge", "objects", "routines", "target")
+    sources = [(folder / f"{name}.py").read_bytes() for name in names]
     return cache.key(llvmlite.__version__, repr(sources))
 
 
@@ -66,6 +66,9 @@ def _linker(generation: int) -> Any:
 
 @functools.cache
 def _unit(name: str) -> bytes:
+    if name.startswith(native.UNIT):  # It may end in a number of lanes.
+        user: Any = native.EXTERNALS.get(name) or native.EXTERNALS[name.rpartition(".")[0]]
+        return user.bitcode(name)
     if (found := cache.read(key := cache.key(_back_end(), llvm.get_process_triple(), name))) is None:
         from tensorgraph.kernels.cpu.numba_bridge import compile_unit
 

@@ -2,12 +2,13 @@
 
 import operator
 
+from tensorgraph.kernels import plugins
 from tensorgraph.kernels.settings import MOST_THREADS, forget_code, threads_wanted
 from tensorgraph.passes.order import Scheduler
 from tensorgraph.passes.schedulers import parallel, sequential
 
 _between_ops, _scheduler = 0, "parallel"
-_schedulers: dict[str, Scheduler] = {"sequential": sequential, "parallel": parallel}
+SCHEDULERS: dict[str, Scheduler] = {"sequential": sequential, "parallel": parallel}
 
 
 def register_scheduler(name: str, scheduler: Scheduler) -> None:
@@ -21,7 +22,7 @@ def register_scheduler(name: str, scheduler: Scheduler) -> None:
         raise TypeError(f"register_scheduler takes a name and a function, not {name!r} and {scheduler!r}.")
     if name in ("sequential", "parallel"):
         raise ValueError(f"The scheduler {name!r} is built in. Choose another name.")
-    _schedulers[name] = scheduler
+    SCHEDULERS[name] = scheduler
     if name == _scheduler:
         forget_code()
 
@@ -29,8 +30,9 @@ def register_scheduler(name: str, scheduler: Scheduler) -> None:
 def set_scheduler(name: str) -> None:
     """Chooses what orders the kernels of compiled functions: "parallel", "sequential" or a registered one."""
     global _scheduler
-    if name not in _schedulers:
-        raise ValueError(f"There is no scheduler called {name!r}. There are: {', '.join(map(repr, _schedulers))}.")
+    plugins.load()
+    if name not in SCHEDULERS:
+        raise ValueError(f"There is no scheduler called {name!r}. There are: {', '.join(map(repr, SCHEDULERS))}.")
     if name != _scheduler:
         _scheduler = name
         forget_code()
@@ -43,7 +45,7 @@ def get_scheduler() -> str:
 
 def scheduling() -> tuple[Scheduler, int, int] | None:
     """The arguments of the pass `order`, unless it would change nothing."""
-    scheduler, threads = _schedulers[_scheduler], min(_between_ops, MOST_THREADS) or threads_wanted()
+    scheduler, threads = SCHEDULERS[_scheduler], min(_between_ops, MOST_THREADS) or threads_wanted()
     idle = scheduler is sequential or (scheduler is parallel and threads == 1)
     return None if idle else (scheduler, threads, _between_ops and threads)
 

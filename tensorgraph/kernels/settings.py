@@ -1,25 +1,11 @@
 """How many threads compiled code uses, whether it checks itself, and how exactly a GPU multiplies."""
 
 import os
-import weakref
-from typing import Any
+
+from tensorgraph.graph.bounded import forget_code, holds_code  # noqa: F401
 
 _threads, _started, _tensor_float_32 = 0, False, True
-_caches: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 MOST_THREADS = 1024
-
-
-def holds_code(cache: Any) -> Any:
-    """Returns a cache of compiled programs, which `forget_code` will clear."""
-    _caches[id(cache)] = cache
-    return cache
-
-
-def forget_code() -> None:
-    """After a change to how code is made: the next call of each function compiles again, from the same trace."""
-    for reference in _caches.valuerefs():
-        if (cache := reference()) is not None:
-            cache.clear()
 
 
 def get_intra_op_parallelism_threads() -> int:

@@ -26,6 +26,7 @@ class Expr:
     idiv(index, index)            division that rounds down
     when(condition, a, b)         like select, but `a` touches memory only where the condition holds
     reduce(op, vars, *factors)    combines the one factor with `op`, or sums the product of two
+    call(symbol, *operands)       a user's function
     """
 
     __slots__ = ("__weakref__", "args", "dtype", "height", "op", "order", "reduces", "vars")

@@ -31,7 +31,7 @@ from tensorgraph.primitives.call import Call
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.host import Callback, Raise
 from tensorgraph.primitives.loop import While
-from tensorgraph.primitives.native import Native
+from tensorgraph.primitives.native import Element, Native
 
 DEEPEST_REST = 16
 _LIST_OPS = (lists.ListNew, lists.ListLength, lists.ListHas, lists.ListGet, lists.ListSet)
@@ -165,10 +165,20 @@ class Specialiser(Builder):
             return self._effect(primitive, args)
         key = (primitive, *[arg if type(arg) is int else (id(arg),) for arg in args])
         if key not in self.done:
-            self.done[key] = self._new(primitive, args)
+            self.done[key] = (self._new if primitive.choose is None else self._chosen)(primitive, args)
         elif args:
             self.changes.append(("merged", primitive))
         return self.done[key]
+
+    def _chosen(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value]:
+        """An op for which users may register kernels. The reasons for the choice go with the node that runs."""
+        start = len(self.graph.nodes)
+        replaced, reasons = primitive.choose(*args)
+        outputs = list(map(self.lift, replaced)) if replaced else self._new(primitive, args)
+        for node in self.graph.nodes[start:]:
+            for reason in reasons if isinstance(node.primitive, type(primitive) | Host | Native | Element) else ():
+                node.note(reason)
+        return outputs
 
     def _new(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value]:
         checks = self.checks

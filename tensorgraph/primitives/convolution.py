@@ -19,13 +19,13 @@ from tensorgraph.loops.arrays import Array, Shape
 from tensorgraph.loops.expr import Expr, Idx, as_expr, never_negative
 from tensorgraph.loops.nest import likely
 from tensorgraph.primitives.checks import REALS, common_dtype, not_negative, wide, with_rank
-from tensorgraph.primitives.families import Bilinear
+from tensorgraph.primitives.families import Replaceable
 from tensorgraph.primitives.views import EnsureShape
 from tensorgraph.primitives.windows import Geometry
 
 
 @dataclass(frozen=True)
-class Convolution(Bilinear):
+class Convolution(Replaceable):
     geometry: Geometry
     operands = 2
     compile_above = 2**15

@@ -9,6 +9,7 @@ from tensorgraph.graph.context import hooks, state, using
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.scripts import Script, ScriptBuilder, Unscriptable
+from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 
 
@@ -32,6 +33,19 @@ class Bilinear(Primitive):
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         rules = self.transpose_left, self.transpose_right
         return [rule(cotangents[0], *node.args[:2]) if want else None for rule, want in zip(rules, wanted)]
+
+
+class Replaceable(Bilinear):
+    """Users may register other kernels for it. An eager call that one of them takes counts as large."""
+
+    def choose(self, *args: Any) -> tuple[Sequence[Tensor] | None, Sequence[str]]:
+        run, lines = hooks.replacement(self, args)
+        return run and run(), lines
+
+    def is_large(self, args: Sequence[Any], specs: Sequence[Spec]) -> bool:
+        return hooks.replacement(self, args)[0] is not None or self.is_worth_compiling(args, specs)
+
+    is_worth_compiling = Primitive.is_large
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from tensorgraph.primitives import views
 from tensorgraph.primitives.checks import NUMBERS, broadcast_dims, common_dtype, wide
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import conjugate
-from tensorgraph.primitives.families import Bilinear
+from tensorgraph.primitives.families import Replaceable
 
 
 def _swapped(pair: Any, swap: bool) -> Any:
@@ -34,14 +34,15 @@ def of_matrices(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class MatMul(Bilinear):
+class MatMul(Replaceable):
     """Multiplies the matrices in the last two axes. The axes before them broadcast."""
 
     transpose_a: bool = False
     transpose_b: bool = False
     name = "matmul"
     compile_above = 2**23  # Multiplications.
-    direct: ClassVar = {dtype: dtype for dtype in (float32, float64)}
+    plain: ClassVar = {dtype: dtype for dtype in (float32, float64)}
+    direct: ClassVar[dict[Any, Any]] = {}  # The registry puts those here once it knows that there is no other kernel.
 
     def infer(self, a: Tensor, b: Tensor) -> Spec:
         dtype = common_dtype(self, NUMBERS, a, b)
@@ -64,10 +65,10 @@ class MatMul(Bilinear):
             return of_matrices(a, b)
         return of_matrices(a.reshape(math.prod(a.shape[:-1]), len(b)), b).reshape(*a.shape[:-1], b.shape[1])
 
-    def is_large(self, args: Sequence[Any], specs: Sequence[Spec]) -> bool:
+    def is_worth_compiling(self, args: Sequence[Any], specs: Sequence[Spec]) -> bool:
         """BLAS shares out one large product among its threads, but not a batch of small ones."""
         a, b = args
-        if len(b.dims) == 2 or a.dtype not in self.direct or state.interpreting:
+        if len(b.dims) == 2 or a.dtype not in self.plain or state.interpreting:
             return False
         each = math.prod(specs[0].dims[-2:]) * a.dims[-2 if self.transpose_a else -1]
         return each < self.compile_above <= each * math.prod(specs[0].dims[:-2])

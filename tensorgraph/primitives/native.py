@@ -21,8 +21,10 @@ from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.loops.arrays import Buffer, ExternalCall
+from tensorgraph.loops.expr import Expr
+from tensorgraph.primitives.elementwise import Pointwise
 
-PREFIX = "external."
+UNIT = "routine.external."  # How the symbols start of those whose code is linked into a program.
 EXTERNALS: dict[str, "External"] = {}  # By symbol. None is ever dropped, since a loaded program may call it.
 
 
@@ -70,7 +72,7 @@ def _prototype(status: DType, count: int) -> Any:
 @functools.cache
 def imported(label: str, address: int) -> External:
     """The function at an address. Its symbol comes from its label, so that it is the same in the next process."""
-    symbols = (f"{PREFIX}{hashlib.sha256(label.encode()).hexdigest()[:16]}_{k}" for k in itertools.count())
+    symbols = (f"imported.{hashlib.sha256(label.encode()).hexdigest()[:16]}_{k}" for k in itertools.count())
     return External(label, next(symbol for symbol in symbols if symbol not in EXTERNALS), address)
 
 
@@ -124,3 +126,27 @@ class Succeeded(Check):
         if not condition:
             raise self.function.error(*numbers)
         return []
+
+
+@dataclass(frozen=True)
+class Element(Pointwise):
+    """A user's function of scalars that cannot fail, as part of a loop."""
+
+    function: External
+    dtype: DType
+    name = property(lambda self: self.function.label)
+
+    def result_dtype(self, *args: Tensor) -> DType:
+        return self.dtype
+
+    def element(self, *args: Expr) -> Expr:
+        return Expr("call", self.dtype, self.function.symbol, *args)
+
+    def reference(self, *args: np.ndarray) -> np.ndarray:
+        arrays = [np.array(x, order="C") for x in np.broadcast_arrays(*args)]
+        result = np.empty(arrays[0].shape, self.dtype.numpy)
+        self.function.run([*arrays, result], [result.size, *[1] * len(args)])
+        return result
+
+    def __str__(self) -> str:
+        return self.name

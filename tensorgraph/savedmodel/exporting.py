@@ -199,6 +199,7 @@ class Library:
     def __init__(self) -> None:
         self.functions: dict[str, Any] = {}
         self.gradients: dict[str, Gradient] = {}  # By the `_gradient_op_type` of their IdentityN.
+        self.custom_ops: set[str] = set()
 
     def add_graph(self, graph: Graph) -> FunctionName:
         return self.add(graph.name, [x.spec for x in graph.inputs], lambda *args: replay(graph, args))

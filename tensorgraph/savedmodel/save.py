@@ -122,6 +122,13 @@ class Writer:
                 self._problems.append(f"  {self.graph.paths[number]}: {error}.")
         if self._problems:
             raise Unsaveable("\n".join(["The model was not saved, because of these functions:", *self._problems]))
+        if self.library.custom_ops:
+            warnings.warn(
+                f"The model uses the custom ops {', '.join(map(repr, sorted(self.library.custom_ops)))}, and is saved "
+                "with their names but not their code. Only tensorgraph can run it, in a program that has defined them "
+                "or has their plug-in installed. TensorFlow cannot.",
+                stacklevel=3,
+            )
         meta_graph = self.serving.finish(self.library)
         self._add_gradients(meta_graph.graph_def.library)
         meta_graph.object_graph_def.CopyFrom(self.message)

@@ -15,13 +15,14 @@ from tensorgraph.graph.primitive import Primitive
 from tensorgraph.primitives.elementwise import Elementwise
 from tensorgraph.savedmodel import forms  # noqa: F401
 from tensorgraph.savedmodel.exporting import Exporter
+from tensorgraph.savedmodel.forms.custom import KIND as CUSTOM
 from tensorgraph.savedmodel.importing import RULES
 from tensorgraph.savedmodel.opdefs import OPDEFS
 
 pytestmark = pytest.mark.usefixtures("interpreted")
 CASES = [(name, sizes) for name in PROGRAMS for sizes in ("fixed", "free")]
 # A trace inlines Call and Fused. The others run Python, or touch files that are not the model's own.
-WITHOUT_FORM = "Call Callback Fused MatchingFiles WriteFile"
+WITHOUT_FORM = "Call Callback Element Fused MatchingFiles Native Succeeded WriteFile"
 
 
 def traced(name, sizes):
@@ -104,8 +105,8 @@ def test_every_primitive_is_in_a_program_or_refused_by_name(monkeypatch):
 
 
 def test_op_table_agrees_with_tensorflow(tensorflow):
-    theirs = tensorflow({"ops": ("op_signatures", [*OPDEFS, *RULES])})["ops"]
-    assert {name: (op.inputs, list(op.outputs.items())) for name, op in OPDEFS.items()} == {
-        name: theirs[name] for name in OPDEFS
+    theirs = tensorflow({"ops": ("op_signatures", [name for name in (*OPDEFS, *RULES) if name != CUSTOM])})["ops"]
+    assert {name: (op.inputs, list(op.outputs.items())) for name, op in OPDEFS.items() if name != CUSTOM} == {
+        name: theirs[name] for name in OPDEFS if name != CUSTOM
     }
-    assert [name for name in RULES if len(theirs[name][1]) > 1 and name not in OPDEFS] == []
+    assert [name for name in RULES if name not in OPDEFS and len(theirs[name][1]) > 1] == []

@@ -23,6 +23,7 @@ _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _LIBRARIES = {"numpy", "pandas", "scipy", "matplotlib", "numba", "tqdm", "pytest", "_pytest", "IPython", "google"}
 # Our functions that are given Python to run as it is, or that convert it themselves.
 _TAKE_PYTHON = {"function", "py_function", "numpy_function", "from_generator", "do_not_convert", "unconverted"}
+_TAKE_PYTHON |= {"scalar_op", "array_op", "register_kernel"}
 _SEEDING = {"default_rng", "RandomState", "Random", "Generator", "seed"}
 _MAX_CODES = 4096
 _converting = threading.RLock()  # Parsing changes the warning filters for a while.

@@ -52,7 +52,9 @@ def emit_program(
     for k, slot in enumerate(emitter.held([value for value in results if value not in plan.arguments], results)):
         emitter.argument(len(plan.arguments)).at(k).store(emitter.emptied(slot))
     emitter.close("noinline optnone" if len(list(graph.walk())) >= LONG and not emitter.tight else "", "main")
-    return emitter.code.module.text(), list(emitter.routines)
+    return emitter.code.module.text(), [
+        name for name in emitter.code.module.declarations if name.startswith("routine.")
+    ]
 
 
 def _assigned_in(loop: Node) -> set[Value]:
@@ -73,7 +75,6 @@ class Emitter(Frame):
         self.tight = False  # There is a loop whose time does not go into such calls.
         self.assigned: set[Value] = set()  # The variables that the innermost loop may change.
         self.launchers: dict[str, tuple[Reg, bool]] = {}
-        self.routines: dict[str, None] = {}
 
     def region(self, graph: Graph) -> None:
         self.regions.append(graph)
@@ -211,7 +212,6 @@ class Emitter(Frame):
     def routine(self, routine: Routine, result: Buffer, scope: Scope, addresses: dict[Buffer, Reg]) -> None:
         buffers = [result, *routine.scratch, *routine.inputs]
         name = ".".join(["routine", routine.name, *(b.dtype.name for b in buffers), *"n" * len(routine.numbers)])
-        self.routines[name] = None
         unused = self.code.allocate("[2 x ptr]")  # Numba's functions first take pointers for a result and an error.
         numbers = map(scope.number, routine.numbers)
         self.code.call("i32", name, unused, unused.at(1), *map(addresses.get, buffers), *numbers)

@@ -146,6 +146,8 @@ class Scope:
             case "select" if lanes > 1 and self.var not in args[0].vars and (side := _skippable(*args[1:])):
                 holds = args[0] if side is args[1] else scalar.eq(args[0], False)
                 return self._when(lanes, holds, side, args[2] if side is args[1] else args[1])
+            case "call":
+                return self._call(lanes, expr.dtype, *args)
             case "reduce":
                 return self.reduce([expr])[0]
             case "cast" if scalar.is_half(args[0].dtype):
@@ -185,6 +187,21 @@ class Scope:
         if op in _INTRINSICS:
             return code.intrinsic(_INTRINSICS[op], a.type, [a.type], *args)
         return _call_library(code, op.removeprefix(math.LIBRARY) + "f" * (dtype is float32), args)
+
+    def _call(self, lanes: int, dtype: DType, symbol: str, *operands: Expr) -> Reg:
+        """Calls a user's function. A masked lane repeats one that is not, since a 0 may make it loop for ever."""
+        code, cells = self.code, []
+        for operand in operands:
+            value = code.splat(self.value(operand), lanes)
+            if self.mask and lanes > 1:
+                bits = code.emit(f"i{lanes}", f"bitcast {self.mask} to i{lanes}")
+                first = code.intrinsic("cttz", bits.type, [bits.type], bits, code.constant("i1", 0))
+                stand_in = code.splat(code.emit(value.element, f"extractelement {value}, {first}"), lanes)
+                value = code.select(self.mask, value, stand_in)
+            cells.append(Cell(value.to("zext", "i8") if operand.dtype.is_bool else value).address)
+        result = Cell(Reg(code, vector(memory_type(dtype), lanes), "zeroinitializer"))
+        code.call("i64", f"{symbol}.{lanes}", *cells, result.address)
+        return result.get().differs(0) if dtype.is_bool else result.get()
 
     def _floor_divide(self, lanes: int, dividend: Idx, divisor: Idx) -> Reg:
         a, b = (self.code.splat(self.index(index), lanes) for index in (dividend, divisor))

@@ -63,7 +63,7 @@ def store_all(scope: Scope, stage: Stage, unstored: set[Buffer]) -> None:
 
 
 def is_slow(stage: Stage) -> bool:
-    return any(expr.op in math.FUNCTIONS for expr in stage.expressions())
+    return any(expr.op in math.FUNCTIONS or expr.op == "call" for expr in stage.expressions())
 
 
 def lanes_of(stage: Stage, vector_bytes: int) -> int:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from tensorgraph.kernels import cache
-from tensorgraph.kernels.cuda.source import Source
+from tensorgraph.kernels.cuda.source import Source, users_in
 
 
 @functools.cache
@@ -24,10 +24,16 @@ def link(ptx: str, capability: tuple[int, int]) -> bytes:
 
 def compile_kernel(source: Source, capability: tuple[int, int]) -> list[bytes]:
     """The name of the entry, which differs from process to process, and the cubin."""
+    if users_in(source.text):  # The source does not tell what their functions do.
+        return _compiled(source, capability)
     if (found := cache.read(key := cache.key(_version(), repr(capability), repr(source)))) is None:
-        from tensorgraph.kernels.cuda.intrinsics import compile_ptx
-
-        ptx = compile_ptx(source, capability)
-        [name] = re.findall(r"\.entry\s+([\w$]+)", ptx)
-        cache.write(key, found := [name.encode(), link(ptx, capability)])
+        cache.write(key, found := _compiled(source, capability))
     return found
+
+
+def _compiled(source: Source, capability: tuple[int, int]) -> list[bytes]:
+    from tensorgraph.kernels.cuda.intrinsics import compile_ptx
+
+    ptx = compile_ptx(source, capability)
+    [name] = re.findall(r"\.entry\s+([\w$]+)", ptx)
+    return [name.encode(), link(ptx, capability)]

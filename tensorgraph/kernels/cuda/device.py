@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.graph.basics import Constant
-from tensorgraph.graph.bounded import Bounded
+from tensorgraph.graph.bounded import Bounded, holds_code
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import eagerly, on_device, state
 from tensorgraph.graph.dtypes import DType, int64
@@ -46,7 +46,7 @@ def find_devices(simulated: bool) -> list["Device"]:
 class Device(Gpu):
     def __init__(self, platform: Platform, driver: Driver, ordinal: int, everyone: Sequence["Device"]) -> None:
         super().__init__(platform, driver, ordinal)
-        self._everyone, self._runners, self._programs = everyone, Bounded(4096), Bounded(1024)
+        self._everyone, self._runners, self._programs = everyone, holds_code(Bounded(4096)), holds_code(Bounded(1024))
         self._variety: collections.Counter[Any] = collections.Counter()
 
     def executable(self, traced: Graph, specs: Sequence[Spec | int], symbols: int = 0) -> Program:
@@ -81,7 +81,7 @@ class Device(Gpu):
         if primitive in (variables.read, variables.assign) and args[0].spec.element.dtype.kind in "biufc":
             return self._use_variable(primitive, *args)
         tensors = args[: primitive.operands]
-        lowers = (primitive.lower or primitive.expand) and not primitive.effect
+        lowers = (primitive.lower or primitive.expand or primitive.choose) and not primitive.effect
         if not lowers or not all(is_array(x.spec) for x in tensors):
             return primitive.execute(*args)
         if isinstance(primitive, views.Identity | CustomGradient):

@@ -11,7 +11,7 @@ import numpy as np
 from tensorgraph.graph.context import silence
 from tensorgraph.graph.dtypes import DType
 from tensorgraph.kernels.cpu.math import round_to_half, to_integer, widen_half
-from tensorgraph.kernels.cuda.source import MATH, PLAIN, Source, defined, type_name
+from tensorgraph.kernels.cuda.source import MATH, PLAIN, Source, defined, type_name, user_name
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
 from tensorgraph.loops.expr import Expr, Idx, never_negative, terms_of, upper_bound, walk
@@ -121,6 +121,9 @@ class Scope:
                 with self.text.block(f"if {condition}"):
                     self.text.line(f"{result} = {self.inside().value(args[1])}")
                 return result
+            case "call":
+                call = f"{user_name(args[0])}({', '.join(map(self.value, args[1:]))})"
+                return name(call if expr.dtype.is_bool else f"{kind}({call})")
             case "reduce":
                 return self._reduce(expr)
             case "cast" if scalar.is_half(args[0].dtype):

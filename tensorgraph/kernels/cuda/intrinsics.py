@@ -1,17 +1,19 @@
 """The meaning on a GPU of the names in a kernel's source. This is the only file that imports numba-cuda."""
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from llvmlite import ir
 
-from tensorgraph.kernels.cuda.source import MATH, TYPES, Source, defined
+from tensorgraph.kernels.cuda.source import MATH, TYPES, Source, defined, users_in
 
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda refers to it, and NumPy 2.5 has dropped it.
 
 from numba import cuda  # noqa: E402
-from numba.cuda import cgutils, types  # noqa: E402
+from numba.cuda import cgutils, dispatcher, types  # noqa: E402
 from numba.cuda.extending import intrinsic  # noqa: E402
 
 _SHARED = 3  # The address space.
@@ -109,6 +111,25 @@ def shared(_: Any, offset: Any, kind: Any) -> Any:
 
 
 @intrinsic
+def view(_: Any, pointer: Any, example: Any, shape: Any, kind: Any) -> Any:
+    """One of the arrays of a shape that lie one after another from a pointer on."""
+    result = types.Array(kind.instance_type, len(shape), "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element, sizes = context.get_data_type(result.dtype), cgutils.unpack_tuple(builder, args[2])
+        strides = [context.get_constant(types.intp, context.get_abi_sizeof(element))]
+        for size in reversed(sizes):
+            strides.insert(0, builder.mul(strides[0], size))
+        start = builder.gep(builder.bitcast(args[0], ir.IntType(8).as_pointer()), [builder.mul(args[1], strides[0])])
+        array = context.make_array(result)(context, builder)
+        data = builder.bitcast(start, element.as_pointer())
+        context.populate_array(array, data=data, shape=sizes, strides=strides[1:], itemsize=strides[-1], meminfo=None)
+        return array._getvalue()
+
+    return result(pointer, types.int64, shape, kind), emit
+
+
+@intrinsic
 def set_conditional(_: Any, handle: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         _call(builder, "cudaGraphSetConditional", ir.VoidType(), args)
@@ -130,6 +151,7 @@ NAMES |= {
     "load4": _wide_load(4),
     "store": store,
     "shared": shared,
+    "view": view,
     "shuffle_xor": cuda.shfl_xor_sync,
     "set_conditional": set_conditional,
 }
@@ -141,4 +163,7 @@ def signature(source: Source) -> Any:
 
 
 def compile_ptx(source: Source, capability: tuple[int, int]) -> str:
-    return cuda.compile_ptx(defined(source.text, NAMES), signature(source), cc=capability)[0]
+    users = {name: cuda.jit(device=True)(user.function) for name, user in users_in(source.text).items()}
+    # For a function that a kernel calls, numba-cuda would open a device of its own to ask for the capability.
+    with mock.patch.object(dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=capability)):
+        return cuda.compile_ptx(defined(source.text, NAMES | users), signature(source), cc=capability)[0]

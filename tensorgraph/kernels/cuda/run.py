@@ -27,12 +27,13 @@ from tensorgraph.kernels.cuda.gpu import Command
 from tensorgraph.kernels.cuda.nests import STATUS
 from tensorgraph.kernels.cuda.routines import ROUTINES
 from tensorgraph.kernels.cuda.source import Source
-from tensorgraph.loops.arrays import Buffer, Routine
+from tensorgraph.loops.arrays import Buffer, ExternalCall, Routine
 from tensorgraph.passes.boundary import Host, is_array
 from tensorgraph.passes.kernel import Kernel
 from tensorgraph.passes.placement import Sizes
 from tensorgraph.primitives.branch import If
 from tensorgraph.primitives.loop import While
+from tensorgraph.primitives.native import EXTERNALS
 
 
 @functools.cache
@@ -140,7 +141,12 @@ class Run:
             if buffer not in arrays:
                 arrays[buffer] = self.empty(steps.shapes[buffer](number), buffer.dtype, value)
         results = [arrays[buffer] for buffer in kernel.buffers[count:]]
-        if isinstance(routine := kernel.work, Routine):
+        if isinstance(routine := kernel.work, ExternalCall):
+            function: Any = EXTERNALS[routine.name]
+            inputs = [self.array(named[buffer]) for buffer in routine.inputs]
+            function.launch(self, [*inputs, *results[:-1]], steps.numbers(number))
+            return results
+        if isinstance(routine, Routine):
             if results[0].nbytes:
                 inputs = [self.array(named[buffer]) for buffer in routine.inputs]
                 ROUTINES[routine.name](self, results[0], inputs, steps.numbers(number))

@@ -5,12 +5,14 @@ and Numba's types agree. No name or string of the user's ever gets into the sour
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorgraph.graph.dtypes import DType
+from tensorgraph.primitives.native import EXTERNALS
 
 
 class Source(NamedTuple):
@@ -72,7 +74,17 @@ PLAIN |= {
 }
 
 
+def user_name(symbol: str) -> str:
+    """What the source calls a user's function."""
+    return "user_" + symbol.replace(".", "_")
+
+
+def users_in(text: str) -> dict[str, Any]:
+    """The Externals that some source calls, by those names."""
+    return {f"user_{name}": EXTERNALS[name.replace("_", ".")] for name in re.findall(r"\buser_(\w+)", text)}
+
+
 def defined(text: str, names: dict[str, Any]) -> Any:
-    namespace = {**names, "__name__": __name__}
+    namespace = {**names, "numpy": np, "__name__": __name__}
     exec(text, namespace)
     return namespace["kernel"]

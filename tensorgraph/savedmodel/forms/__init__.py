@@ -8,6 +8,7 @@ from tensorgraph.savedmodel.forms import (  # noqa: F401
     arrays,
     composed,
     control,
+    custom,
     elementwise,
     gradients,
     images,

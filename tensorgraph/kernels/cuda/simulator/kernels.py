@@ -1,14 +1,15 @@
 """Runs a kernel's source in Numba's simulator, on pointers that check every access."""
 
+import math
 import queue
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numba import cuda
+from numba import cuda, njit
 
-from tensorgraph.kernels.cuda.source import PLAIN, defined
+from tensorgraph.kernels.cuda.source import PLAIN, defined, users_in
 
 
 class Pointer:
@@ -39,6 +40,18 @@ class Pointer:
         for k, value in enumerate(values, self._checked(offset, len(values))):
             self[k] = value
 
+    def view(self, example: int, shape: Sequence[int], kind: Any) -> np.ndarray:
+        count = math.prod(shape)
+        whole = self.items[: self.items.nbytes // kind().itemsize * kind().itemsize // self.items.itemsize].view(kind)
+        return whole[example * count :][:count].reshape(shape)
+
+
+def _as_on_a_gpu(user: Any) -> Any:
+    """Python has other types than Numba, and raises at log(0). So only a function that asks for its thread stays so."""
+    if getattr(user, "together", False):
+        return cuda.jit(device=True)(user.function)
+    return njit(error_model="numpy", boundscheck=True)(user.function)
+
 
 class Kernel:
     def __init__(self, text: str, set_conditional: Callable[[int, int], None]) -> None:
@@ -48,6 +61,7 @@ class Kernel:
             text,
             PLAIN
             | {"load2": lambda p, at: p.load(at, 2), "load4": lambda p, at: p.load(at, 4), "store": Pointer.store}
+            | {"view": Pointer.view, **{name: _as_on_a_gpu(user) for name, user in users_in(text).items()}}
             | {"shared": self.shared, "shuffle_xor": self.shuffle_xor, "set_conditional": set_conditional},
         )
 
