@@ -23,6 +23,7 @@ from tensorgraph import (
     math,
     nest,
     nn,
+    onnx,
     parametric,
     probability,
     random,

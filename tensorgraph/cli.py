@@ -36,6 +36,12 @@ def _run(args: argparse.Namespace) -> None:
     run(args.folder, args.inputs, args.signature, args.tags, args.out)
 
 
+def _export_onnx(args: argparse.Namespace) -> None:
+    from tensorgraph.onnx import export
+
+    export(args.folder, args.out, signature=args.signature, tags=args.tags)
+
+
 def _serve(args: argparse.Namespace) -> None:
     with needs("serve"):
         from tensorgraph.serving.server import serve
@@ -101,6 +107,10 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--signature", metavar="KEY", help="which one (default: serving_default, or the only one)")
     run.add_argument("--out", type=Path, metavar="FILE", help="write the results to this .npz file, not to the screen")
     run.set_defaults(run=_run)
+    onnx = _add_model_command(commands, "export-onnx", "write a signature of a model as an ONNX file")
+    onnx.add_argument("out", type=Path, metavar="OUT.onnx", help="the file to write")
+    onnx.add_argument("--signature", metavar="KEY", help="which one (default: serving_default, or the only one)")
+    onnx.set_defaults(run=_export_onnx)
     summary = "serve SavedModels over TF Serving's REST and gRPC protocols"
     serve = commands.add_parser("serve", help=summary, description=summary, allow_abbrev=False)
     add_flags(serve)

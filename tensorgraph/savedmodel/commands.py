@@ -76,15 +76,21 @@ def _variables(graph: Any, bundle: Any) -> Iterator[str]:
         yield _typed(name.removesuffix(" ()"), dtype.name, TensorShape(sizes))
 
 
-def run(folder: Path, inputs: Sequence[str], key: str | None, tags: Sequence[str] | None, out: Path | None) -> None:
-    signatures = getattr(load(folder, tags), "signatures", {})
+def pick_signature(model: Any, key: str | None, called: object) -> tuple[str, Any]:
+    """The key and the function of a loaded model's signature: by default serving_default, or the only one."""
+    signatures = getattr(model, "signatures", {})
     if key is None:
         key = next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SERVING_SIGNATURE_DEF_KEY
     if key not in signatures:
-        raise ValueError(f"{folder} has no signature {key!r}. It has: {', '.join(signatures) or 'none'}.")
+        raise ValueError(f"{called} has no signature {key!r}. It has: {', '.join(signatures) or 'none'}.")
     function = signatures[key]
     if not hasattr(function, "structured_input_signature"):
         function()  # It says what the model lacks.
+    return key, function
+
+
+def run(folder: Path, inputs: Sequence[str], key: str | None, tags: Sequence[str] | None, out: Path | None) -> None:
+    key, function = pick_signature(load(folder, tags), key, folder)
     specs = {spec.name: spec for spec in nest.flatten(function.structured_input_signature)}
     arrays: dict[str, np.ndarray] = {}
     for argument in inputs:

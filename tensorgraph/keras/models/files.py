@@ -149,22 +149,25 @@ def load_model(filepath: Any, custom_objects: Any = None, compile: bool = True, 
 
 
 def serving_function(model: Any, input_signature: Any) -> Any:
-    return tf.function(lambda *inputs: model(*inputs, training=False), input_signature=input_signature)
+    if input_signature is None and model._input_specs() is None:
+        raise ValueError(f"The model {model.name} has never been called. Call it once, or give an input_signature.")
+    return tf.function(lambda *inputs: model(*inputs, training=False), input_signature or [model._input_specs()])
 
 
 def export(
     model: Any, filepath: Any, format: str = "tf_saved_model", verbose: Any = None, input_signature: Any = None
 ) -> None:
-    """Writes a SavedModel for inference, with the function `serve` and the signatures serve and serving_default."""
-    if format != "tf_saved_model":
-        raise ValueError(f"The only format is 'tf_saved_model', not {format!r}.")
-    if input_signature is None and model._input_specs() is None:
-        raise ValueError(f"The model {model.name} has never been called. Call it once, or give an input_signature.")
+    """Writes the model for inference: as ONNX, or as a SavedModel with `serve` and the signature serving_default."""
+    if format not in ("tf_saved_model", "onnx"):
+        raise ValueError(f"The formats are 'tf_saved_model' and 'onnx', not {format!r}.")
     root: Any = tf.Module()
-    root.serve = serving_function(model, input_signature or [model._input_specs()])
+    root.serve = serving_function(model, input_signature)
     concrete = root.serve.get_concrete_function()
     for name in ("weights", "variables", "trainable_variables", "non_trainable_variables"):
         vars(root)[name] = getattr(model, name)  # Most are properties of a Module, which cannot be set.
-    tf.saved_model.save(root, filepath, {"serve": concrete, "serving_default": concrete})
+    if format == "onnx":
+        tf.onnx.export(concrete, filepath)
+    else:
+        tf.saved_model.save(root, filepath, {"serve": concrete, "serving_default": concrete})
     if verbose:
         print(f"Saved the model {model.name} to {filepath}.")

@@ -97,6 +97,7 @@ class Model(Trainable):
 
     summary = summary.summary
     export, save, save_weights, load_weights = files.export, files.save, files.save_weights, files.load_weights
+    _serving_function = files.serving_function
 
     def _input_specs(self) -> Any:
         if self._wiring is None:

@@ -1,0 +1,119 @@
+"""Runs of primitives for which ONNX has one op, which runtimes do faster or fuse with others. All are for float32."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tensorgraph.graph.dtypes import float32
+from tensorgraph.graph.ir import Value
+from tensorgraph.graph.known import constant_value
+from tensorgraph.savedmodel.onnx.arrays import partial_axes
+from tensorgraph.savedmodel.onnx.forms import IDIOMS, Site
+from tensorgraph.savedmodel.onnx.terms import Term, op, reshape, scalar
+
+Found = dict[str, Value]
+
+
+def match(pattern: Any, x: Any, found: Found | None = None) -> Iterator[Found]:
+    """Each way in which a value fits a pattern.
+
+    That is a name for any value, a number for a scalar, a list of choices, or a primitive's name and operands.
+    """
+    found = found or {}
+    if isinstance(pattern, str):
+        yield from [found | {pattern: x}] if found.get(pattern, x) is x else []
+    elif isinstance(pattern, list):
+        yield from (more for choice in pattern for more in match(choice, x, found))
+    elif not isinstance(pattern, tuple):
+        yield from [found] if math.isclose(_number(x), pattern, rel_tol=1e-7) else []
+    elif isinstance(x, Value) and x.node and x.node.primitive.name == pattern[0]:
+        for args in [x.node.args, x.node.args[::-1]] if pattern[0] in ("add", "multiply") else [x.node.args]:
+            ways = [found]
+            for part, arg in zip(pattern[1:], args):
+                ways = [more for way in ways for more in match(part, arg, way)]
+            yield from ways
+
+
+def _number(x: Value) -> float:
+    known = constant_value(x)
+    return float(known) if known is not None and not known.ndim and x.dtype.kind in "iuf" else math.nan
+
+
+def _idiom(*patterns: Any) -> Callable[[Any], Any]:
+    """Registers `(site, **values) -> term or None`, for a node that has the shape of the value `x`."""
+
+    def register(function: Callable[..., Term | None]) -> Any:
+        def find(site: Site) -> Term | None:
+            y = site.node.outputs[0] if len(site.node.outputs) == 1 else None
+            ways = match(list(patterns), y) if y is not None and y.dtype is float32 else ()
+            return next(filter(None, (function(site, **way) for way in ways if way["x"].dims == y.dims)), None)  # type: ignore[union-attr]
+
+        IDIOMS.append(find)
+        return function
+
+    return register
+
+
+def _times(*factors: Any) -> Any:
+    return functools.reduce(lambda a, b: ("multiply", a, b), factors)
+
+
+def _activation(kind: str, pattern: Any, *numbers: float, **attrs: Any) -> None:
+    _idiom(pattern)(lambda site, x: op(kind, site.terms[x], *numbers, **attrs))
+
+
+_ROOT = math.sqrt(0.5)
+_CUBIC = ("add", "x", [_times(0.044715, "x", "x", "x"), _times(0.044715, ("pow", "x", 3))])
+_activation("Gelu", _times(0.5, "x", ("erfc", [_times("x", -_ROOT), _times(("negative", "x"), _ROOT)])))
+_activation("Gelu", _times(0.5, "x", ("add", 1, ("tanh", _times(math.sqrt(2 / math.pi), _CUBIC)))), approximate="tanh")
+_activation("Clip", [("Where", ("less_equal", 6, "x"), 6, ("relu", "x")), ("minimum", ("relu", "x"), 6)], 0, 6)
+_activation("Elu", ("Where", ("less", "x", 0), ("expm1", "x"), "x"))
+
+
+@_idiom(("Where", ("less", 0, "x"), "x", _times("x", "alpha")))
+def _leaky_relu(site: Site, x: Value, alpha: Value) -> Term | None:
+    return op("LeakyRelu", site.terms[x], alpha=_number(alpha)) if _number(alpha) > 0 else None
+
+
+_MEAN = ("divide", ("Reshape", "total"), "count")
+_CENTRED = ("subtract", "x", _MEAN)
+_SCALE = _times(("divide", 1, ("sqrt", ("add", ("divide", ("Reshape", "squares"), "count"), "epsilon"))), "gamma")
+
+
+@_idiom(
+    ("add", _times(_CENTRED, _SCALE), "beta"),
+    ("add", _times("x", _SCALE), ("subtract", "beta", _times(_MEAN, _SCALE))),
+    ("add", _times("x", _SCALE), ("add", "beta", _times(("negative", _MEAN), _SCALE))),
+)
+def _layer_normalization(site: Site, x: Value, total: Value, squares: Value, **rest: Value) -> Term | None:
+    known, size = {"x": x, "total": total, "count": rest["count"]}, x.dims[-1]
+    sums = any(match(("reduce_sum", "x"), total, known)) and any(
+        match(("reduce_sum", _times(_CENTRED, _CENTRED)), squares, known)
+    )
+    if not sums or any(y.node.primitive.axes != (len(x.dims) - 1,) for y in (total, squares)):  # type: ignore[union-attr]
+        return None
+    weights = [rest["gamma"], rest["beta"]]
+    fits = all(w.dims[-1:] == (size,) and set(w.dims[:-1]) <= {1} for w in weights)
+    if not (fits and _number(rest["count"]) == size and _number(rest["epsilon"]) >= 0):
+        return None
+    vectors = [site.terms[w] if len(w.dims) == 1 else reshape(site.terms[w], [size]) for w in weights]
+    return op("LayerNormalization", site.terms[x], *vectors, epsilon=_number(rest["epsilon"]))
+
+
+def _row(site: Site) -> Term | None:
+    """`x[..., k, ...]`, of any dtype. Gather counts a negative index from the end by itself."""
+    part = site.node.args[0].node if site.node.type == "Reshape" else None
+    if not part or part.type != "Slice":
+        return None
+    x, *sizes = part.args
+    windows, shape = partial_axes([site.terms.get(size, size) for size in sizes], site.sizes(x)), site.sizes(x)
+    if len(windows) != 1 or windows[0][2] != 1 or site.shape != shape[: (axis := windows[0][0])] + shape[axis + 1 :]:
+        return None
+    index = sizes[axis]
+    for found in match(("Where", ("less", "k", 0), ("add", "k", "size"), "k"), index):
+        index = found["k"] if site.terms[found["size"]] is scalar(shape[axis]) else index
+    return op("Gather", site.terms[x], scalar(site.terms.get(index, index)), axis=axis)
+
+
+IDIOMS.append(_row)
