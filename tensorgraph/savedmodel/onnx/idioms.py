@@ -8,6 +8,7 @@ from typing import Any
 from tensorgraph.graph.dtypes import float32
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.known import constant_value
+from tensorgraph.primitives.reductions import Reduce
 from tensorgraph.savedmodel.onnx.arrays import partial_axes
 from tensorgraph.savedmodel.onnx.forms import IDIOMS, Site
 from tensorgraph.savedmodel.onnx.terms import Term, op, reshape, scalar
@@ -18,7 +19,8 @@ Found = dict[str, Value]
 def match(pattern: Any, x: Any, found: Found | None = None) -> Iterator[Found]:
     """Each way in which a value fits a pattern.
 
-    That is a name for any value, a number for a scalar, a list of choices, or a primitive's name and operands.
+    That is a name for any value, a number for a scalar, a list of choices, or a primitive and its operands.
+    The primitive is given by name, or by a test of its result.
     """
     found = found or {}
     if isinstance(pattern, str):
@@ -27,7 +29,7 @@ def match(pattern: Any, x: Any, found: Found | None = None) -> Iterator[Found]:
         yield from (more for choice in pattern for more in match(choice, x, found))
     elif not isinstance(pattern, tuple):
         yield from [found] if math.isclose(_number(x), pattern, rel_tol=1e-7) else []
-    elif isinstance(x, Value) and x.node and x.node.primitive.name == pattern[0]:
+    elif isinstance(x, Value) and x.node and (pattern[0](x) if callable(pattern[0]) else x.node.type == pattern[0]):
         for args in [x.node.args, x.node.args[::-1]] if pattern[0] in ("add", "multiply") else [x.node.args]:
             ways = [found]
             for part, arg in zip(pattern[1:], args):
@@ -76,29 +78,37 @@ def _leaky_relu(site: Site, x: Value, alpha: Value) -> Term | None:
     return op("LeakyRelu", site.terms[x], alpha=_number(alpha)) if _number(alpha) > 0 else None
 
 
-_MEAN = ("divide", ("Reshape", "total"), "count")
-_CENTRED = ("subtract", "x", _MEAN)
-_SCALE = _times(("divide", 1, ("sqrt", ("add", ("divide", ("Reshape", "squares"), "count"), "epsilon"))), "gamma")
+def _mean(x: Any) -> Any:
+    """Over the last axis, which stays."""
+
+    def keeps(y: Any) -> bool:
+        return y.node.type == "Reshape" and y.dims == (*y.node.args[0].dims, 1)
+
+    return ("divide", (keeps, (lambda y: y.node.primitive == Reduce("add", (len(y.dims),)), x)), "count")
+
+
+_CENTRED = ("subtract", "x", _mean("x"))
+_SPREAD, _DRIFT = _mean(_times(_CENTRED, _CENTRED)), _mean(_CENTRED)  # Keras corrects for the rounding of the mean.
+_INVERSE = (
+    "divide",
+    1,
+    ("sqrt", ("add", [_SPREAD, ("maximum", ("subtract", _SPREAD, _times(_DRIFT, _DRIFT)), 0)], "epsilon")),
+)
+_SCALE = _times(_INVERSE, "gamma")
 
 
 @_idiom(
-    ("add", _times(_CENTRED, _SCALE), "beta"),
-    ("add", _times("x", _SCALE), ("subtract", "beta", _times(_MEAN, _SCALE))),
-    ("add", _times("x", _SCALE), ("add", "beta", _times(("negative", _MEAN), _SCALE))),
+    ("add", [_times(_CENTRED, _SCALE), _times(_CENTRED, _INVERSE, "gamma")], "beta"),
+    ("add", _times("x", _SCALE), ("subtract", "beta", _times(_mean("x"), _SCALE))),
+    ("add", _times("x", _SCALE), ("add", "beta", _times(("negative", _mean("x")), _SCALE))),
 )
-def _layer_normalization(site: Site, x: Value, total: Value, squares: Value, **rest: Value) -> Term | None:
-    known, size = {"x": x, "total": total, "count": rest["count"]}, x.dims[-1]
-    sums = any(match(("reduce_sum", "x"), total, known)) and any(
-        match(("reduce_sum", _times(_CENTRED, _CENTRED)), squares, known)
-    )
-    if not sums or any(y.node.primitive.axes != (len(x.dims) - 1,) for y in (total, squares)):  # type: ignore[union-attr]
-        return None
-    weights = [rest["gamma"], rest["beta"]]
+def _layer_normalization(site: Site, x: Value, count: Value, epsilon: Value, gamma: Value, beta: Value) -> Term | None:
+    size, weights = x.dims[-1], [gamma, beta]
     fits = all(w.dims[-1:] == (size,) and set(w.dims[:-1]) <= {1} for w in weights)
-    if not (fits and _number(rest["count"]) == size and _number(rest["epsilon"]) >= 0):
+    if not (fits and _number(count) == size and _number(epsilon) >= 0):
         return None
     vectors = [site.terms[w] if len(w.dims) == 1 else reshape(site.terms[w], [size]) for w in weights]
-    return op("LayerNormalization", site.terms[x], *vectors, epsilon=_number(rest["epsilon"]))
+    return op("LayerNormalization", site.terms[x], *vectors, epsilon=_number(epsilon))
 
 
 def _row(site: Site) -> Term | None:
