@@ -12,6 +12,7 @@ from tensorgraph.loops.cost import work
 from tensorgraph.loops.nest import Nest
 from tensorgraph.passes.boundary import Host
 from tensorgraph.passes.kernel import Kernel
+from tensorgraph.primitives.lists import ListSet
 from tensorgraph.primitives.loop import While
 
 
@@ -69,15 +70,19 @@ def _tasks(nodes: Sequence[Node]) -> tuple[Task, ...]:
     """
     tasks: list[Task] = []
     writers: dict[Value, Task] = {}
-    readers: dict[Value, list[Task]] = defaultdict(list)  # Of each variable, since it was last assigned.
+    readers: dict[Value, list[Task]] = defaultdict(list)  # Of each value, since it was last overwritten.
+    variables: dict[Value, None] = {}
     effect: list[Task] = []
     assignments: list[Task] = []  # Since that effect.
     for index, node in enumerate(nodes):
         inside = [node, *(inner for region in node.primitive.regions for inner in region.walk())]
         uses, assigned = node.uses(), [x for inner in inside for x in assigned_by(inner)]
         after = [*effect, *(writers[x] for x in uses if x in writers)]
-        for variable in list(readers) if any(isinstance(inner.primitive, Host) for inner in inside) else assigned:
-            after += readers.pop(variable, ())
+        in_python = any(isinstance(inner.primitive, Host) for inner in inside)  # It may assign any variable.
+        # Were an update in place to pass another reader, it would have to make a copy.
+        in_place = getattr(node.primitive, "reuses", False) or isinstance(node.primitive, ListSet)
+        for value in [*(variables if in_python else assigned), *node.args[:in_place]]:
+            after += readers.pop(value, ())
         if is_effect := any(map(_is_effect, inside)):
             after += assignments
         nest = getattr(node.primitive, "work", None)
@@ -86,8 +91,9 @@ def _tasks(nodes: Sequence[Node]) -> tuple[Task, ...]:
         known = cost if isinstance(cost, int) and not isinstance(node.primitive, Host) else None
         tasks.append(task := Task(index, _name(node), known, tuple(dict.fromkeys(after)), not plain))
         writers |= dict.fromkeys([*node.outputs, *assigned], task)
-        for variable in (x for x in uses if x.spec.is_variable):
-            readers[variable].append(task)
+        for value in uses:
+            readers[value].append(task)
+        variables |= {value: None for value in uses if value.spec.is_variable}
         if is_effect:
             effect, assignments = [task], []
         elif assigned:

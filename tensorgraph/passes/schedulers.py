@@ -8,6 +8,8 @@ from tensorgraph.loops.cost import PARALLEL_WORK
 from tensorgraph.passes.order import Step, Task
 
 LARGE = 40 * PARALLEL_WORK  # From here a kernel keeps all threads busy by itself.
+TRIVIAL = PARALLEL_WORK // 100
+EFFICIENCY = 0.7  # Threads that share a small kernel pass its operands between their caches.
 HANDOVER = PARALLEL_WORK  # What it costs to share out work and wait for it.
 
 
@@ -20,7 +22,12 @@ def parallel(tasks: Sequence[Task], threads: int) -> Iterator[Step]:
     """Runs independent small kernels at the same time where that should save time, and all else in order."""
     progress = _Progress(tasks)
     while progress.ready:
-        lanes = progress.lanes(threads) if _is_small(tasks[progress.ready[0]]) else []
+        first = tasks[progress.ready[0]]
+        if _is_small(first) and progress.trivial:  # Such as a check, behind which another branch may be waiting.
+            yield (task := tasks[progress.trivial[0]])
+            progress.finish([task])
+            continue
+        lanes = progress.lanes(threads) if _is_small(first) else []
         chosen = [task for lane in lanes for task in lane]
         slowest = max([sum(task.cost or 0 for task in lane) for lane in lanes], default=0)
         if len(lanes) > 1 and 1.1 * slowest + 2 * HANDOVER < sum(_alone(task, threads) for task in chosen):
@@ -39,11 +46,11 @@ def _is_small(task: Task) -> bool:
 def _alone(task: Task, threads: int) -> float:
     """How long a kernel takes when it has all the threads."""
     cost = task.cost or 0
-    return cost if cost < PARALLEL_WORK else cost / threads + HANDOVER
+    return cost if cost < PARALLEL_WORK else cost / threads**EFFICIENCY + HANDOVER
 
 
 class _Progress:
-    """`ready` is a heap of the indices of the tasks that wait for nothing."""
+    """`ready` is a heap of the indices of the tasks that wait for nothing, and `trivial` of the cheapest of them."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self.tasks, self.waiting = tasks, {task: len(task.after) for task in tasks}
@@ -51,17 +58,26 @@ class _Progress:
         for task in tasks:
             for earlier in task.after:
                 self.followers[earlier].append(task)
-        self.ready = [task.index for task in tasks if not task.after]
+        self.ready: list[int] = []
+        self.trivial: list[int] = []
+        for task in tasks:
+            self.offer(task)
+
+    def offer(self, task: Task) -> None:
+        if not self.waiting[task]:
+            heapq.heappush(self.ready, task.index)
+            if task.cost is not None and task.cost <= TRIVIAL:
+                heapq.heappush(self.trivial, task.index)
 
     def finish(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
             del self.waiting[task]
         for follower in (follower for task in tasks for follower in self.followers[task] if follower in self.waiting):
             self.waiting[follower] -= 1
-            if not self.waiting[follower]:
-                heapq.heappush(self.ready, follower.index)
-        while self.ready and self.tasks[self.ready[0]] not in self.waiting:
-            heapq.heappop(self.ready)
+            self.offer(follower)
+        for heap in (self.ready, self.trivial):
+            while heap and self.tasks[heap[0]] not in self.waiting:
+                heapq.heappop(heap)
 
     def lanes(self, count: int) -> list[list[Task]]:
         """Gives the next task to the lightest lane that can take one, until only the heaviest can."""

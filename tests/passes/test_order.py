@@ -1,5 +1,6 @@
 """Schedulers: what they are shown, what they may answer, and that no answer changes a result."""
 
+import functools
 import itertools
 import os
 import subprocess
@@ -212,3 +213,22 @@ print(len(os.listdir("/proc/self/task")) - before)
         [sys.executable, "-c", program], cwd=os.path.dirname(__file__), capture_output=True, text=True
     )
     assert done.stdout.split() == [str(workers)], done.stderr
+
+
+def test_an_update_in_place_waits_for_those_that_read_the_old_value():
+    @tf.function
+    def function(x):
+        y = x @ WEIGHTS[0, 0]
+        return y @ WEIGHTS[0, 1], tf.tensor_scatter_nd_update(y, [[0]], X[:1])
+
+    seen = []
+    use(lambda tasks, threads: seen.extend(tasks) or tasks)
+    function(X)
+    assert [task.index for task in seen[-1].after] == [0, 1]
+
+
+def test_checks_do_not_keep_branches_apart():
+    def looked_up(indices):
+        return [functools.reduce(tf.matmul, WEIGHTS[k], tf.gather(X, indices[k])) for k in range(4)]
+
+    assert len(planned(looked_up, tf.TensorSpec([4, 16], tf.int32)).together) >= 20
