@@ -15,8 +15,11 @@ from tensorgraph.kernels.cpu.launch import JOB, scope_over
 from tensorgraph.kernels.cpu.program import Emitter
 from tensorgraph.kernels.cpu.target import Target
 from tensorgraph.kernels.cpu.threads import now
+from tensorgraph.kernels.fingerprint import of_kernel
+from tensorgraph.kernels.inspection.text import kernel_numbers
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
+from tensorgraph.loops.cost import PARALLEL_WORK, work
 from tensorgraph.loops.expr import Idx, upper_bound, vars_of, walk
 from tensorgraph.loops.nest import Nest
 from tensorgraph.passes.boundary import Host
@@ -63,7 +66,10 @@ class Timer(Emitter):
     def __init__(self, graph: Graph, plan: Plan, target: Target) -> None:
         super().__init__(graph, plan, target)
         self.timed = {site: k for k, site in enumerate(timed_sites(graph, plan))}
-        self.copies.clear()  # Each copy of a kernel starts its own threads, so that they know whose share they do.
+        for kernel in (node.primitive for node in kernel_numbers(graph)):
+            total = sum(map(work, getattr(kernel.work, "stages", ())))
+            if not isinstance(total, int) or total >= PARALLEL_WORK:
+                self.copies[of_kernel(kernel)] = 1  # Each copy starts its own threads, which know whose share they do.
         self.current: int | None = None  # The kernel being written.
         begin, clock = Code(self.code.module, "ptr", ["ptr", "i64"]), Code(self.code.module, "i64", [])
         _begin(begin, *begin.parameters)
@@ -95,7 +101,6 @@ class Timer(Emitter):
             yield
         for k, amount in enumerate([1, *took, *cost], 4 * (MOST_EVENTS + 2 + self.timed[site])):
             (total := log.at(k)).store(total.load() + amount)
-        self.calls += 1
 
     def cost(self, node: Node) -> list[Any]:
         addresses = {buffer: self.address(x) for buffer, x in zip(node.primitive.buffers, node.args)}
