@@ -42,7 +42,7 @@ class Fault(NamedTuple):
             code = linecache.getline(source.file, source.line).strip()
             message += f", {'in the gradient of' if source.gradient else 'at'} {source}" + f": {code}" * bool(code)
         if self.given:
-            message += "\nIt came from a constant, a variable or an argument."
+            message += "\nIt came from what is not checked, such as a constant, a variable or an argument."
         return InvalidArgumentError(None, None, message)
 
 

@@ -92,8 +92,9 @@ def framed(title: str, summary: str, body: str) -> str:
 
 
 def folded(title: str, body: str, is_open: bool) -> str:
+    opened = ' open=""' if is_open else ""
     return (
-        f'<details{" open" * is_open} style="border-top:{RULE};padding:4px 0">'
+        f'<details{opened} style="border-top:{RULE};padding:4px 0">'
         f'<summary style="cursor:pointer;display:list-item">{escaped(title)}</summary>'
         f'<div style="overflow:auto;max-height:900px;margin:6px 0 4px">{body}</div></details>'
     )

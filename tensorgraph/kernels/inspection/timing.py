@@ -161,7 +161,8 @@ def traffic(kernel: Kernel) -> Idx:
     stages = kernel.work.stages
     written = {store.target: None for stage in stages for store in stage.stores}
     made = {target.args[0] for target in written if target.args[0].definition is not None}
-    read = {load: None for stage in stages for load in stage.loads() if load.args[0] not in made}
+    sizes = {expr.args[0] for stage in stages for expr in stage.expressions() if expr.op == "size"}
+    read = {load: None for stage in stages for load in stage.loads() if load.args[0] not in made and load not in sizes}
     total: Idx = 0
     for accesses in (read, written):
         touched: dict[Buffer, Idx] = defaultdict(int)

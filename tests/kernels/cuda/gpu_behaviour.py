@@ -197,6 +197,25 @@ def test_the_host_takes_part_and_explain_says_so(capsys):
     assert "Cholesky" in capsys.readouterr().out.split("On the host:")[1]
 
 
+def test_nans_are_found_and_what_only_the_cpu_can_show_is_refused():
+    function, x = tf.function(lambda x: tf.math.log(x) * 2), tf.constant([1.0, -1.0])
+    explanation = function.explanation(x)
+    assert "1 kernel for the GPU" in str(explanation) and "log multiply" in explanation.html()
+    for refused in (explanation.code, lambda: function.profile(x)):
+        with pytest.raises(tf.errors.UnimplementedError, match="/CPU:0"):
+            refused()
+    with tf.device("/CPU:0"):
+        assert function.profile(x).kernels[0].calls == 1
+    tf.debugging.enable_check_numerics()
+    try:
+        for run in (function, function.python_function):
+            assert value(run(x * x)) == [0, 0]
+            with pytest.raises(tf.errors.InvalidArgumentError, match=r"log made NaN.*gpu_behaviour\.py"):
+                run(x)
+    finally:
+        tf.debugging.disable_check_numerics()
+
+
 def test_pipelines_run_on_the_cpu():
     seen = []
     dataset = tf.data.Dataset.from_tensor_slices(tf.range(4.0) * 2).map(lambda x: x + 1, num_parallel_calls=2).batch(2)
