@@ -1,4 +1,4 @@
-"""A narrow matrix that a loop multiplies vectors by is stored by columns."""
+"""A matrix that a loop multiplies vectors by is stored by columns if it is narrow, and in panels if it is wide."""
 
 import numpy as np
 import pytest
@@ -23,3 +23,22 @@ def test_gradient_descent_on_a_regression(shape, turned, capsys):
     for _ in range(3):
         expected -= 0.01 * x.T @ (np.tanh(x @ expected) - y)
     np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("rows", "packed"), [(1, True), (2, False)])
+def test_a_recurrence_over_one_example(rows, packed, capsys):
+    random = np.random.default_rng(0)
+    w, expected = random.normal(size=(192, 192)) / 16, random.normal(size=(rows, 192))
+
+    @tf.function
+    def recur(w, h):
+        for _ in tf.range(3):
+            h = tf.tanh(h @ w)
+        return h
+
+    found = recur(w, expected)
+    recur.explain(w, expected)
+    assert ("float64[3, 192, 64]" in capsys.readouterr().out) == packed
+    for _ in range(3):
+        expected = np.tanh(expected @ w)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
