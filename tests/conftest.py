@@ -7,6 +7,7 @@ import tempfile
 import pytest
 
 os.environ["TENSORGRAPH_VERIFY"] = "1"  # The verifier runs after every pass.
+os.environ["TENSORGRAPH_PLUGINS"] = ""  # One that is installed would change the kernels.
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # A GPU would be the default device. benchmarks/gpu.py tests on it.
 
 

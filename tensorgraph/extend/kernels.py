@@ -1,5 +1,6 @@
 """Registering other kernels for an op."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from numbers import Real
@@ -44,8 +45,8 @@ def register_kernel(
 
     def register(function: Any) -> Any:
         called = name or getattr(function, "__name__", "kernel")
-        definition = Definition(called, function)
-        kernel = registry.Kernel(called, definition, device, priority, allowed, check, next(iter(problems), None))
+        frozen = functools.cache(Definition(called, function).current)
+        kernel = registry.Kernel(called, frozen, device, priority, allowed, check, next(iter(problems), None))
         with loader.lock:
             registry.KERNELS[key, device, called] = kernel
             registry.changed()

@@ -12,7 +12,7 @@ from tensorgraph.function.notices import warn
 from tensorgraph.function.trace import converted, current_trace
 from tensorgraph.graph.backprop import dense
 from tensorgraph.graph.basics import dims, rank
-from tensorgraph.graph.context import eagerly, hooks, on_device, state
+from tensorgraph.graph.context import hooks, on_device, state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import DType, as_dtype
 from tensorgraph.graph.errors import DTypeError, NotFoundError
@@ -20,14 +20,16 @@ from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor, TensorLike
-from tensorgraph.kernels import implementations, plugins, registry
+from tensorgraph.kernels import plugins, registry
 from tensorgraph.kernels.cpu.externals import Layout
-from tensorgraph.kernels.implementations import Definition, Implementation, widened
+from tensorgraph.kernels.implementations import Definition, Example, Implementation, widened
 from tensorgraph.primitives import views
 from tensorgraph.primitives.batching import Batch
 from tensorgraph.primitives.checks import broadcast_dims, not_negative
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import cast
+
+THREADED = 2**17  # From so many elements on, an eager call of a scalar op is a program.
 
 
 class CustomOp:
@@ -125,6 +127,8 @@ def _kind(dtype: DType) -> str:
 
 def _tensors(args: Sequence[Any]) -> list[Tensor]:
     """A Python number takes the dtype of a tensor of its own kind."""
+    if all(isinstance(x, Tensor) for x in args):
+        return list(args)
     tensors = [x if type(x) in (int, float) else convert(x) for x in args]
     like = {_kind(x.dtype): x.dtype for x in reversed(tensors) if isinstance(x, TensorLike)}
     return [
@@ -143,7 +147,6 @@ class Custom(Primitive):
     op: CustomOp
     implementation: Implementation
     multiple = True
-    compile_above = 2**17
     name = property(lambda self: self.op.name)
 
     def _dtypes(self, args: Sequence[Tensor]) -> list[DType]:
@@ -159,34 +162,33 @@ class Custom(Primitive):
             dtype or _like_operands(found, args) for dtype, found in zip(given, self.implementation.returned(layout))
         ]
 
-    def _example(self, args: Sequence[Tensor]) -> tuple[Any, list[Spec]]:
-        """The leading axes, and the results of one example."""
-        leading, shapes = self.op._signature.split(self.name, [x.dims for x in args])
+    def _example(self, args: Sequence[Tensor]) -> Example:
+        fronts, shapes = self.op._signature.split(self.name, [x.dims for x in args])
+        inputs = [Spec(x.dtype, x.dims[len(front) :]) for x, front in zip(args, fronts)]
         results = [Spec(dtype, not_negative(self, shape)) for dtype, shape in zip(self._dtypes(args), shapes)]
-        return broadcast_dims(self, *leading), results
+        return Example(inputs, results, fronts, broadcast_dims(self, *fronts) or ())
 
     def infer(self, *args: Tensor) -> list[Spec]:
         if any(x.dims is None for x in args):
             return [Spec(dtype, None) for dtype in self._dtypes(args)]
-        leading, results = self._example(args)
-        return [Spec(y.dtype, (*leading, *y.dims)) for y in results]
+        example = self._example(args)
+        return [Spec(y.dtype, (*example.leading, *y.dims)) for y in example.results]
 
-    def choose(self, *args: Tensor) -> tuple[list[Tensor] | None, list[str]]:
-        """There are no results if the host must stand in for a GPU."""
-        ranks, (leading, results) = self.op._signature.ranks, self._example(args)
-        operands = [Spec(x.dtype, x.dims[len(x.dims) - rank :]) for x, rank in zip(args, ranks)]
-        kernel, lines = registry.choose(self.op, operands)
-        function = kernel.definition.current() if kernel else self.implementation
-        outputs, remark = implementations.run(function, args, ranks, leading, results, (), bool(kernel) and any(ranks))
-        if outputs is None:
+    def choose(self, *args: Tensor) -> tuple[Any, list[str]]:
+        """There is no call if the host must stand in for a GPU."""
+        kernel, lines = registry.choose(self.op, example := self._example(args))
+        function = kernel.implementation() if kernel else self.implementation
+        call, remark = function.prepare(example, kernel is not None and any(self.op._signature.ranks))
+        if call is None:
             warn(remark := f"{self.name} runs on the host and not on the GPU, because {remark}", RuntimeWarning)
-        return outputs, [*lines, *filter(None, [remark])]
+        return call, [*lines, *filter(None, [remark])]
 
     def execute(self, *args: Tensor) -> Sequence[Tensor]:
-        with eagerly(), on_device(None):
-            if not any(self.op._signature.ranks) and self.is_large(args, ()):
-                return hooks.compile_primitive(self, args)
-            return self.choose(*args)[0] or ()
+        call = registry.eager_call(self, args)
+        if call.element is None or math.prod(call.results[0].dims) < THREADED or state.interpreting:
+            return call.eagerly(*args)
+        with on_device(None):
+            return hooks.compile_primitive(self, args)
 
     def batch(self, batch: Batch, *args: Tensor) -> Sequence[Tensor]:
         triples = list(zip(args, batch.mapped, self.op._signature.ranks))

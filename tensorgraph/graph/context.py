@@ -149,7 +149,7 @@ class Hooks:
     branch: Callable[..., Any]  # (condition, then, otherwise) -> tensors
     compile: Callable[..., Any]  # (graph) -> a callable from eager tensors to eager tensors
     compile_primitive: Callable[..., Any]  # (primitive, args) -> eager tensors
-    replacement: Callable[..., Any]  # (primitive, args) -> what calls a registered kernel or None, and the reasons
+    replacement: Callable[..., Any]  # (primitive, args) -> as the rule `choose`
     vectorized_map: Callable[..., Any]
     graph_def: Callable[..., Any]  # (graph, add_shapes) -> a GraphDef message
 

@@ -60,7 +60,7 @@ class Primitive:
     """(shape, *arrays, *sizes) -> a definition in `loops`. With neither rule, the op runs on the host."""
 
     choose: Any = None
-    """(*args) -> the results of a kernel that a user has registered, or None, and lines that explain the choice."""
+    """(*args) -> a function of the operands that calls a user's kernel, or None, and lines that explain the choice."""
 
     batch: Any = None
     """The rule for `vectorized_map`."""

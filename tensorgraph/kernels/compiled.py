@@ -117,10 +117,8 @@ def _bind(known: Types, types: Types) -> list[int] | None:
 
 def run_primitive(primitive: Primitive, args: Sequence[Any]) -> list[Tensor]:
     """Runs one eager op as a program of its own. Calls that differ only in their first axes come to share one."""
-    if registry.KERNELS and isinstance(primitive, Replaceable):
-        with eagerly():
-            if replaced := primitive.choose(*args)[0]:
-                return list(replaced)
+    if registry.KERNELS and isinstance(primitive, Replaceable) and (call := registry.eager_call(primitive, args)):
+        return call.eagerly(*args)
     tensors = args[: primitive.operands]
     specs = tuple([Spec(x.dtype, x.dims and (UNKNOWN, *x.dims[1:])) for x in tensors])
     return _one_node(primitive, specs, tuple(args[len(tensors) :]))(tensors)

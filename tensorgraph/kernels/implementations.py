@@ -7,17 +7,19 @@ import inspect
 import math
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from tensorgraph.graph.context import state
+import numpy as np
+
+from tensorgraph.graph.context import silence, state
 from tensorgraph.graph.dtypes import DType, float32
-from tensorgraph.graph.spec import Spec, as_operand
-from tensorgraph.graph.tensor import Tensor
+from tensorgraph.graph.spec import Dims, Spec, as_operand
+from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.kernels import loader
 from tensorgraph.kernels.cpu.externals import Layout, Unit
 from tensorgraph.loops import scalar
 from tensorgraph.primitives import views
-from tensorgraph.primitives.elementwise import cast
+from tensorgraph.primitives.elementwise import Cast, cast
 from tensorgraph.primitives.native import Element, External, imported
 
 OPTIONS = {"error_model": "numpy", "boundscheck": True}  # Unless the user's own `njit` says otherwise.
@@ -124,66 +126,70 @@ class Implementation:
 
         return prepared(self, layout, gpu, is_for_gpu)
 
-    def layout(self, inputs: Sequence[tuple[DType, int]], results: Sequence[Spec], tuples: Sequence[Any]) -> Layout:
-        wanted = tuple((widened(spec.dtype), len(spec.dims)) for spec in results)
-        layout = Layout(tuple((widened(dtype), rank) for dtype, rank in inputs), wanted, tuple(map(len, tuples)))
-        if len(results) == 1 and not results[0].dims and self.returns(layout):
-            return layout._replace(results=((self.returned(layout)[0], 0),))  # It is cast afterwards, by our rules.
-        return layout
+    def prepare(self, example: "Example", is_for_gpu: bool) -> tuple["KernelCall | None", str]:
+        """A call on the current device, or None if it cannot run there, and a remark."""
+        inputs, results = (tuple((widened(x.dtype), len(x.dims)) for x in specs) for specs in example[:2])
+        layout, on_cpu = Layout(inputs, results, tuple(map(len, example.tuples))), state.device is None
+        if direct := [rank for _, rank in results] == [0] and self.returns(layout):
+            layout = layout._replace(results=((self.returned(layout)[0], 0),))  # It is cast afterwards, by our rules.
+        function = self.on_cpu(layout, True) if on_cpu else self.on_gpu(layout, state.device, is_for_gpu)
+        if isinstance(function, str):
+            return None, function
+        if not (direct and layout.is_scalar):
+            return KernelCall(function, layout, example), ""
+        unit = self.on_cpu(layout, on_cpu)
+        if unit.may_fail or any(dtype.is_complex for dtype, _ in layout.inputs + layout.results):
+            reason = "it may raise" if unit.may_fail else "it works on complex numbers"
+            return KernelCall(function, layout, example), f"{self.label} is not fused, because {reason}"
+        return KernelCall(function, layout, example, Element(unit, layout.results[0][0])), ""
 
 
-def apply(
-    function: External,
-    layout: Layout,
-    inputs: Sequence[Tensor],
-    leading: Sequence[Any],
-    results: Sequence[Spec],
-    tuples: Sequence[Sequence[Any]],
-) -> list[Tensor]:
-    """Calls a function for each position in the `leading` axes. `results` are those of one example."""
-    operands, steps, sizes = [], [], []
-    for x, (dtype, rank) in zip(inputs, layout.inputs):
-        own, core = x.dims[: len(x.dims) - rank], x.dims[len(x.dims) - rank :]
-        steps.append(int(any(size != 1 for size in own)))
-        if steps[-1] and own != leading:
-            x = views.broadcast(x, [*map(as_operand, (*leading, *core))])
-        operands.append(cast(x, dtype))
-        sizes += core
-    numbers = [math.prod(leading), *steps, *sizes, *(n for part in [*(y.dims for y in results), *tuples] for n in part)]
-    shapes = [tuple(map(as_operand, (*leading, *y.dims))) for y in results]
-    specs = [Spec(dtype, shape) for (dtype, _), shape in zip(layout.results, shapes)]
-    return [cast(y, spec.dtype) for y, spec in zip(function(operands, specs, [*map(as_operand, numbers)]), results)]
+class Example(NamedTuple):
+    """What a function gets and gives, and the axes in front of that: those of each input, and of all together."""
+
+    inputs: Sequence[Spec]
+    results: Sequence[Spec]
+    fronts: Sequence[Dims]
+    leading: Dims
+    tuples: Sequence[Sequence[Any]] = ()
+    transposed: Sequence[bool] = ()  # The inputs whose last two axes are still to be swapped.
 
 
-def why_not_fused(unit: Unit) -> str | None:
-    if unit.may_fail:
-        return "it may raise"
-    if any(dtype.is_complex for dtype, _ in unit.layout.inputs + unit.layout.results):
-        return "it works on complex numbers"
-    return None
+class KernelCall:
+    """Calls a function for each example in tensors of known shapes: at once, or from the graph being specialised."""
 
+    def __init__(self, function: External, layout: Layout, example: Example, element: Element | None = None) -> None:
+        self.function, self.element, leading = function, element, example.leading
+        steps = [int(any(size != 1 for size in front)) for front in example.fronts]
+        shapes = [tuple(map(as_operand, (*leading, *x.dims))) for x in (*example.inputs, *example.results)]
+        spread = [
+            shape if step and front != leading else None for shape, step, front in zip(shapes, steps, example.fronts)
+        ]
+        flags = example.transposed or [False] * len(steps)
+        self.inputs = list(zip(flags, spread, [dtype for dtype, _ in layout.inputs]))
+        self.results = [Spec(dtype, shape) for (dtype, _), shape in zip(layout.results, shapes[len(steps) :])]
+        self.casts = [Cast(y.dtype) for y in example.results]
+        sizes = [n for part in (*(x.dims for x in (*example.inputs, *example.results)), *example.tuples) for n in part]
+        self.numbers = list(map(as_operand, [math.prod(leading), *steps, *sizes]))
 
-def run(
-    implementation: Implementation,
-    inputs: Sequence[Tensor],
-    ranks: Sequence[int],
-    leading: Sequence[Any],
-    results: Sequence[Spec],
-    tuples: Sequence[Sequence[Any]] = (),
-    is_for_gpu: bool = False,
-) -> tuple[list[Tensor] | None, str]:
-    """Applies a function on the current device. Gives its results, or None if it cannot run there, and a remark."""
-    layout = implementation.layout([(x.dtype, rank) for x, rank in zip(inputs, ranks)], results, tuples)
-    on_gpu = state.device is not None
-    function = (
-        implementation.on_gpu(layout, state.device, is_for_gpu) if on_gpu else implementation.on_cpu(layout, True)
-    )
-    if isinstance(function, str):
-        return None, function
-    remark = ""
-    if layout.is_scalar and state.builder is not None and implementation.returns(layout):
-        if (reason := why_not_fused(unit := implementation.on_cpu(layout, not on_gpu))) is None:
-            operands = [cast(x, widened(x.dtype)) for x in inputs]
-            return [cast(Element(unit, layout.results[0][0])(*operands), results[0].dtype)], ""
-        remark = f"{implementation.label} is not fused, because {reason}"
-    return apply(function, layout, inputs, leading, results, tuples), remark
+    def __call__(self, *args: Tensor) -> list[Tensor]:
+        operands = []
+        for x, (transposed, shape, dtype) in zip(args, self.inputs):
+            x = views.move_axis(x, len(x.dims) - 1, -2) if transposed else x
+            operands.append(cast(x if shape is None or self.element else views.broadcast(x, shape), dtype))
+        results = [self.element(*operands)] if self.element else self.function(operands, self.results, self.numbers)
+        return [cast(y, to.dtype) for y, to in zip(results, self.casts)]
+
+    def eagerly(self, *args: Tensor) -> list[Tensor]:
+        """The same in NumPy, which is several times quicker, and which no tape sees."""
+        arrays = []
+        for x, (transposed, shape, dtype) in zip(args, self.inputs):
+            array = x._array.mT if transposed else x._array
+            array = np.asarray(array if shape is None else np.broadcast_to(array, shape), dtype.numpy, "C")
+            arrays.append(array if array.flags.aligned else array.copy())
+        results = [np.empty(y.dims, y.dtype.numpy) for y in self.results]
+        self.function.run(arrays + results, self.numbers)
+        return [
+            EagerTensor(y if y.dtype == to.dtype.numpy else np.asarray(silence().run(to.reference, y)), to.dtype)
+            for y, to in zip(results, self.casts)
+        ]

@@ -173,8 +173,8 @@ class Specialiser(Builder):
     def _chosen(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value]:
         """An op for which users may register kernels. The reasons for the choice go with the node that runs."""
         start = len(self.graph.nodes)
-        replaced, reasons = primitive.choose(*args)
-        outputs = list(map(self.lift, replaced)) if replaced else self._new(primitive, args)
+        call, reasons = primitive.choose(*args)
+        outputs = list(map(self.lift, call(*args))) if call else self._new(primitive, args)
         for node in self.graph.nodes[start:]:
             for reason in reasons if isinstance(node.primitive, type(primitive) | Host | Native | Element) else ():
                 node.note(reason)

@@ -38,12 +38,11 @@ class Bilinear(Primitive):
 class Replaceable(Bilinear):
     """Users may register other kernels for it. An eager call that one of them takes counts as large."""
 
-    def choose(self, *args: Any) -> tuple[Sequence[Tensor] | None, Sequence[str]]:
-        run, lines = hooks.replacement(self, args)
-        return run and run(), lines
+    def choose(self, *args: Any) -> tuple[Any, Sequence[str]]:
+        return hooks.replacement(self, args)
 
     def is_large(self, args: Sequence[Any], specs: Sequence[Spec]) -> bool:
-        return hooks.replacement(self, args)[0] is not None or self.is_worth_compiling(args, specs)
+        return self.choose(*args)[0] is not None or self.is_worth_compiling(args, specs)
 
     is_worth_compiling = Primitive.is_large
 

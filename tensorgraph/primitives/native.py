@@ -26,6 +26,7 @@ from tensorgraph.primitives.elementwise import Pointwise
 
 UNIT = "routine.external."  # How the symbols start of those whose code is linked into a program.
 EXTERNALS: dict[str, "External"] = {}  # By symbol. None is ever dropped, since a loaded program may call it.
+_word, _DATA = ctypes.c_int64.from_address, object.__basicsize__  # `array.ctypes.data` takes ten times as long.
 
 
 class External:
@@ -48,19 +49,21 @@ class External:
 
     def __call__(self, inputs: Sequence[Tensor], results: Sequence[Spec], numbers: Sequence[Any]) -> list[Tensor]:
         """Calls it now, or from the program that is being specialised. Sizes are ints or int64 scalars."""
+        if state.builder is None:
+            arrays = [np.empty(spec.dims, spec.dtype.numpy) for spec in results]
+            self.run([*(np.require(x._array, None, "CA") for x in inputs), *arrays], list(map(int, numbers)))
+            return [EagerTensor(array, spec.dtype) for array, spec in zip(arrays, results)]
         primitive = Native(self, len(inputs), tuple((spec.dtype, len(spec.dims)) for spec in results))
         args = *inputs, *(size for spec in results for size in spec.dims), *numbers
-        if state.builder is None:
-            return primitive.execute(*args)
         *outputs, status = primitive(*args)
         if self.may_fail:
             Succeeded(self.label.replace("{", "{{").replace("}", "}}") + " failed.", self)(status == 0, status)
         return outputs
 
-    def run(self, arrays: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
+    def run(self, arrays: Sequence[np.ndarray], numbers: Sequence[int]) -> None:
         """Calls it on contiguous arrays."""
         function = _prototype(self.status, len(arrays) + len(numbers))(self.address)
-        if status := function(*[array.ctypes.data for array in arrays], *map(int, numbers)):
+        if status := function(*[_word(id(array) + _DATA) for array in arrays], *numbers):
             raise self.error(status)
 
 
@@ -98,19 +101,10 @@ class Native(Primitive):
         results = [Spec(dtype, tuple(itertools.islice(sizes, rank))) for dtype, rank in self.results]
         return [*results, Spec(self.function.status)]
 
-    def _numbers(self, sizes: Sequence[Any]) -> Sequence[Any]:
-        return sizes[sum(rank for _, rank in self.results) :]
-
-    def execute(self, *args: Any) -> list[Tensor]:
-        """Raises, where compiled code gives a status."""
-        inputs = [np.require(x._array, None, "CA") for x in args[: self.inputs]]
-        results = [EagerTensor(np.empty(spec.dims, spec.dtype.numpy), spec.dtype) for spec in self.infer(*args)[:-1]]
-        self.function.run([*inputs, *(y._array for y in results)], self._numbers(args[self.inputs :]))
-        return list[Tensor](results)
-
     def lower(self, others: Sequence[Buffer], *args: Any) -> ExternalCall:
         """Takes its inputs as buffers. Defines the first result, and on the way the others."""
-        return ExternalCall(self.function.symbol, args[: self.inputs], self._numbers(args[self.inputs :]), others)
+        numbers = args[self.inputs + sum(rank for _, rank in self.results) :]
+        return ExternalCall(self.function.symbol, args[: self.inputs], numbers, others)
 
     def __str__(self) -> str:
         return f"Native{{{self.name}}}"

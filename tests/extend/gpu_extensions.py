@@ -59,7 +59,11 @@ def test_what_allocates_falls_back_visibly():
 
 @pytest.mark.skipif(numba.config.ENABLE_CUDASIM, reason="The simulator compiles nothing for a GPU.")
 def test_what_only_the_cpu_target_knows_falls_back_visibly():
-    op = tf.extend.scalar_op(lambda x: np.sinc(x))
+    def inverse(x):
+        raise NotImplementedError
+
+    numba.extending.overload(inverse, target="cpu")(lambda x: lambda x: 1 / math.pi / x if x else 0)
+    op = tf.extend.scalar_op(lambda x: inverse(x))
     with pytest.warns(RuntimeWarning, match="CUDA target cannot compile it"):
         close(op(np.float32([0.5])), [2 / math.pi])
 
