@@ -8,6 +8,7 @@ from tensorgraph import (
     config,
     data,
     debugging,
+    distribute,
     dtypes,
     errors,
     estimator,

@@ -50,10 +50,12 @@ def batch_normalize(
     epsilon: float,
     training: bool,
     mask: Any = None,
+    synchronized: bool = False,
 ) -> Any:
     """Normalizes over `axes`: in training by the batch's moments, which the moving ones follow, else by those.
 
-    The variables have an element for each position along the other axes, in any shape.
+    The variables have an element for each position along the other axes, in any shape. Under a strategy each
+    replica uses the moments of its own rows unless `synchronized`, and the moving ones follow their mean.
     """
     reduced = {axis % len(x.shape) for axis in axes}
     shape = [1 if axis in reduced else size for axis, size in enumerate(sizes(x))]
@@ -61,10 +63,33 @@ def batch_normalize(
         None if v is None else tf.reshape(v, shape) for v in (gamma, beta, moving_mean, moving_variance)
     )
     if training:
-        mean, variance = moments(x, axes, mask)
-        for moving, now in ((moving_mean, mean), (moving_variance, variance)):
+        mean, variance = followed = moments(x, axes, mask)
+        replica = tf.distribute.get_replica_context()
+        if replica is not None and replica.num_replicas_in_sync > 1:
+            followed = _over_replicas(replica, x, axes, mask, followed, synchronized, (moving_mean, moving_variance))
+            mean, variance = followed if synchronized else (mean, variance)
+        for moving, now in zip((moving_mean, moving_variance), followed):
+            if replica is not None and moving.distribute_strategy is replica.strategy:
+                moving = moving._local  # The replicas have met already.
+            elif replica is not None and replica.index:
+                continue
             moving.assign(moving * momentum + tf.reshape(now, moving.shape) * (1 - momentum))
     return standardize(x, mean, variance, epsilon, gamma, beta)
+
+
+def _over_replicas(replica: Any, x: Any, axes: Any, mask: Any, own: Any, synchronized: bool, moving: Any) -> Any:
+    """The means of the replicas' moments. With `synchronized`, the variance has that between them too."""
+    if mask is None:
+        count = tf.cast(tf.size(x) // tf.size(own[0]), x.dtype)
+    else:
+        count = tf.reduce_sum(tf.ones_like(x) * tf.cast(with_rank(mask, len(x.shape)), x.dtype), axes, keepdims=True)
+    if not (synchronized or replica._all_get_here()):
+        return [tf.where(count > 0, now, tf.reshape(old, tf.shape(now))) for now, old in zip(own, moving)]
+    mean, variance = (tf.where(count > 0, moment, 0) for moment in own)
+    total, means, variances = replica.all_reduce("SUM", [count, count * mean, count * variance])
+    if synchronized:
+        variances += replica.all_reduce("SUM", count * tf.square(mean - means / total))
+    return means / total, variances / total
 
 
 # A step takes its input already multiplied by the kernel, since one product for all of time is faster than many.

@@ -26,7 +26,7 @@ def _outline(stage: Stage) -> list[str]:
     return [type(each).__name__ for each in stage.walk()]
 
 
-def _seeds(stage: Stage) -> list[Any]:
+def seeds_of(stage: Stage) -> list[Any]:
     return [vars(each)["seeds"] for each in stage.walk() if "seeds" in vars(each)]
 
 
@@ -57,7 +57,7 @@ def save(stage: Stage, at: State) -> dict[str, np.ndarray]:
         return {"deque": items} if isinstance(value, collections.deque) else items
 
     saved = {"stages": _outline(stage), "at": plain(at)}
-    saved["seeds"] = [[seeds.pair, seeds.passes] for seeds in _seeds(stage)]
+    saved["seeds"] = [[seeds.pair, seeds.passes] for seeds in seeds_of(stage)]
     return {"POSITION": np.array(json.dumps(saved).encode(), object), "TENSORS": np.array(tensors, object)}
 
 
@@ -97,7 +97,7 @@ def load(stage: Stage, values: Mapping[str, np.ndarray]) -> Callable[[], State]:
         raise ValueError(f"The iterator was saved from the stages {stages}, not {_outline(stage)}.")
 
     def apply() -> State:
-        for seeds, (pair, passes) in zip(_seeds(stage), streams):
+        for seeds, (pair, passes) in zip(seeds_of(stage), streams):
             seeds.pair, seeds.passes = pair, passes
         return at
 

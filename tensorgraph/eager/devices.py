@@ -153,18 +153,31 @@ def _gpu(name: str) -> Any:
     return found[0]
 
 
-def _named(device_name: str | LogicalDevice | None) -> list[Any]:
-    """The GPU, or None for the CPU. The list is empty if the name leaves the device open."""
+def _parsed(device_name: str | LogicalDevice | None) -> tuple[str, int] | None:
+    """The type and the number of a device that exists. None if the name leaves it open."""
     name = device_name.name if isinstance(device_name, LogicalDevice) else device_name or ""
     match = re.fullmatch(_NAME, name, re.IGNORECASE) if isinstance(name, str) else None
     if match is None:
         raise ValueError(f'{name!r} does not name a device of this process, as "/CPU:0" does.')
     if not match[1]:
-        return []
+        return None
     kind, index = match[1].upper(), int((match[2] or "0").replace("*", "0"))
     if f"/device:{kind}:{index}" not in (names := [known.name for known in list_logical_devices()]):
         raise RuntimeError(f"There is no device {name}, only {', '.join(names)}.{_why_not * (kind == 'GPU')}")
-    return [GPUS[_visible[index]] if kind == "GPU" else None]
+    return kind, index
+
+
+def _named(device_name: str | LogicalDevice | None) -> list[Any]:
+    """The GPU, or None for the CPU. The list is empty if the name leaves the device open."""
+    found = _parsed(device_name)
+    return [GPUS[_visible[found[1]]] if found[0] == "GPU" else None] if found else []
+
+
+def full_name(device_name: str | LogicalDevice | None) -> str:
+    """As `tensor.device` spells it. A name that leaves the device open stands for the default one."""
+    if found := _parsed(device_name):
+        return CPU_NAME.replace("CPU:0", "{}:{}".format(*found))
+    return State.default_device.name if State.default_device else CPU_NAME
 
 
 def device(device_name: str | LogicalDevice | None) -> contextlib.AbstractContextManager[None]:

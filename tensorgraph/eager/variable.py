@@ -18,6 +18,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from tensorgraph.eager.naming import scoped
+from tensorgraph.eager.replicas import place
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.context import note_variable, state
 from tensorgraph.graph.convert import convert
@@ -63,10 +64,12 @@ def variable_creator_scope(variable_creator: Callable[..., Any]) -> Iterator[Non
 
 
 class _Intercepted(type):
-    """Sends calls of Variable itself, but not of its subclasses, through the creators."""
+    """Sends calls of Variable itself, but not of its subclasses, through the creators and then the strategy."""
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         make = super().__call__
+        if state.trace_context and cls is Variable and (strategy := place().strategy):
+            make = functools.partial(strategy._variable, make)
         if cls is not Variable or not _creators.get():
             return make(*args, **kwargs)
         for creator in _creators.get():
@@ -96,6 +99,7 @@ class Variable(TensorLike, metaclass=_Intercepted):
     """
 
     __hash__: Any = None
+    distribute_strategy: Any = None  # The strategy that keeps a copy of it in each replica, if any does.
     _device = CPU_NAME  # Where it was made. Its value moves to the device that uses it.
 
     def __init__(

@@ -130,7 +130,7 @@ class Arguments:
         tensor: Any
         kind: Any
         if isinstance(leaf, Variable):
-            if pin_variables:
+            if pin_variables or leaf.distribute_strategy:  # Which of its copies is meant depends on the replica.
                 return Identity(leaf)
             first = self.variables.setdefault(id(leaf.handle), position)
             tensor, kind = leaf.handle, VariableKind(leaf.handle.spec, leaf.trainable, first)

@@ -26,6 +26,7 @@ class Effect(enum.Flag):
     WRITE = enum.auto()  # Changes that variable.
     RAISE = enum.auto()  # May raise on purpose.
     WORLD = enum.auto()  # Prints, touches files or iterators, or runs Python that may change any variable.
+    PEERS = enum.auto()  # Meets the other workers, so it happens exactly once, and in its turn.
 
 
 class Primitive:

@@ -11,6 +11,7 @@ from tensorgraph.computations import with_rank
 from tensorgraph.graph.absent import absent
 from tensorgraph.keras.backend import epsilon, floatx
 from tensorgraph.keras.configs import Configurable, converted, family, one_of, serialize, snake_case
+from tensorgraph.training import replicas
 
 __all__ = [
     "KLD", "MAE", "MAPE", "MSE", "MSLE", "BinaryCrossentropy", "BinaryFocalCrossentropy", "CategoricalCrossentropy",
@@ -76,7 +77,10 @@ class Reduction:
 
 
 class Loss(Configurable):
-    """The base class. A subclass overrides `call(y_true, y_pred)`, which gives the loss of each sample."""
+    """The base class. A subclass overrides `call(y_true, y_pred)`, which gives the loss of each sample.
+
+    In a replica of a strategy, a mean divides by the size of the global batch.
+    """
 
     name: Any = None
     reduction: str | None = "sum_over_batch_size"
@@ -105,6 +109,10 @@ class Loss(Configurable):
             count = tf.reduce_sum(weights)
         elif mask is not None:
             count *= tf.reduce_mean(tf.cast(mask, weighted.dtype))
+        if replicas.is_shared():
+            if weighted.ndim == 0:  # It is a mean over this replica's rows already.
+                return replicas.weighted(tf.math.divide_no_nan(weighted, count))
+            count = replicas.total(tf.where(tf.size(weighted) > 0, count, 0))
         return tf.math.divide_no_nan(tf.reduce_sum(weighted), count)
 
 

@@ -93,10 +93,12 @@ def _set_in_batches(x: Tensor, indices: Tensor, values: Tensor) -> Tensor:
     return views.reshape_like(Scatter(0, "set")(flat, positions, values), x)
 
 
-_METHODS = {
+_READS = {
     "__getitem__": _getitem,
     "sparse_read": lambda self, indices, name=None: gathering.gather(self, indices),
     "gather_nd": lambda self, indices, name=None: gathering.gather_nd(self, indices),
+}
+UPDATES = {
     "scatter_update": _by_rows(Scatter(0, "set")),
     "scatter_sub": _by_rows(lambda x, indices, values: Scatter(0, "add")(x, indices, -values)),
     "scatter_div": _by_rows(_divided),
@@ -107,5 +109,5 @@ _METHODS = {
         for op in ("update", "add", "sub", "min", "max")
     },
 }
-for _name, _method in _METHODS.items():
+for _name, _method in (_READS | UPDATES).items():
     setattr(Variable, _name, _method)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from tensorgraph.eager.naming import scoped
+from tensorgraph.eager.replicas import is_chief
 from tensorgraph.formats import events
 from tensorgraph.function.control_flow import cond
 from tensorgraph.graph.convert import convert
@@ -76,9 +77,11 @@ def create_file_writer(
     name: str | None = None,
     experimental_trackable: bool = False,
 ) -> SummaryWriter:
-    """A writer to a new file in `logdir`. `max_queue` and `flush_millis` are hints."""
+    """A writer to a new file in `logdir`. `max_queue` and `flush_millis` are hints. Only the chief's writes."""
     if experimental_trackable:
         raise NotImplementedError("A summary writer cannot be part of a SavedModel.")
+    if not is_chief():
+        return SummaryWriter()
     folder = Path(os.fsdecode(logdir.numpy() if is_tensor(logdir) else logdir))
     return SummaryWriter(events.EventFile(folder, ".v2" if filename_suffix is None else filename_suffix))
 

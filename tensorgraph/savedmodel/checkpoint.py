@@ -1,14 +1,16 @@
 """tf.train.Checkpoint and its options."""
 
+import contextlib
 import functools
 import inspect
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tensorgraph.eager.replicas import OUTSIDE, at, is_chief, saving
 from tensorgraph.eager.tracking import AutoTrackable
 from tensorgraph.eager.variable import Variable
 from tensorgraph.formats import bundles, files
@@ -45,8 +47,15 @@ class CheckpointOptions:
             raise ValueError("experimental_sharding_callback must be a MaxShardSizePolicy or a ShardByTaskPolicy.")
 
 
+@contextlib.contextmanager
+def saving_in(directory: str) -> Iterator[bool]:
+    """`saving`, with the folder to itself for the process that writes."""
+    with saving() as writes, files.writing(Path(directory)) if writes else contextlib.nullcontext():
+        yield writes
+
+
 def after_saving(prefix: str, options: CheckpointOptions | None) -> str:
-    for callback in (options and options.experimental_write_callbacks) or ():
+    for callback in (is_chief() and options and options.experimental_write_callbacks) or ():
         callback(prefix) if inspect.signature(callback).parameters else callback()
     return prefix
 
@@ -71,7 +80,7 @@ class Checkpoint(AutoTrackable):
     def save_counter(self) -> Variable:
         """How many times `save` was called."""
         if COUNTER not in vars(self):
-            with eagerly():
+            with eagerly(), at(OUTSIDE):
                 self.save_counter = Variable(0, trainable=False, name=COUNTER, dtype=int64)
         return vars(self)[COUNTER]
 
@@ -88,7 +97,10 @@ class Checkpoint(AutoTrackable):
 
     def _write(self, prefix: str, options: CheckpointOptions | None) -> str:
         policy = options.experimental_sharding_callback if options else None
-        bundles.write_bundle(prefix, self._graph(options).arrays(), policy.max_shard_size if policy else None)
+        with saving() as writes:
+            arrays = self._graph(options).arrays()  # Every worker has a part in reading a metric.
+            if writes:
+                bundles.write_bundle(prefix, arrays, policy.max_shard_size if policy else None)
         return prefix
 
     def _write_next(self, stem: str, number: Any, options: CheckpointOptions | None) -> str:
@@ -114,9 +126,10 @@ class Checkpoint(AutoTrackable):
     def save(self, file_prefix: PathLike, options: CheckpointOptions | None = None) -> str:
         """Writes a numbered checkpoint, makes it the folder's latest, and returns its prefix."""
         stem = as_path(file_prefix)
-        with files.writing(Path(directory := os.path.dirname(stem))):
+        with saving_in(directory := os.path.dirname(stem)) as writes:
             prefix = self._write_next(stem, None, options)
-            write_listing(directory, [prefix])
+            if writes:
+                write_listing(directory, [prefix])
         return after_saving(prefix, options)
 
     def read(self, save_path: PathLike | None, options: CheckpointOptions | None = None) -> Status:

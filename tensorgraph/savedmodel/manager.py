@@ -4,11 +4,10 @@ import glob
 import os
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from tensorgraph.formats import bundles, files
-from tensorgraph.savedmodel.checkpoint import Checkpoint, CheckpointOptions, after_saving
+from tensorgraph.savedmodel.checkpoint import Checkpoint, CheckpointOptions, after_saving, saving_in
 from tensorgraph.savedmodel.listing import PathLike, as_path, exists, get_checkpoint_state, write_listing
 
 
@@ -64,14 +63,15 @@ class CheckpointManager:
             if early or step == self._last_step:
                 return None
         stem = as_path(self._stem)
-        with files.writing(Path(self.directory)):  # Throughout, so that the list's latest always exists.
-            _settle_dead_saves(stem)
+        with saving_in(self.directory) as writes:  # Throughout, so that the list's latest always exists.
+            if writes:
+                _settle_dead_saves(stem)
             prefix = self.checkpoint._write_next(stem, checkpoint_number, options)
-            self._record(prefix)
+            self._record(prefix, writes)
         self._last_step = step
         return after_saving(prefix, options)
 
-    def _record(self, latest: str) -> None:
+    def _record(self, latest: str, writes: bool) -> None:
         place = os.path.realpath(latest)  # The list may spell it in another way.
         times = {x: saved for x, saved in self._times.items() if os.path.realpath(x) != place and exists(x)}
         times[latest], preserved, expired = time.time(), self._preserved, []
@@ -82,9 +82,10 @@ class CheckpointManager:
             elif os.path.dirname(os.path.abspath(prefix)) == os.path.dirname(os.path.abspath(self._stem)):
                 expired.append(prefix)  # The list of a copied folder may name the original's files.
         stamps = {"all_model_checkpoint_timestamps": times.values(), "last_preserved_timestamp": preserved}
-        write_listing(self.directory, list(times), **stamps)
+        if writes:
+            write_listing(self.directory, list(times), **stamps)
         self.latest_checkpoint, self._times, self._preserved = latest, times, preserved
-        for prefix in expired:  # Only now, so that the list never names a deleted checkpoint.
+        for prefix in expired if writes else ():  # Only now, so that the list never names a deleted checkpoint.
             bundles.remove_bundle(prefix)
 
     def restore_or_initialize(self) -> str | None:

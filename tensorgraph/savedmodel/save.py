@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tensorgraph.eager.replicas import ALONE, OUTSIDE, Place, at, saving
 from tensorgraph.eager.tracking import AutoTrackable, Trackable
 from tensorgraph.eager.variable import Variable
 from tensorgraph.formats import messages, tensors
@@ -68,9 +69,22 @@ class Objects(ObjectGraph):
         return {name: x for name, x in _with_methods(obj).items() if not isinstance(x, SignatureMap)}
 
 
+def _without_strategy(function: Function, trace: ConcreteFunction) -> ConcreteFunction:
+    """The same trace as it would be if the model had been made outside any strategy's scope."""
+    args, kwargs = trace.structured_input_signature
+    with at(ALONE):
+        return function._find(*function._bind(args, kwargs))[0]
+
+
 def _traces(obj: Any) -> list[ConcreteFunction]:
     if isinstance(obj, Function):
-        return obj.concrete_functions()
+        found = {id(trace): trace for trace in obj.concrete_functions()}
+        for (context, *_), trace in list(obj.traces.items()):
+            if any(isinstance(part, Place) for part in context) or any(v.distribute_strategy for v in trace.variables):
+                found.pop(id(trace), None)
+                alone = _without_strategy(obj, trace)
+                found[id(alone)] = alone
+        return list(found.values())
     trace = obj.concrete if isinstance(obj, Signature) else obj
     return [trace] if isinstance(trace, ConcreteFunction) else []
 
@@ -264,11 +278,20 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
     if not isinstance(obj, Trackable):
         raise ValueError(f"Cannot save {obj!r}: the object must be trackable, as a tf.Module is.")
     graph = Objects(obj, {})
+    mirrored = any(isinstance(x, Variable) and x.distribute_strategy for x in graph.objects)
+    with saving() as writes:
+        with at(ALONE if mirrored else OUTSIDE):
+            writer, model = _described(obj, graph, signatures)
+        arrays = writer.graph.arrays()
+        if writes:
+            layout.write(folder, model, arrays, writer.assets.files)
+
+
+def _described(obj: Any, graph: Objects, signatures: Any) -> tuple[Writer, Any]:
     for member in graph.objects:  # Tracing comes first, because it may create variables.
         if isinstance(member, Function) and member.input_signature is not None:
             member.get_concrete_function()
     if ATTRIBUTE in graph.children[0]:
         raise ValueError(f"The attribute `{ATTRIBUTE}` is reserved in a SavedModel. Rename it, or pass it to save.")
     writer = Writer(obj, choose_signatures(signatures, _with_methods(obj)))
-    model = messages.SavedModel(saved_model_schema_version=1, meta_graphs=[writer.write()])
-    layout.write(folder, model, writer.graph.arrays(), writer.assets.files)
+    return writer, messages.SavedModel(saved_model_schema_version=1, meta_graphs=[writer.write()])

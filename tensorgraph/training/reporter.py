@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 import tensorgraph as tf
+from tensorgraph.training.replicas import Parts, averaged, on_replicas
 from tensorgraph.training.serialization import Serializer
 
 Observation = dict[str, Any]
@@ -104,16 +105,29 @@ class Step:
 
     EXACT_TRACES = 4  # After so many shapes of batch, one trace takes the sizes that vary at run time.
 
-    def __init__(self, function: Callable[..., Any], target: Any) -> None:
+    def __init__(self, function: Callable[..., Any], target: Any, strategy: Any = None, data: Any = None) -> None:
+        """With a strategy, each replica gets its rows of a batch of `data`, and their reports are averaged."""
         self.keys: list[str] = []  # Of the results of all its traces.
         self._reporter = reporter = Reporter()
         reporter._default = "main/"
         for name, observer in by_name(target).items():
             reporter.add_observer(name, observer)
 
+        def in_replica(part: tuple[Any, ...]) -> Observation:
+            own, _active.reporter = Reporter(), reporter  # A replica may have a thread of its own.
+            own._default, own._graph = reporter._default, reporter._graph
+            with own:
+                function(*part)
+            return averaged(own._traced | own.observation)
+
         def step(*batch: Any) -> list[tf.Tensor | None]:  # A list is quicker to return than a dict.
             reporter._graph, reporter._traced = None if tf.executing_eagerly() else _current_graph(), {}
-            function(*batch)
+            if strategy is None:
+                function(*batch)
+            else:
+                divided = isinstance(data, tf.distribute.DistributedDataset)
+                reports = on_replicas(strategy, in_replica, Parts(batch) if divided else batch, "mean")
+                reporter._traced = strategy.experimental_local_results(reports)[0]
             if len(self._compiled.concrete_functions()) + 1 == self.EXACT_TRACES:
                 self._compiled = general
             self.keys += [key for key in reporter._traced if key not in self.keys]
@@ -145,6 +159,15 @@ class Step:
         """The concrete function for a batch. Tracing makes the variables, but runs no step."""
         with self._reporter:
             return self._compiled.get_concrete_function(*batch)
+
+
+def strategy_for(target: Any) -> Any:
+    """The strategy whose scope is open, or else that in whose scope the target was made, if any."""
+    if tf.distribute.has_strategy():
+        return tf.distribute.get_strategy()
+    members = (item for _, item in parts(target, "") if isinstance(item, tf.Variable | tf.Module))
+    found = (x.distribute_strategy if isinstance(x, tf.Variable) else vars(x).get("_replicated_by") for x in members)
+    return next((strategy for strategy in found if isinstance(strategy, tf.distribute.Strategy)), None)
 
 
 def by_name(things: Any) -> dict[str, Any]:

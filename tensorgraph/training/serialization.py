@@ -116,11 +116,12 @@ def save_snapshot(path: PathLike, target: Any, series: str | None = None) -> Non
 
     The `snapshot` extension loads and deletes only those whose `series` is its own `filename`.
     """
-    serializer = Serializer()
-    checkpoint = _checkpoint(serializer, target, arrays=serializer._arrays)
-    facts = {"format": FORMAT, "series": series, "written": time.time(), "values": serializer._values}
-    checkpoint.snapshot = tf.Variable(json.dumps(facts))
-    checkpoint.write(os.fspath(path))
+    with tf.distribute.saving():
+        serializer = Serializer()
+        checkpoint = _checkpoint(serializer, target, arrays=serializer._arrays)
+        facts = {"format": FORMAT, "series": series, "written": time.time(), "values": serializer._values}
+        checkpoint.snapshot = tf.Variable(json.dumps(facts))
+        checkpoint.write(os.fspath(path))
 
 
 def load_snapshot(path: PathLike, target: Any) -> None:

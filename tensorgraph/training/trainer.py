@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import tensorgraph as tf
 from tensorgraph.training.epochs import random_state, set_random_state
 from tensorgraph.training.extension import PRIORITY_READER, Extension
 from tensorgraph.training.reporter import Observation, Reporter, as_number
@@ -99,7 +100,7 @@ class Trainer:
         """Trains. An exception gets a note of where it came from, unless `show_loop_exception_msg` is false."""
         if self._ran:
             raise RuntimeError("A trainer runs only once. To train on, make another with the same updater.")
-        if self.out:
+        if self.out and tf.distribute.is_chief():
             os.makedirs(self.out, exist_ok=True)
         self._ran, self._started = True, time.perf_counter()
         with contextlib.ExitStack() as finalizers:

@@ -108,6 +108,8 @@ class TimeTrigger:
 
     def __call__(self, trainer: "Trainer") -> bool:
         before, self._passed = self._passed, trainer.elapsed_time
+        if strategy := getattr(trainer.updater, "_replicated_by", None):  # All workers go by the chief's clock.
+            self._passed = strategy._share(self._passed, "tell the time")[0]
         return before // self._period != self._passed // self._period
 
     def serialize(self, serializer: Serializer) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
 from tensorgraph.training.epochs import Epochs, as_arguments, is_endless
-from tensorgraph.training.reporter import Step, by_name
+from tensorgraph.training.replicas import prepared, share
+from tensorgraph.training.reporter import Step, by_name, strategy_for
 from tensorgraph.training.serialization import Serializer, is_trackable
 from tensorgraph.training.triggers import IntervalTrigger
 
@@ -27,6 +28,7 @@ class Updater:
     progress = 0.0  # The part of the current pass that is done.
     is_new_epoch = False  # The last update has completed a pass.
     previous_epoch_detail = 0.0  # The trainer sets it before each update.
+    _replicated_by: Any = None  # A strategy.
 
     @property
     def epoch_detail(self) -> float:
@@ -54,6 +56,9 @@ class StandardUpdater(Updater):
     `dataset` is a Dataset or any other iterable of batches, and `converter(batch, device)` may change each in
     Python. The step trains the target's `trainable_variables`, or if it has none, all that the loss uses.
     For anything else, override `update_core`. The first three arguments may then be dicts.
+
+    If it or its target was made in a strategy's scope, each replica gets its rows of a batch, for which the target
+    gives a mean loss as usual.
     """
 
     def __init__(
@@ -65,7 +70,8 @@ class StandardUpdater(Updater):
         device: str | None = None,
         loss_func: Callable[..., Any] | None = None,
     ) -> None:
-        self._iterators = {name: Epochs(each) for name, each in by_name(dataset).items()}
+        self._replicated_by = strategy_for([target, optimizer])
+        self._iterators = {name: Epochs(prepared(self._replicated_by, each)) for name, each in by_name(dataset).items()}
         self._optimizers, self._targets = by_name(optimizer), by_name(target)
         self.converter, self.device, self.loss_func = converter, device, loss_func or self._targets.get("main")
         self._main = self._iterators.get("main") or next(iter(self._iterators.values()))
@@ -74,10 +80,13 @@ class StandardUpdater(Updater):
             raise TypeError(f"The target must be callable and give a loss, as Classifier(model) does, not {target!r}.")
         if self._is_standard and not hasattr(self._optimizers.get("main"), "apply_gradients"):
             raise TypeError(f"Expected an optimizer, such as tf.optimizers.Adam(), but got {optimizer!r}.")
-        self._step = Step(self._train, target)
+        self._step = self._new_step()
         self._sample: tuple[Any, ...] | None = None  # The first batch.
         self._used: list[tf.Variable] = []  # By the step, and whether each was trainable when that was traced.
         self._trainable: list[bool] = []
+
+    def _new_step(self) -> Step:
+        return Step(self._train, self._targets, self._replicated_by, self._main.dataset)
 
     def get_iterator(self, name: str) -> Epochs:
         """The endless iterator over the dataset of this name."""
@@ -111,7 +120,7 @@ class StandardUpdater(Updater):
         if self._sample is None:
             self._sample = batch
         if [*map(_is_trainable, self._used)] != self._trainable:  # A layer has been frozen or thawed.
-            self._step, self._used, self._trainable = Step(self._train, self._targets), [], []
+            self._step, self._used, self._trainable = self._new_step(), [], []
         if self.device is None:
             self._step(batch)
         else:
@@ -131,7 +140,8 @@ class StandardUpdater(Updater):
         if not tf.is_tensor(loss):
             raise TypeError(f"The target must return its loss as a tensor, but it returned {loss!r}.")
         variables = getattr(self._targets.get("main"), "trainable_variables", ()) or tape.watched_variables()
-        pairs = [(g, v) for g, v in zip(tape.gradient(loss, list(variables)), variables) if g is not None]
+        gradients = tape.gradient(loss, list(variables), self._replicated_by and share(loss.dtype))
+        pairs = [(g, v) for g, v in zip(gradients, variables) if g is not None]
         if not pairs:
             raise ValueError("The loss depends on no trainable variable, so there is nothing to train.")
         self._optimizers["main"].apply_gradients(pairs)

@@ -61,7 +61,7 @@ class CallbackList:
         **params: Any,
     ) -> None:
         self.callbacks, self.params = [c for c in tf.nest.flatten(callbacks) if c is not None], params
-        for kind, wanted in ((History, add_history), (ProgbarLogger, add_progbar)):
+        for kind, wanted in ((History, add_history), (ProgbarLogger, add_progbar and tf.distribute.is_chief())):
             if wanted and not any(isinstance(callback, kind) for callback in self.callbacks):
                 self.callbacks.append(kind())
         for callback in self.callbacks:

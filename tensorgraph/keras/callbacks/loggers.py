@@ -18,13 +18,16 @@ class CSVLogger(Callback):
     separator: str = ","
     append: bool = False
 
+    def _opened(self, mode: str) -> Any:
+        return open(self.filename if tf.distribute.is_chief() else os.devnull, mode, newline="", encoding="utf-8")
+
     def on_train_begin(self, logs: Any = None) -> None:
-        with open(self.filename, "a+" if self.append else "w+", newline="", encoding="utf-8") as file:
+        with self._opened("a+" if self.append else "w+") as file:
             file.seek(0)
             self._columns = next(csv.reader(file, delimiter=self.separator), None)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        with open(self.filename, "a", newline="", encoding="utf-8") as file:
+        with self._opened("a") as file:
             writer = csv.writer(file, delimiter=self.separator)
             if self._columns is None:
                 self._columns = ["epoch", *sorted(logs)]

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import tensorgraph as tf
 from tensorgraph.keras.callbacks.base import Callback
 from tensorgraph.keras.configs import one_of
 
@@ -62,7 +63,7 @@ class Monitor(Callback):
         return not math.isnan(value) if other is None else self._sign * (value - other) > abs(self.min_delta)
 
     def _say(self, epoch: int, text: str) -> None:
-        if self.verbose:
+        if self.verbose and tf.distribute.is_chief():
             print(f"Epoch {epoch + 1}: {text}")
 
 
@@ -189,7 +190,7 @@ class LearningRateScheduler(Callback):
         given = epoch, float(self.model.optimizer.learning_rate)
         rate = float(self.schedule(*given[: len(inspect.signature(self.schedule).parameters)]))
         self.model.optimizer.learning_rate = rate
-        if self.verbose:
+        if self.verbose and tf.distribute.is_chief():
             print(f"Epoch {epoch + 1}: setting the learning rate to {rate}")
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

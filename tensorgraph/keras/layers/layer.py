@@ -33,9 +33,14 @@ class Pass(NamedTuple):
 
     number: int
     training: Any
+    replica: int
 
 
 _pass = contextvars.ContextVar[Pass | None]("pass", default=None)
+
+
+def _replica() -> int:
+    return getattr(tf.distribute.get_replica_context(), "index", 0)
 
 
 def mask_of(x: Any) -> Any:
@@ -102,8 +107,7 @@ class Layer(Configurable, tf.Module):
     input_spec = None  # type: Any
     _attached: dict[str, int]  # When each attribute that may hold state was first set.
     _added_weights: list[Any]
-    _added_losses: list[Any]
-    _last_pass: int
+    _passes: dict[int, tuple[int, list[Any]]]  # By replica: the latest pass, and the losses added in it.
     _calls: list[Call]  # Those on placeholders.
     _given_shape: Any  # Sequential reads it.
     _trainable = True
@@ -112,7 +116,7 @@ class Layer(Configurable, tf.Module):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         self = super().__new__(cls, *args, **kwargs)
-        vars(self).update(_born=next(clock), _attached={}, _added_weights=[], _calls=[], _last_pass=0, _added_losses=[])
+        vars(self).update(_born=next(clock), _attached={}, _added_weights=[], _calls=[], _passes={})
         return self
 
     def __init__(self, *args: Any, autocast: bool = True, input_shape: Any = None, **kwargs: Any) -> None:
@@ -242,13 +246,17 @@ class Layer(Configurable, tf.Module):
         for term in tf.nest.flatten(loss):
             if not tf.is_tensor(term):
                 raise ValueError(f"add_loss takes tensors, in a layer's call method, but got {term!r}.")
-            self._added_losses.append(term)
+            self._latest_pass()[1].append(term)
+
+    def _latest_pass(self) -> tuple[int, list[Any]]:
+        """Replicas take turns in the middle of their passes, so each has its own."""
+        return self._passes.setdefault(_replica(), (0, []))
 
     @property
     def losses(self) -> list[Any]:
         """The terms that were added in the latest call, and then the penalties of the weights' regularizers."""
-        layers = [layer for layer in distinct(self._all_layers()) if layer._last_pass >= self._last_pass]
-        added = [term for layer in layers for term in layer._added_losses]
+        passes = [layer._latest_pass() for layer in distinct(self._all_layers())]
+        added = [term for number, terms in passes if number >= passes[0][0] for term in terms]
         penalized = [v for v in self.trainable_weights if getattr(v, "regularizer", None) is not None]
         usable = [term for term in added if tf.inside_function() or not tf.is_symbolic_tensor(term)]
         return usable + [converted(v.regularizer)(tf.convert_to_tensor(v)) for v in penalized]
@@ -332,9 +340,9 @@ class Layer(Configurable, tf.Module):
                 kwargs[name] = value
 
         self._check_inputs(first)
-        current = Pass(outer.number if outer else next(clock), training)
-        if self._last_pass != current.number:
-            vars(self).update(_last_pass=current.number, _added_losses=[])
+        current = Pass(outer.number, training, outer.replica) if outer else Pass(next(clock), training, _replica())
+        if self._passes.get(current.replica, (0,))[0] != current.number:
+            self._passes[current.replica] = current.number, []
         token = _pass.set(current)
         try:
             if not self.built:
@@ -394,7 +402,7 @@ class Layer(Configurable, tf.Module):
         return {key: value for key, value in config.items() if key != "activity_regularizer" or value is not None}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_last_pass": 0, "_added_losses": []}
+        return vars(self) | {"_passes": {}}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"

@@ -54,13 +54,17 @@ class Standardizing(Along):
 
 
 class BatchNormalization(Standardizing):
-    """Normalizes each channel by the batch's moments in training. Otherwise, or when frozen, by moving averages."""
+    """Normalizes each channel by the batch's moments in training. Otherwise, or when frozen, by moving averages.
+
+    Under a strategy the moments are those of each replica's rows, or with `synchronized` those of the global batch.
+    """
 
     axis: Any
     momentum: float = 0.99
     _: KW_ONLY
     moving_mean_initializer: Any = "zeros"
     moving_variance_initializer: Any = "ones"
+    synchronized: bool = False
 
     def build(self, input_shape: Any) -> None:
         super().build(input_shape)
@@ -70,7 +74,8 @@ class BatchNormalization(Standardizing):
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         def normalized(training: bool) -> Any:
             x, weights = tf.cast(inputs, self.dtype), (self.gamma, self.beta, self.moving_mean, self.moving_variance)
-            return computations.batch_normalize(x, self._others, *weights, self.momentum, self.epsilon, training, mask)
+            options = self.momentum, self.epsilon, training, mask, self.synchronized
+            return computations.batch_normalize(x, self._others, *weights, *options)
 
         return if_training(self.trainable and training, lambda: normalized(True), lambda: normalized(False))
 

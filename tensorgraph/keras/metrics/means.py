@@ -1,6 +1,7 @@
 """Metric, and the metrics that are sums or means of a value for each sample."""
 
 import functools
+import inspect
 from typing import Any
 
 import tensorgraph as tf
@@ -9,6 +10,20 @@ from tensorgraph.keras.backend import automatic_name, floatx
 from tensorgraph.keras.configs import Configurable, converted
 from tensorgraph.keras.losses import class_numbers, paired
 from tensorgraph.keras.weights import new_variable
+from tensorgraph.training.replicas import unweighted
+
+
+def _of_all_replicas(result: Any) -> Any:
+    """In the steps of `fit` and `evaluate`, a result is that for the global batches."""
+
+    @functools.wraps(result)
+    def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
+        replica = tf.distribute.get_replica_context()
+        if replica is not None and replica._role == "fit" and replica._all_get_here():
+            return replica.merge_call(lambda strategy: result(self, *args, **kwargs))
+        return result(self, *args, **kwargs)
+
+    return wrapped
 
 
 class Metric(Configurable, tf.Module):
@@ -16,6 +31,11 @@ class Metric(Configurable, tf.Module):
 
     dtype: Any = None
     name: Any = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if inspect.isfunction(vars(cls).get("result")):
+            cls.result = _of_all_replicas(cls.result)  # type: ignore[method-assign]
 
     def _setup(self) -> None:
         self.dtype = tf.as_dtype(self.dtype or floatx()).name
@@ -27,6 +47,8 @@ class Metric(Configurable, tf.Module):
     ) -> Any:
         """A new part of the state."""
         options = {"trainable": False, "name": name, "aggregation": tf.VariableAggregation[aggregation.upper()]}
+        if aggregation != "none":  # Under a strategy each replica counts by itself.
+            options["synchronization"] = tf.VariableSynchronization.ON_READ
         with tf.init_scope():
             self._variables.append(new_variable(shape, initializer or "zeros", dtype or self.dtype, **options))
         return self._variables[-1]
@@ -122,7 +144,8 @@ class MeanMetricWrapper(_OfFunction):
         self.fn, self._options = tf.keras.metrics.get(fn), kwargs
 
     def _values(self, y_true: Any, y_pred: Any) -> Any:
-        return converted(self.fn)(y_true, y_pred, **self._options)
+        values = converted(self.fn)(y_true, y_pred, **self._options)
+        return unweighted(values) if isinstance(self.fn, losses.Loss) else values
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | self._options

@@ -13,6 +13,7 @@ import tensorgraph as tf
 from tensorgraph.keras.backend import floatx
 from tensorgraph.keras.random import fresh_seed
 from tensorgraph.keras.utils import PyDataset, pack_x_y_sample_weight, unpack_x_y_sample_weight
+from tensorgraph.training.replicas import Parts, prepared
 
 
 def as_arrays(value: Any) -> Any:
@@ -66,21 +67,30 @@ def _rows(arrays: Any, rows: Any) -> Any:
     return None if arrays is None else arrays[rows] if type(rows) is slice else arrays.take(rows, 0)
 
 
-def _permutation(count: int) -> np.ndarray:
-    return np.random.default_rng(fresh_seed()).permutation(count)
+def _order(strategy: Any, count: int, shuffle: bool) -> np.ndarray:
+    """Workers take their parts of the same batches, so all go by the chief's seed."""
+    seed = fresh_seed() if shuffle else None
+    if strategy is not None:
+        counts, (seed, *_) = zip(*strategy._share((count, seed), "order the data"))
+        if len(set(counts)) > 1:
+            raise ValueError(
+                f"Every worker must be given the same data, but the lengths are {list(counts)}. For data of each "
+                "worker's own, use strategy.distribute_datasets_from_function."
+            )
+    return np.random.default_rng(seed).permutation(count) if shuffle else np.arange(count)
 
 
 class Arrays:
     """Data in memory, which is cut into batches of `size` rows."""
 
-    def __init__(self, data: Any, size: int, shuffle: bool) -> None:
+    def __init__(self, strategy: Any, data: Any, size: int, shuffle: bool) -> None:
         if size < 1:
             raise ValueError(f"batch_size must be at least 1, but it is {size}.")
         self.data = tf.nest.map_structure(lambda x: x if x is None else np.asarray(x), data)
-        self.count, self.size, self.shuffle = _count(self.data), size, shuffle
+        self.count, self.size, self.shuffle, self._strategy = _count(self.data), size, shuffle, strategy
 
     def order(self) -> np.ndarray:
-        return _permutation(self.count) if self.shuffle else np.arange(self.count)
+        return _order(self._strategy, self.count, self.shuffle)
 
     def batch(self, rows: Any) -> Any:
         return _rows(self.data, rows)
@@ -92,9 +102,9 @@ class Arrays:
             yield _rows(self.data, order[rows] if self.shuffle else rows)
 
 
-def _batches_by_index(source: PyDataset, count: int | None, shuffle: bool) -> Iterator[Any]:
+def _batches_by_index(strategy: Any, source: PyDataset, count: int | None, shuffle: bool) -> Iterator[Any]:
     source.on_epoch_begin()
-    for index in itertools.count() if count is None else _permutation(count).tolist() if shuffle else range(count):
+    for index in itertools.count() if count is None else _order(strategy, count, shuffle).tolist():
         yield as_arrays(source[index])
     source.on_epoch_end()
 
@@ -117,23 +127,31 @@ class Feed:
     """The batches of one epoch after another. With `steps`, an epoch goes on where the one before it stopped."""
 
     def __init__(
-        self, data: tuple[Any, ...], batch_size: Any, steps: Any, shuffle: bool = False, class_weight: Any = None
+        self,
+        strategy: Any,
+        data: tuple[Any, ...],
+        batch_size: Any,
+        steps: Any,
+        shuffle: bool = False,
+        class_weight: Any = None,
     ) -> None:
-        x = data[0]
+        x = prepared(strategy, data[0])
+        self._divided_by = strategy if strategy and isinstance(x, tf.distribute.DistributedDataset) else None
         self._start: Callable[[], Iterator[Any]]
         self.arrays: Arrays | None = None
         length: int | None = None
         if not is_stream(x):
             whole = as_arrays(pack_x_y_sample_weight(*data))
             whole, class_weight = with_class_weights(whole, class_weight) if class_weight else whole, None
-            self.arrays = Arrays(whole, 32 if batch_size is None else batch_size, shuffle)
+            self.arrays = Arrays(strategy, whole, 32 if batch_size is None else batch_size, shuffle)
             self._start, length = self.arrays.__iter__, math.ceil(self.arrays.count / self.arrays.size)
         elif any(item is not None for item in data[1:]):
             raise ValueError(
                 "A dataset or a generator gives its own labels and weights. Leave y and sample_weight out."
             )
         elif isinstance(x, PyDataset):
-            self._start, length = functools.partial(_batches_by_index, x, x.num_batches, shuffle), x.num_batches
+            length = x.num_batches
+            self._start = functools.partial(_batches_by_index, strategy, x, length, shuffle)
         elif isinstance(x, tf.data.Dataset):
             self._start, known = x.__iter__, int(x.cardinality().numpy())
             if known == tf.data.INFINITE_CARDINALITY and steps is None:
@@ -152,7 +170,7 @@ class Feed:
         count = 0
         for batch in itertools.islice(itertools.chain(first, self._rest), self.steps):
             self.used, count = True, count + 1
-            yield with_class_weights(batch, self._class_weight) if self._class_weight else batch
+            yield self._finished(batch) if self._class_weight or self._divided_by else batch
         if not self.used:
             raise ValueError("The data is empty: it gave no batch at all.")
         if count < (self.steps or 1):
@@ -160,3 +178,9 @@ class Feed:
                 f"The data ran out after {count} batches of this epoch. Does it need .repeat()?", stacklevel=2
             )
         self.length = self.length or count
+
+    def _finished(self, batch: Any) -> Any:
+        strategy, weights = self._divided_by, self._class_weight
+        if strategy is None:
+            return with_class_weights(batch, weights)
+        return Parts(strategy.run(with_class_weights, (batch, weights)) if weights else batch)

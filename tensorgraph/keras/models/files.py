@@ -31,12 +31,17 @@ def _checkpoint(model: Any) -> Any:
 
 
 def _check_free(path: Path, overwrite: bool) -> None:
-    if not overwrite and (path.exists() or Path(f"{path}.index").exists()):
+    if not overwrite and tf.distribute.is_chief() and (path.exists() or Path(f"{path}.index").exists()):
         raise FileExistsError(f"{path} exists, and overwrite is False.")
 
 
 def _write_archive(model: Any, path: Path, description: str | None) -> None:
     checkpoint = _checkpoint(model)
+    with tf.distribute.saving() as writes:
+        _write_zip(checkpoint, path, description) if writes else checkpoint.write(path)  # Only the chief's writes.
+
+
+def _write_zip(checkpoint: Any, path: Path, description: str | None) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # So that the old file stays until the new is whole.
         checkpoint.write(Path(folder, _PREFIX))

@@ -48,7 +48,7 @@ class Model(Trainable):
 
     def build(self, input_shape: Any) -> None:
         """Makes the weights of all its layers, for inputs of this shape."""
-        if is_ours(type(self).build) and not self._last_pass and not self.built:
+        if is_ours(type(self).build) and not self._latest_pass()[0] and not self.built:
             self.built = True
             infer(self, [placeholders(input_shape, self.dtype)], {})
 
@@ -76,6 +76,11 @@ class Model(Trainable):
     output = _Derived(lambda self: _bare(self._connected().outputs), doc="The output placeholders, as they were given.")
     input_shape = _Derived(lambda self: each(lambda x: x.shape, self.input))
     output_shape = _Derived(lambda self: each(lambda x: x.shape, self.output))
+
+    distribute_strategy = _Derived(
+        lambda self: self._replicated_by or tf.distribute.get_strategy(),
+        doc="The strategy in whose scope it was made or compiled. Its loops divide each batch among the replicas.",
+    )
 
     @property
     def layers(self) -> list[Any]:
@@ -204,7 +209,7 @@ class Sequential(Model):
         return super()._connected()
 
     def build(self, input_shape: Any = None) -> None:
-        if not self._last_pass and not self._ends:
+        if not self._latest_pass()[0] and not self._ends:
             if input_shape is None:
                 raise ValueError("A Sequential model without an Input needs an input_shape to be built.")
             self._connect(Input(batch_shape=tuple(input_shape), dtype=self.dtype))

@@ -6,6 +6,7 @@ from typing import Any
 import tensorgraph as tf
 from tensorgraph.keras import losses, metrics
 from tensorgraph.keras.configs import converted, remade
+from tensorgraph.training.replicas import unweighted
 
 
 class Outputs:
@@ -131,7 +132,7 @@ class Objectives:
             if sum(other is not None for other in functions) > 1:
                 if name not in self.parts:
                     self.parts[name] = metrics.Mean(f"{name}_loss")
-                self.parts[name].update_state(tf.reduce_mean(value), batch_size_of(row[0]))
+                self.parts[name].update_state(tf.reduce_mean(unweighted(value)), batch_size_of(row[0]))
             terms.append(value if factor is None else value * tf.cast(factor, value.dtype))
         return terms
 

@@ -18,6 +18,7 @@ from tensorgraph.keras.models.objectives import Objectives, batch_size_of
 from tensorgraph.keras.models.stretches import run_stretch
 from tensorgraph.keras.utils import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from tensorgraph.keras.weights import distinct
+from tensorgraph.training import replicas
 
 
 class Steps:
@@ -27,20 +28,48 @@ class Steps:
         def compiled(step: Any) -> Any:
             return functools.partial(_eagerly, step) if eagerly else tf.function(step, reduce_retracing=True)
 
-        self.train, self.test, self.predict = map(compiled, (model.train_step, model.test_step, model.predict_step))
+        steps = [model.train_step, model.test_step, model.predict_step]
+        if strategy := model._replicated_by:
+            steps = [functools.partial(way, strategy, step) for way, step in zip((_logged, _logged, _gathered), steps)]
+        self.train, self.test, self.predict = map(compiled, steps)
         self.train_many = tf.function(functools.partial(run_stretch, self.train), reduce_retracing=True)
         self.pace = 1  # How many steps to give that one next.
         self.serve: Any = None
 
 
 def _eagerly(step: Any, batch: Any) -> Any:
-    return step(each(lambda x: x if x is None else tf.convert_to_tensor(x), batch))
+    return step(each(lambda x: x if x is None else tf.convert_to_tensor(x), batch, expand_composites=True))
+
+
+def _logged(strategy: Any, step: Any, batch: Any) -> Any:
+    def logged(part: Any) -> Any:
+        return replicas.averaged(_python(step)(part))
+
+    return strategy.experimental_local_results(replicas.on_replicas(strategy, logged, batch, "fit"))[0]
+
+
+def _gathered(strategy: Any, step: Any, batch: Any) -> Any:
+    return strategy.gather(replicas.on_replicas(strategy, _python(step), batch, "fit"), 0)
+
+
+def _python(step: Any) -> Any:
+    """Replicas cannot meet inside a trace of their own."""
+    return converted(getattr(step, "python_function", step))
 
 
 class Trainable(Layer):
     optimizer = loss = history = _objectives = None  # type: Any
     compiled = stop_training = _run_eagerly = False
-    output_names = None  # type: Any
+    output_names = _replicated_by = None  # type: Any
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        self = super().__new__(cls, *args, **kwargs)
+        self._note_strategy()
+        return self
+
+    def _note_strategy(self) -> None:
+        if self._replicated_by is None and tf.distribute.has_strategy():
+            self._replicated_by = tf.distribute.get_strategy()
 
     def compile(
         self,
@@ -58,8 +87,10 @@ class Trainable(Layer):
 
         Compile again after changing `trainable`. The last three arguments are only hints.
         """
-        self._objectives = Objectives(loss, loss_weights, metrics, weighted_metrics, self.output_names)
-        self.optimizer, self.loss, self.compiled = optimizers.get(optimizer), loss, True
+        self._note_strategy()
+        with (self._replicated_by or tf.distribute.get_strategy()).scope():
+            self._objectives = Objectives(loss, loss_weights, metrics, weighted_metrics, self.output_names)
+            self.optimizer, self.loss, self.compiled = optimizers.get(optimizer), loss, True
         self.run_eagerly = run_eagerly
 
     @property
@@ -120,7 +151,8 @@ class Trainable(Layer):
         self, x: Any = None, y: Any = None, y_pred: Any = None, sample_weight: Any = None, training: bool = True
     ) -> Any:
         """The sum of the compiled losses and of the layers' `losses`."""
-        terms = [*self._compiled().terms(y, y_pred, sample_weight), *map(tf.reduce_sum, self.losses)]
+        terms, added = self._compiled().terms(y, y_pred, sample_weight), map(tf.reduce_sum, self.losses)
+        terms += map(replicas.weighted, added) if replicas.is_shared() else added
         if not terms:
             raise ValueError("There is no loss to compute. Pass one to compile, or call add_loss in a layer.")
         return functools.reduce(lambda total, term: total + tf.cast(term, total.dtype), terms)
@@ -137,7 +169,7 @@ class Trainable(Layer):
         y_pred = self(x, training=training)
         mode = {"training": training} if "training" in inspect.signature(self.compute_loss).parameters else {}
         loss = converted(self.compute_loss)(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **mode)
-        self._compiled().total.update_state(tf.reduce_mean(loss), batch_size_of(x))
+        self._compiled().total.update_state(tf.reduce_mean(replicas.unweighted(loss)), batch_size_of(x))
         return loss, (x, y, y_pred, sample_weight)
 
     def train_step(self, data: Any) -> Any:
@@ -186,11 +218,11 @@ class Trainable(Layer):
         data = x, y, sample_weight
         if validation_split and validation_data is None:
             data, validation_data = split_off(validation_split, *data)
-        feed = Feed(data, batch_size, steps_per_epoch, bool(shuffle), class_weight)
+        feed = Feed(self._replicated_by, data, batch_size, steps_per_epoch, bool(shuffle), class_weight)
         told = CallbackList(callbacks, True, verbose != 0, self, verbose=verbose, epochs=epochs, steps=feed.length)
         if validation_data is not None:
             held_out = (validation_data,) if is_stream(validation_data) else unpack_x_y_sample_weight(validation_data)
-            tests = Feed(held_out, validation_batch_size or batch_size, validation_steps)
+            tests = Feed(self._replicated_by, held_out, validation_batch_size or batch_size, validation_steps)
 
         def validate(epoch: int) -> dict[str, Any]:
             due = epoch in validation_freq if hasattr(validation_freq, "__len__") else epoch % validation_freq == 0
@@ -212,7 +244,7 @@ class Trainable(Layer):
     ) -> Any:
         """The loss, or a list of the loss and the metrics, over data such as `fit` takes."""
         self._compiled()
-        feed = Feed((x, y, sample_weight), batch_size, steps)
+        feed = Feed(self._replicated_by, (x, y, sample_weight), batch_size, steps)
         told = CallbackList(callbacks, False, verbose != 0, self, verbose=verbose, epochs=1, steps=feed.length)
         return _returned(self._test_pass(feed, told), return_dict)
 
@@ -225,7 +257,7 @@ class Trainable(Layer):
         self, x: Any, batch_size: int | None = None, verbose: Any = "auto", steps: Any = None, callbacks: Any = None
     ) -> Any:
         """The outputs for all of the data, as NumPy arrays."""
-        feed = Feed((x,), batch_size, steps)
+        feed = Feed(self._replicated_by, (x,), batch_size, steps)
         told = CallbackList(callbacks, False, verbose != 0, self, verbose=verbose, epochs=1, steps=feed.length)
         batches = list(one_pass("predict", self.predict_function, feed, told))
         return each(lambda *parts: np.concatenate([np.atleast_1d(part) for part in parts]), *batches)

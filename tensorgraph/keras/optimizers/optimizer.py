@@ -183,7 +183,8 @@ class Optimizer(Configurable, tf.Module):
     def add_variable_from_reference(self, reference_variable: Any, name: Any = None, initializer: Any = "zeros") -> Any:
         """A new slot, with the shape and dtype of a variable."""
         stem = getattr(reference_variable, "path", reference_variable.name).removesuffix(":0").replace("/", "_")
-        return self.add_variable(reference_variable.shape, initializer, reference_variable.dtype, f"{stem}_{name}")
+        with (reference_variable.distribute_strategy or tf.distribute.get_strategy()).scope():
+            return self.add_variable(reference_variable.shape, initializer, reference_variable.dtype, f"{stem}_{name}")
 
     def _get_variable_index(self, variable: Any) -> int:
         """Keras documents this name, and the three below, for subclasses."""
@@ -223,12 +224,23 @@ class Optimizer(Configurable, tf.Module):
         return self._iterations
 
     def apply(self, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> None:
-        """One step. By default the gradients are those of the variables that the optimizer was built for."""
+        """One step. By default the gradients are those of the variables that the optimizer was built for.
+
+        Inside `strategy.run`, those of the replicas are added up first.
+        """
         variables = [key.deref() for key in self._slots] if trainable_variables is None else list(trainable_variables)
         if len(grads) != len(variables):
             raise ValueError(f"There are {len(grads)} gradients for {len(variables)} variables.")
         if variables and all(gradient is None for gradient in grads):
             raise ValueError(f"No gradients provided for any variable: {[v.name for v in variables]}.")
+        replica, strategy = tf.distribute.get_replica_context(), variables and variables[0].distribute_strategy
+        if replica is not None and replica.num_replicas_in_sync > 1:
+            replica.strategy._check_alike(variables)
+            replica.merge_call(lambda strategy, xs: self._apply(strategy.reduce("SUM", xs), variables), (list(grads),))
+        else:  # Outside strategy.run each worker has a gradient for a whole batch, and their weights must stay equal.
+            self._apply(strategy._agreed(list(grads)) if strategy else grads, variables)
+
+    def _apply(self, grads: Sequence[Any], variables: list[Any]) -> None:
         if not self.built:
             self.build(variables)
         Optimizer.build(self, variables)  # Some may be new.

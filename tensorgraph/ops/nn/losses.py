@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from tensorgraph.eager.custom_gradient import custom_gradient
+from tensorgraph.eager.replicas import place
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import int32, int64
@@ -11,6 +12,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_axis, of_kind
 from tensorgraph.ops.gathering import require_sizes
 from tensorgraph.ops.nn.activations import log_softmax
+from tensorgraph.ops.reductions import reduce_sum
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import special, views
 from tensorgraph.primitives.deferred import deferrable
@@ -94,11 +96,20 @@ def l2_loss(t: Any, name: str | None = None) -> Tensor:
     return reduce("add", x * x) / 2
 
 
-@deferrable
 def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None) -> Tensor:
-    """The sum of the weighted losses, divided by the batch size: by default that of the first axis."""
+    """The sum of the weighted losses, divided by the batch size: by default that of the first axis, in all replicas."""
     losses = convert(per_example_loss)
-    size = dims(losses)[0] if global_batch_size is None else global_batch_size
+    size = place()._total(_row_count(losses)) if global_batch_size is None else global_batch_size
+    return _average(losses, sample_weight, size)
+
+
+@deferrable
+def _row_count(x: Tensor) -> Tensor:
+    return convert(dims(x)[0], int64)
+
+
+@deferrable
+def _average(losses: Tensor, sample_weight: Any, size: Any) -> Tensor:
     size = ew.cast(convert(size, hint=int64), losses.dtype)
     require(size >= 0, "global_batch_size must not be negative.")
     if sample_weight is not None:
@@ -109,7 +120,7 @@ def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, globa
     return ew.where(size == 0, 0, reduce("add", losses) / size)
 
 
-@deferrable
 def scale_regularization_loss(regularization_loss: Any) -> Tensor:
     """One replica's share of the summed loss."""
-    return reduce("add", convert(regularization_loss))
+    total, replicas = reduce_sum(regularization_loss), place()._replicas()
+    return total / replicas if replicas > 1 else total

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tensorgraph.eager.replicas import place
 from tensorgraph.eager.tracking import AutoTrackable
 from tensorgraph.eager.variable import Variable
 from tensorgraph.graph.context import eagerly, note_variable
@@ -97,7 +98,10 @@ class Generator(AutoTrackable):
     def skip(self, delta: Any) -> Tensor:
         """Moves on as if `delta` numbers were drawn, and returns the state before."""
         note_variable(self.state)
-        return ReadAndSkip()(self.state.handle, ew.cast(convert(delta), int64))
+        before = ReadAndSkip()(self.state.handle, ew.cast(convert(delta), int64))
+        if self.state.distribute_strategy and (number := place().number):  # Each replica has a key of its own.
+            return before + convert(_signed([0, 0, number * 0x9E3779B97F4A7C15]), int64)
+        return before
 
     def uniform(
         self, shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = float32, name: str | None = None

@@ -8,9 +8,10 @@ import numpy as np
 
 import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
-from tensorgraph.training.epochs import as_arguments, empty, is_endless, length
+from tensorgraph.training.epochs import as_arguments, empty, has_position, is_endless, length
 from tensorgraph.training.extension import PRIORITY_WRITER, Extension
-from tensorgraph.training.reporter import Means, Reporter, Step, by_name, report
+from tensorgraph.training.replicas import prepared, rows
+from tensorgraph.training.reporter import Means, Reporter, Step, by_name, report, strategy_for
 from tensorgraph.training.serialization import Serializer
 from tensorgraph.training.trainer import Trainer
 
@@ -34,14 +35,15 @@ class Evaluator(Extension):
         *,
         progress_bar: bool = False,
     ) -> None:
-        dataset = by_name(dataset)["main"]
+        self._replicated_by = strategy_for(target)
+        dataset = prepared(self._replicated_by, by_name(dataset)["main"])
         if is_endless(dataset):
             raise ValueError("The validation dataset is endless. Leave out `repeat`, or `take` some of it.")
         if length(dataset) == 0:
             raise empty(dataset, "validation")
         self.dataset, self.target, self.converter, self.device = dataset, target, converter, device
         self.eval_hook, self.eval_func, self._progress_bar = eval_hook, eval_func, progress_bar
-        self._step = Step(self._validate, target)
+        self._step = Step(self._validate, target, self._replicated_by, dataset)
         self._batches: Iterator[Any] | None = None
 
     def _validate(self, *batch: Any) -> None:
@@ -66,8 +68,7 @@ class Evaluator(Extension):
         with tf.device(self.device) if self.device else contextlib.nullcontext(), Reporter() as reporter:
             for batch in self._batches if batches is None else batches:
                 arguments = as_arguments(batch, self.converter, self.device)
-                size = (*np.shape(tf.nest.flatten(arguments)[0]), 1)[0]
-                if size:
+                if size := self._size(arguments):
                     reporter.observation = {}
                     self._step(arguments)
                     means.add(reporter.observation, size)
@@ -76,7 +77,12 @@ class Evaluator(Extension):
             raise empty(self.dataset, "validation")
         return means.pop()
 
+    def _size(self, arguments: Any) -> int:
+        if self._replicated_by and isinstance(self.dataset, tf.distribute.DistributedDataset):
+            return int(self._replicated_by.reduce("SUM", self._replicated_by.run(rows, (arguments,))))
+        return (*np.shape(tf.nest.flatten(arguments)[0]), 1)[0]
+
     def serialize(self, serializer: Serializer) -> None:
         # The spent iterator knows how often its dataset has been shuffled.
-        if serializer("started", isinstance(self._batches, tf.data.Iterator)):
+        if serializer("started", self._batches is not None and has_position(self.dataset)):
             self._batches = serializer("iterator", iter(self.dataset) if serializer.loading else self._batches)

@@ -26,7 +26,9 @@ def output(trainer: Trainer, filename: PathLike) -> Path:
 
 
 def write(path: Path, data: bytes) -> None:
-    """Replaces a file at once, so that nobody reads half of it."""
+    """Replaces a file at once, so that nobody reads half of it. Of several workers, only the chief does."""
+    if not tf.distribute.is_chief():
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.draft")
     draft.write_bytes(data)
@@ -134,8 +136,9 @@ class PrintReport(Extension):
 
         out = self._out or sys.stdout
         row = "  ".join(cell.ljust(max(len(key), 10)) for cell, key in zip(cells, self._entries))
-        tqdm.write(row.rstrip(), out)  # It goes above a progress bar.
-        out.flush()
+        if tf.distribute.is_chief():
+            tqdm.write(row.rstrip(), out)  # It goes above a progress bar.
+            out.flush()
 
     def serialize(self, serializer: Serializer) -> None:
         if isinstance(self._source, LogReport):

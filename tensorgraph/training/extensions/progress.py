@@ -4,6 +4,7 @@ import math
 import sys
 from typing import IO, Any
 
+import tensorgraph as tf
 from tensorgraph.training.extension import Extension
 from tensorgraph.training.reporter import as_number
 from tensorgraph.training.trainer import Trainer
@@ -33,7 +34,8 @@ class ProgressBar(Extension):
         self._trainer = trainer
         self._length = self._length or getattr(trainer.stop_trigger, "get_training_length", lambda: None)()
         out, start = self._out or sys.stdout, trainer.updater.iteration
-        self._bar = tqdm(total=self._total(), file=out, initial=start, unit="step", bar_format=self._format or None)
+        if tf.distribute.is_chief():
+            self._bar = tqdm(total=self._total(), file=out, initial=start, unit="step", bar_format=self._format or None)
 
     def _total(self) -> int | None:
         updater, (period, unit) = self._trainer.updater, self._length or (0, "")
@@ -45,7 +47,7 @@ class ProgressBar(Extension):
         return round(period * batches) if batches else None
 
     def __call__(self, trainer: Trainer) -> None:
-        if trainer.updater.iteration % self._interval == 0 or trainer.updater.is_new_epoch:
+        if self._bar is not None and (trainer.updater.iteration % self._interval == 0 or trainer.updater.is_new_epoch):
             self._update()
 
     def _update(self) -> None:

@@ -43,11 +43,12 @@ class snapshot(Extension):
         if savefun is not None and (autoload or n_retains > 0):
             raise ValueError("The files of a `savefun` can be neither loaded nor deleted for you.")
         self.filename, self.n_retains, self.autoload = filename, n_retains, autoload
+        self._on_all_workers = savefun is None
         self._save = savefun or functools.partial(save_snapshot, series=filename)
         self._target, self._condition, self._on_error = target, condition, snapshot_on_error
 
     def __call__(self, trainer: Trainer) -> None:
-        if self._take(trainer):
+        if self._take(trainer) and tf.distribute.is_chief():
             for prefix in self._taken(trainer, [])[self.n_retains :] if self.n_retains > 0 else ():
                 for path in [f"{prefix}.index", *glob.glob(f"{glob.escape(prefix)}.data-*")]:
                     Path(path).unlink()
@@ -57,7 +58,8 @@ class snapshot(Extension):
             self._take(trainer)  # It may hold NaN, so it must not push out a good one.
 
     def _take(self, trainer: Trainer) -> bool:
-        if wanted := self._condition is None or self._condition():
+        wanted = self._condition is None or self._condition()
+        if wanted and (self._on_all_workers or tf.distribute.is_chief()):
             self._save(str(output(trainer, self.filename.format(trainer))), self._target_of(trainer))
         return wanted
 
@@ -79,6 +81,15 @@ class snapshot(Extension):
         return sorted(found, key=found.__getitem__, reverse=True)
 
     def _resume(self, trainer: Trainer) -> None:
+        self._load_latest(trainer)
+        if self.autoload and (strategy := getattr(trainer.updater, "_replicated_by", None)):
+            iterations = strategy._share(trainer.updater.iteration, "resume")
+            if len(set(iterations)) > 1:
+                raise ValueError(
+                    f"The workers would resume at the iterations {iterations}. All must see {trainer.out}."
+                )
+
+    def _load_latest(self, trainer: Trainer) -> None:
         damage: list[Exception] = []
         for prefix in self._taken(trainer, damage) if self.autoload else ():
             try:
@@ -87,7 +98,7 @@ class snapshot(Extension):
                 damage.append(error)
                 continue
             if damage:
-                warnings.warn(f"Resuming from {prefix}, since another snapshot is damaged: {damage[0]}", stacklevel=4)
+                warnings.warn(f"Resuming from {prefix}, since another snapshot is damaged: {damage[0]}", stacklevel=5)
             return
         if damage:  # Starting afresh would write over what may yet be repaired.
             raise damage[0]

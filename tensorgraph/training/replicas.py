@@ -1,0 +1,91 @@
+"""One step on a global batch, under a distribution strategy. The Trainer and `fit` both go this way."""
+
+import contextvars
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorgraph as tf
+
+_share = contextvars.ContextVar[Any]("share", default=None)
+
+
+class Parts(NamedTuple):
+    """A batch of a distributed dataset, which is divided already."""
+
+    batch: Any
+
+
+def on_replicas(strategy: Any, step: Callable[[Any], Any], batch: Any, role: str) -> Any:
+    """Calls `step` in each replica, on its rows of the batch."""
+
+    def in_replica(batch: Any) -> Any:
+        context: Any = tf.distribute.get_replica_context()
+        if isinstance(batch, Parts):
+            part, total = batch.batch, context.all_reduce("SUM", rows(batch.batch))
+        else:
+            total = rows(batch)
+            size = -(-total // context.num_replicas_in_sync)
+            own = slice(size * context.number, size * (context.number + 1))
+            part = tf.nest.map_structure(lambda x: x[own] if getattr(x, "ndim", 0) else x, batch)
+        token = _share.set(tf.math.divide_no_nan(tf.cast(rows(part), tf.float64), tf.cast(total, tf.float64)))
+        try:
+            return step(part)
+        finally:
+            _share.reset(token)
+
+    return strategy._run(in_replica, (batch,), role=role)
+
+
+def rows(batch: Any) -> Any:
+    """How many examples it has: an int if the trace knows."""
+    first = next((x for x in tf.nest.flatten(batch) if getattr(x, "ndim", 0)), None)
+    if first is None:
+        raise ValueError("Under a strategy, a batch needs a tensor whose first axis can be divided among the replicas.")
+    return tf.shape(first)[0] if first.shape[0] is None else first.shape[0]
+
+
+def share(dtype: Any) -> Any:
+    """The part of the global batch that this replica has."""
+    known = _share.get()
+    return tf.cast(1 / tf.distribute.get_strategy().num_replicas_in_sync if known is None else known, dtype)
+
+
+def weighted(mean: Any) -> Any:
+    """What a mean over this replica's rows adds to that over all. Without rows it is NaN, and adds nothing."""
+    return tf.where(share(mean.dtype) > 0, mean * share(mean.dtype), 0)
+
+
+def is_shared() -> bool:
+    """Whether losses here are a replica's share of the loss, so that the sum of their gradients is the whole."""
+    context = tf.distribute.get_replica_context()
+    return context is not None and context._replicas() > 1
+
+
+def total(count: Any) -> Any:
+    """How many things all the replicas have, if this one has `count`."""
+    return tf.distribute.get_replica_context()._total(count)  # type: ignore[union-attr]
+
+
+def unweighted(loss: Any) -> Any:
+    """A loss as it would be if this replica's rows were the whole batch."""
+    return (
+        tf.math.divide_no_nan(loss, share(loss.dtype))
+        if is_shared() and tf.is_tensor(loss) and not loss.shape.rank
+        else loss
+    )
+
+
+def averaged(values: Any) -> Any:
+    """Each scalar tensor of a structure becomes its mean over the replicas, which count by their rows."""
+    leaves, context = tf.nest.flatten(values), tf.distribute.get_replica_context()
+    scalars = {k: x for k, x in enumerate(leaves) if tf.is_tensor(x) and x.ndim == 0 and x.dtype.is_floating}
+    means = context.all_reduce("SUM", {k: weighted(tf.cast(x, tf.float64)) for k, x in scalars.items()})  # type: ignore[union-attr]
+    return tf.nest.pack_sequence_as(
+        values, [tf.cast(means[k], x.dtype) if k in means else x for k, x in enumerate(leaves)]
+    )
+
+
+def prepared(strategy: Any, data: Any) -> Any:
+    """The data in the same order on all workers, or else as a distributed dataset if each of them has its own."""
+    plain = isinstance(data, tf.data.Dataset) and not isinstance(data, tf.distribute.DistributedDataset)
+    return strategy._prepared(data) if strategy and plain else data
