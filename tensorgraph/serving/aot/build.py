@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorgraph.formats import files
+from tensorgraph.graph.context import on_device
 from tensorgraph.graph.errors import OpError
 from tensorgraph.kernels import loader
 from tensorgraph.kernels.cpu import runtime, target, threads
@@ -22,6 +23,7 @@ from tensorgraph.serving.aot import glue, header, weights
 from tensorgraph.serving.aot.programs import Program, Refused, Sizes, input_specs
 from tensorgraph.serving.aot.text import identifier
 
+_FLAGS = "-std=gnu11 -O2 -fno-strict-aliasing -fPIC -shared -pthread".split()
 _SIZE = re.compile(r"\s*(?:(\?|-1|None|any)|([0-9]{1,18})|([A-Za-z]\w*))\s*", re.ASCII)
 
 
@@ -39,11 +41,11 @@ def compile_model(
     name = _default_name(folder) if name is None else name
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name):
         raise ValueError(f"The name must be a letter and then letters, digits or underscores, not {name!r}.")
-    model = load(folder, tags)
-    with loader.lock:
+    with on_device(None), loader.lock:
+        model = load(folder, tags)
         programs = _programs(folder, getattr(model, "signatures", {}), keys, chosen)
+        offered, names = header.functions(name, programs), weights.variable_names(model)
         objects = _objects(programs, processor)
-    names, offered = weights.variable_names(model), header.functions(name, programs)
     state = {x: names[x] for x in sorted({x for program in programs for x in program.variables}, key=names.__getitem__)}
     interface, tables = header.header(name, processor.cpu, offered), glue.Glue(name, processor, offered, state)
     sources = {"model.h": interface, "glue.c": tables.source, "numbers.h": glue.numbers()}
@@ -96,7 +98,7 @@ def _programs(
             problems.append(f"The signature {key!r} cannot be loaded: {error}")
     problems += [f"--shape names {name!r}, which no signature takes." for name in sorted(unused)]
     if problems:
-        others = "".join(f" --signature {shlex.quote(program.key)}" for program in programs)
+        others = "".join(f" --signature {shlex.quote(repr(program.key)[1:-1])}" for program in programs)
         advice = [f"To compile the others, add{others}"] if programs and not unused else []
         raise ValueError("\n  ".join([f"{folder} was not compiled.", *problems, *advice]))
     return programs
@@ -126,19 +128,8 @@ def _link(compiler: Sequence[str], library: str, inputs: Mapping[str, Any]) -> b
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in (everything := {**own, **inputs}).items():
             Path(scratch, name).write_bytes(data)
-        command = [
-            *compiler,
-            "-std=gnu11",
-            "-O2",
-            "-fno-strict-aliasing",
-            "-fPIC",
-            "-shared",
-            "-pthread",
-            "-o",
-            library,
-        ]
-        command += [name for name in everything if name.endswith((".c", ".o"))]
-        command += ["-lm", f"-Wl,-soname,{library},--version-script,exports,-z,defs,-z,noexecstack"]
+        command = [*compiler, *_FLAGS, *(name for name in everything if name.endswith((".c", ".o"))), "-lm"]
+        command += ["-o", library, f"-Wl,-soname,{library},--version-script,exports,-z,defs,-z,noexecstack"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise ValueError(f"{compiler[0]} could not build {library}:\n{done.stderr}".rstrip())

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass
 from string import Formatter
-from typing import Any
+from typing import Any, cast
 
-from tensorgraph.graph.basics import Check, Constant
+from tensorgraph.graph.basics import Constant
 from tensorgraph.graph.dtypes import float32, float64
 from tensorgraph.graph.ir import Graph, Node, Value
 from tensorgraph.graph.primitive import Effect, Primitive
@@ -75,10 +75,13 @@ def _wording(value: Value) -> Parts:
     return [part for text, parts in pairs for part in (text, *parts)]
 
 
-def failure_of(site: Node) -> Failure | None:
-    """None for a node that needs Python."""
-    if not isinstance(site.primitive, Check):
-        return site.primitive.primitive if isinstance(site.primitive.primitive, Failure) else None
+def needs_python(site: Node) -> bool:
+    return isinstance(site.primitive, Host) and not isinstance(site.primitive.primitive, Failure)
+
+
+def failure_of(site: Node) -> Failure:
+    if isinstance(site.primitive, Host):
+        return cast(Failure, site.primitive.primitive)
     texts = [""]
     for text, field, _, _ in Formatter().parse(site.primitive.message):
         texts[-1:] = [texts[-1] + text] + [""] * (field is not None)
@@ -90,6 +93,6 @@ def host_op(site: Node) -> str:
     primitive, specs = site.primitive.primitive, [x.spec for x in (*site.args, *site.outputs) if isinstance(x, Value)]
     if isinstance(primitive, Call | Identity | EnsureShape) and any(spec.dims is None for spec in specs):
         return "a tensor whose rank is known only at run time"
-    if isinstance(primitive, Constant):
-        return "a string"
+    if any(spec.dtype.kind == "s" for spec in specs) and (primitive.lower or isinstance(primitive, Constant)):
+        return f"{primitive.name} of strings"
     return primitive.name + "".join(f" of a {spec}" for spec in specs if spec.is_variable)

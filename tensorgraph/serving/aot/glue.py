@@ -140,7 +140,6 @@ class Glue:
 
 def _site(node: Node) -> str:
     failure = failure_of(node)
-    assert failure is not None
     if isinstance(node.primitive, Check):
         shown = [("'n'", 0, 0)] * (len(failure.texts) - 1)
     else:

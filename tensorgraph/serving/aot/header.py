@@ -1,5 +1,6 @@
 """The interface that users see: its names, and the header that declares them."""
 
+import ctypes
 from collections.abc import Sequence
 
 from tensorgraph.graph.dtypes import DType
@@ -16,7 +17,6 @@ STATUSES = {  # Their numbers are their places, so a new one goes last.
     "BAD_WEIGHTS": "The weights file is damaged, or is for another model.",
     "UNSUPPORTED_CPU": "This processor lacks instructions that the library was compiled for.",
 }
-COMMON = ("create", "destroy", "save", "error")
 
 _HEADER = """\
 /* The model {name}, compiled by tensorgraph for {cpu}. Link with lib{name}.so.
@@ -90,8 +90,11 @@ def functions(library: str, programs: Sequence[Program]) -> list[Function]:
     def uses(word: str) -> list[str]:
         return [f"{library}_{word}{end}" for end in ("", "_inputs", "_outputs", "_free")]
 
-    taken = [f"{library}_{word}" for word in (*COMMON, "status", "model")]
+    taken = [f"{library}_{word}" for word in ("create", "destroy", "save", "error", "status", "model")]
     words = identifiers([program.key for program in programs], taken, uses)
+    for symbol in [*taken, *(use for word in words.values() for use in uses(word))]:
+        if hasattr(ctypes.CDLL(None), symbol):
+            raise ValueError(f"The C library already has a function called {symbol}. Choose another --name.")
     return [Function(library, f"{library}_{words[program.key]}", program) for program in programs]
 
 

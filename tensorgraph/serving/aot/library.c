@@ -7,7 +7,6 @@
 #include "library.h"
 #include "numbers.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -77,19 +76,21 @@ static int64_t headerBytes(int rank) { return (DIMS + rank + 7) / 8 * 64; }
 
 /* Or -1 if no array can have this shape. */
 static int64_t byteCount(int itemsize, int rank, const int64_t *shape) {
-    int64_t bytes = itemsize, empty = 0;
-    for (int axis = 0; axis < rank; axis++) {
-        empty |= !shape[axis];
-        if (shape[axis] < 0 || __builtin_mul_overflow(bytes, shape[axis] ? shape[axis] : 1, &bytes)) return -1;
-    }
-    return empty ? 0 : bytes;
+    int64_t bytes = itemsize;
+    for (int axis = 0; axis < rank; axis++)
+        if (shape[axis] < 0 || __builtin_mul_overflow(bytes, shape[axis], &bytes)) return -1;
+    return bytes;
 }
 
 static void appendArray(char *text, const TgPiece *piece, Block block) {
     int64_t count = byteCount(1, piece->rank, block + DIMS), size = piece->itemsize, spare = 64 - 8 * size;
     append(text, piece->rank ? "[" : "");
     for (int64_t k = 0; k < count && k < SHOWN_ELEMENTS; k++) {
-        union { uint64_t bits; float single; double wide; } x = {0};
+        union {
+            uint64_t bits;
+            float single;
+            double wide;
+        } x = {0};
         memcpy(&x, (char *)block + headerBytes(piece->rank) + k * size, size);
         append(text, k ? " " : "");
         if (piece->kind == 'f') append(text, "%.7g", size == 4 ? x.single : x.wide);
@@ -120,7 +121,9 @@ static Block allocate(Model *model, int64_t bytes) {
     return ((Block (*)(void *, int64_t))model->table[ALLOCATE])(model->table, bytes);
 }
 
-static void release(Model *model, Block block) { ((void (*)(void *, Block))model->table[RELEASE])(model->table, block); }
+static void release(Model *model, Block block) {
+    ((void (*)(void *, Block))model->table[RELEASE])(model->table, block);
+}
 
 static void tell(Model *model, int function) { ((void (*)(void *))model->table[function])(model->table); }
 
@@ -143,6 +146,7 @@ static void followFork(Model *model) {
 
 static void setUp(void) {
     pthread_atfork(NULL, NULL, countFork);
+    /* Row k is what a byte adds to a CRC-32C when k more follow it. */
     for (uint32_t byte = 0; byte < 256; byte++)
         for (uint32_t bit = 0, crc = byte; bit < 64; bit++)
             crcTable[bit / 8][byte] = crc = crc >> 1 ^ (crc & 1) * 0x82F63B78;
@@ -175,11 +179,13 @@ static int readFile(FILE *stream, const char *path, FileHead **file) {
     if (head.version != VERSION)
         return FAIL(BAD_WEIGHTS, "%s has version %u, and this library reads version %d.", path, head.version, VERSION);
     if (head.bytes != (uint64_t)about.st_size || head.bytes % ALIGNMENT)
-        return FAIL(BAD_WEIGHTS, "%s is damaged: it has %jd bytes, not %" PRIu64 ".", path, (intmax_t)about.st_size, head.bytes);
+        return FAIL(BAD_WEIGHTS, "%s is damaged: it has %jd bytes, not %" PRIu64 ".", path, (intmax_t)about.st_size,
+                    head.bytes);
     if (!(*file = aligned_alloc(ALIGNMENT, head.bytes))) return FAIL(OUT_OF_MEMORY, "Out of memory for %s.", path);
     **file = head;
     if (!fread(*file + 1, head.bytes - sizeof head, 1, stream)) return FAIL(FILE_ERROR, "Cannot read all of %s.", path);
-    return checksum(*file) == head.checksum ? OK : FAIL(BAD_WEIGHTS, "%s is damaged: its checksum does not match.", path);
+    if (checksum(*file) != head.checksum) return FAIL(BAD_WEIGHTS, "%s is damaged: its checksum does not match.", path);
+    return OK;
 }
 
 static int byName(const void *name, const void *weight) { return strcmp(name, ((const TgWeight *)weight)->name); }
@@ -199,12 +205,14 @@ static int findVariables(Model *model, const char *path) {
         at += start + padded(bytes);
     }
     for (int k = 0; k < tgWeightCount; k++)
-        if (!model->variables[k]) return FAIL(BAD_WEIGHTS, "%s is for another model: it lacks %s.", path, tgWeights[k].name);
+        if (!model->variables[k])
+            return FAIL(BAD_WEIGHTS, "%s is for another model: it lacks %s.", path, tgWeights[k].name);
     return OK;
 }
 
 static int load(Model *model, const char *path) {
-    FILE *stream = fopen(path, "rbe");
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not make it wait. */
+    FILE *stream = descriptor < 0 ? NULL : fdopen(descriptor, "rb");
     if (!stream) return FAIL(FILE_ERROR, "Cannot read %s: %m.", path);
     int status = readFile(stream, path, &model->file);
     fclose(stream);
@@ -223,10 +231,14 @@ static int writeFile(Model *model, FILE *stream) {
 
 int tgSave(void *model, const char *path) {
     if (!model || !path) return FAIL(BAD_ARGUMENT, "The model or the path is null.");
+    struct stat old;
+    int replaces = !stat(path, &old);
+    if (replaces && !S_ISREG(old.st_mode)) return FAIL(FILE_ERROR, "Cannot write %s: it is not a regular file.", path);
     static unsigned drafts;
     char draft[PATH_MAX + 64];
     snprintf(draft, sizeof draft, "%s.%d-%u.draft", path, (int)getpid(), __sync_fetch_and_add(&drafts, 1));
     FILE *stream = fopen(draft, "wbe");
+    if (stream && replaces) fchmod(fileno(stream), old.st_mode & 0777);
     if (stream && writeFile(model, stream) && !rename(draft, path)) return OK;
     int status = FAIL(FILE_ERROR, "Cannot write %s: %m.", path);
     if (stream) unlink(draft);
@@ -247,7 +259,8 @@ int tgCreate(const char *path, int threads, void **result) {
     if (threads < 0 || threads > MOST_THREADS)
         return FAIL(BAD_ARGUMENT, "The number of threads must be between 0 and %d, not %d.", MOST_THREADS, threads);
     if (tgMissingFeature())
-        return FAIL(UNSUPPORTED_CPU, "This processor lacks %s. Compile the model with a lower --cpu.", tgMissingFeature());
+        return FAIL(UNSUPPORTED_CPU, "This processor lacks %s. Compile the model with a lower --cpu.",
+                    tgMissingFeature());
     pthread_once(&once, setUp);
     size_t bytes = padded(sizeof(Model) + tgWeightCount * sizeof(void *));
     Model *model = aligned_alloc(ALIGNMENT, bytes);
@@ -285,8 +298,12 @@ void tgDestroy(void *instance) {
 
 /* Calls */
 
+static Array *member(const void *all, const TgTensor *tensor) { return (Array *)((char *)all + tensor->offset); }
+
 /* Checks an input, and notes the run-time sizes that it gives. Those not yet known are -1. */
-static int checkInput(const TgSignature *signature, const TgTensor *input, const Array *given, int64_t *sizes) {
+static int checkInput(const TgSignature *signature, const TgTensor *input, const void *inputs, int64_t *sizes) {
+    if (!input->rank) return OK;
+    const Array *given = member(inputs, input);
     int64_t bytes = byteCount(input->itemsize, input->rank, given->shape), known = -1;
     int fits = bytes >= 0;
     for (int axis = 0; fits && axis < input->rank; axis++) {
@@ -297,19 +314,27 @@ static int checkInput(const TgSignature *signature, const TgTensor *input, const
     }
     if (!fits) {
         (void)FAIL(0, "The input %s of %s must be %s, but has shape [", input->name, signature->key, input->type);
-        for (int axis = 0; axis < input->rank; axis++) append(message, axis ? ", %" PRId64 : "%" PRId64, given->shape[axis]);
+        for (int axis = 0; axis < input->rank; axis++)
+            append(message, axis ? ", %" PRId64 : "%" PRId64, given->shape[axis]);
         append(message, known < 0 ? "]." : "], where an earlier axis of that name has size %" PRId64 ".", known);
         return BAD_ARGUMENT;
     }
-    return bytes && !given->data ? FAIL(BAD_ARGUMENT, "The input %s of %s has no data.", input->name, signature->key) : OK;
+    if (bytes && !given->data)
+        return FAIL(BAD_ARGUMENT, "The input %s of %s has no data.", input->name, signature->key);
+    return OK;
 }
 
 /* An array gets a block of its own: the program's if nothing else holds it, or else a copy. */
-static int deliver(Model *model, const TgTensor *output, Array *array, void **arguments, Block *blocks, int64_t *sizes) {
+static int deliver(Model *model, const TgTensor *output, void *outputs, void **arguments, Block *blocks,
+                   int64_t *sizes) {
+    Array *array = member(outputs, output);
     int64_t header = headerBytes(output->rank);
     Block block = output->argument < 0 ? blocks[-1 - output->argument] : NULL;
     char *data = block ? (char *)block + header : arguments[output->argument];
-    if (!output->rank) return memcpy(array, data, output->itemsize), OK;
+    if (!output->rank) {
+        memcpy(array, data, output->itemsize);
+        return OK;
+    }
     for (int axis = 0; axis < output->rank; axis++) {
         int64_t size = block ? block[DIMS + axis] : output->dims[axis];
         array->shape[axis] = size < 0 ? sizes[-1 - size] : size;
@@ -337,8 +362,8 @@ int tgCall(void *instance, const TgSignature *signature, const void *inputs, voi
     Block blocks[signature->outputCount + 1];
     memset(sizes, -1, sizeof sizes);
     memset(blocks, 0, sizeof blocks);
-    for (const TgTensor *input = signature->inputs; input < signature->inputs + signature->inputCount; input++)
-        if (input->rank && checkInput(signature, input, (Array *)((char *)inputs + input->offset), sizes)) return BAD_ARGUMENT;
+    for (int k = 0; k < signature->inputCount; k++)
+        if (checkInput(signature, signature->inputs + k, inputs, sizes)) return BAD_ARGUMENT;
 
     Block results = allocate(model, ALIGNMENT + signature->resultBytes);
     if (!results) return FAIL(OUT_OF_MEMORY, "Out of memory.");
@@ -346,7 +371,7 @@ int tgCall(void *instance, const TgSignature *signature, const void *inputs, voi
         size_t index = signature->arguments[k].index;
         switch (signature->arguments[k].kind) {
         case TgInput:
-            arguments[k] = (char *)inputs + signature->inputs[index].offset;
+            arguments[k] = member(inputs, signature->inputs + index);
             if (signature->inputs[index].rank) arguments[k] = ((Array *)arguments[k])->data;
             break;
         case TgVariable: arguments[k] = model->variables[index]; break;
@@ -364,18 +389,19 @@ int tgCall(void *instance, const TgSignature *signature, const void *inputs, voi
     pthread_rwlock_unlock(&model->lock);
 
     int status = call.status ? call.status : ended ? OUT_OF_MEMORY : OK;
-    for (const TgTensor *output = signature->outputs; !status && output < signature->outputs + signature->outputCount; output++)
-        status = deliver(model, output, (Array *)((char *)outputs + output->offset), arguments, blocks, sizes);
+    for (int k = 0; !status && k < signature->outputCount; k++)
+        status = deliver(model, signature->outputs + k, outputs, arguments, blocks, sizes);
     for (int k = 0; k < signature->outputCount; k++) release(model, blocks[k]);
     release(model, results);
     if (status) tgFree(signature, outputs);
-    return status == OUT_OF_MEMORY ? FAIL(status, "Out of memory: a tensor of %s is too large.", signature->key) : status;
+    if (status == OUT_OF_MEMORY) return FAIL(status, "Out of memory: a tensor of %s is too large.", signature->key);
+    return status;
 }
 
 void tgFree(const TgSignature *signature, void *outputs) {
     if (!outputs) return;
     for (const TgTensor *output = signature->outputs; output < signature->outputs + signature->outputCount; output++) {
-        Array *array = (Array *)((char *)outputs + output->offset);
+        Array *array = member(outputs, output);
         if (!output->rank || !array->data) continue;
         Block block = (Block)(array->data - headerBytes(output->rank));
         Model *model = (Model *)block[EXTRA];

@@ -13,7 +13,7 @@ from tensorgraph.kernels.scheduling import scheduling
 from tensorgraph.passes.boundary import Host, is_array, is_native_variable
 from tensorgraph.passes.pipeline import optimise
 from tensorgraph.primitives import variables
-from tensorgraph.serving.aot.failures import Failure, WithoutPython, failure_of, host_op
+from tensorgraph.serving.aot.failures import WithoutPython, failure_of, host_op, needs_python
 
 Sizes = Sequence[int | str | None]  # Each is fixed, or has a name that it shares with equal ones, or is free.
 
@@ -46,11 +46,11 @@ class Program:
         optimised = optimise(function.graph, specs, len(self.symbols), WithoutPython(), scheduling())
         graph, self.graph, self.plan = optimised.graph, optimised.fused, optimised.plan
         self.sites = sites_of(self.graph)
-        if on_host := sorted({host_op(site) for site in self.sites if failure_of(site) is None}):
+        if on_host := sorted({host_op(site) for site in self.sites if needs_python(site)}):
             raise Refused(f"needs Python for {', '.join(on_host)}")
-        for node in graph.nodes:
-            if isinstance(node.primitive, Host) and isinstance(failure := node.primitive.primitive, Failure):
-                raise Refused(f"would always fail: {'...'.join(failure.texts).rstrip('.')}")
+        certain = [node for node in graph.nodes if isinstance(node.primitive, Host)]
+        if certain or len(graph.outputs) < len(function.graph.outputs):
+            raise Refused(f"would always fail, with {'...'.join(failure_of((certain or self.sites)[-1]).texts)!r}")
 
         self.inputs = [Member(str(x.name), x.dtype, *rest) for x, *rest in zip(declared, sizes, self.graph.inputs)]
         names = {x.as_dim(): name for x, name in zip(graph.inputs[len(specs) :], self.symbols) if isinstance(name, str)}

@@ -20,15 +20,13 @@ MAGIC, VERSION, ALIGNMENT = "TGWEIGHT", 1, 64
 
 def variable_names(model: Any) -> dict[Storage, str]:
     """Each by its path among the objects, or else by its own name. They do not depend on what is compiled."""
-    functions = [x for _, x in sorted(model.signatures.items()) if isinstance(x, ConcreteFunction)]
-    wanted = {streams.shared._array: "random"}
-    for function in functions:
-        wanted |= {x.handle._array: x.name.removesuffix(":0") for x in function.variables}
-        for handle in (x for x in function.captured_inputs if x.spec.is_variable):
-            wanted.setdefault(handle._array, "seeded_random")
-    if not isinstance(model, LoadedGraph):
-        graph = ObjectGraph(model, {})
-        wanted |= {x.handle._array: path for x, path in zip(graph.objects, graph.paths) if isinstance(x, Variable)}
+    graph = ObjectGraph(None if isinstance(model, LoadedGraph) else model, {})
+    wanted = {x.handle._array: path for x, path in zip(graph.objects, graph.paths) if isinstance(x, Variable)}
+    wanted[streams.shared._array] = "random"
+    for function in (x for _, x in sorted(model.signatures.items()) if isinstance(x, ConcreteFunction)):
+        own = {x.handle._array: x.name.removesuffix(":0") for x in function.variables}
+        for storage in (x._array for x in function.captured_inputs if x.spec.is_variable):
+            wanted.setdefault(storage, own.get(storage, "seeded_random"))
     names: dict[str, Storage] = {}
     for storage, name in wanted.items():
         free, count = encoded(name).decode(), 1

@@ -13,9 +13,10 @@ import pytest
 import tensorgraph as tf
 from tensorgraph.cli import main
 
-needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
-needs_cxx = pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
-slow = pytest.mark.skipif(not os.environ.get("TENSORGRAPH_FULL_SWEEP"), reason="set TENSORGRAPH_FULL_SWEEP=1")
+FULL = bool(os.environ.get("TENSORGRAPH_FULL_SWEEP"))  # Then a missing compiler is a failure.
+needs_cc = pytest.mark.skipif(not (FULL or shutil.which("cc")), reason="there is no C compiler")
+needs_cxx = pytest.mark.skipif(not (FULL or shutil.which("c++")), reason="there is no C++ compiler")
+slow = pytest.mark.skipif(not FULL, reason="set TENSORGRAPH_FULL_SWEEP=1")
 
 SCALARS = {"float": ctypes.c_float, "double": ctypes.c_double, "bool": ctypes.c_bool}
 SCALARS |= {f"{u}int{n}_t": getattr(ctypes, f"c_{u}int{n}") for u in ("", "u") for n in (8, 16, 32, 64)}

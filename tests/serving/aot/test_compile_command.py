@@ -114,6 +114,7 @@ def mixed(tmp_path_factory):
         "table": signature(root.table.lookup, keys=([1], tf.int64)),
         "text": signature(lambda words: tf.shape(words), words=([None], tf.string)),
         "growing": signature(lambda: root.growing + 1),
+        "unwritten": signature(lambda m: tf.TensorArray(tf.float32, 2).read(0) + m, m=[2, 2]),
         "unranked": signature(lambda u: u + 1, u=None),
         "either": signature(lambda m: (m if m[0, 0] > 0 else m[0]) + 1, m=[2, 2]),
     }
@@ -131,7 +132,9 @@ REFUSALS = [
     ("--signature unranked", "takes 'u' in any rank. Choose one with --shape"),
     ("", "(?s)Cholesky.*Print.*To compile the others, add --signature fine$"),
     ("--signature nope", "has no signature 'nope'. It has: .*'fine'"),
-    ("--signature fine --shape x=3,16", r"'fine' would always fail: .*\[3, 16\]"),
+    ("--signature fine --shape x=3,16", r"'fine' would always fail, with .*\[3, 16\]"),
+    ("--signature unwritten", "would always fail"),
+    ("--signature unranked --shape u= --name timer", "already has a function called timer_create"),
     ("--signature fine --shape x=3", "does not fit"),
     ("--signature fine --shape x=n,n", "cannot let n vary"),
     ("--signature fine --shape y=1", "names 'y', which no signature takes"),
@@ -188,7 +191,6 @@ def test_a_level_uses_its_own_instructions_and_is_refused_where_they_lack(mixed,
     np.testing.assert_allclose(library.create()("fine", x=x)["output_0"], expected, atol=1e-5)
 
 
-@slow
 @needs_cxx
 def test_the_cpp_example_learns(tmp_path):
     for part, digits in zip(["train", "t10k"], mnist.read_subset()):
@@ -199,7 +201,7 @@ def test_the_cpp_example_learns(tmp_path):
     compiled(tmp_path / "model", tmp_path, name="lenet")
     source = ROOT / "examples/cpp/train_lenet.cpp"
     run("c++", "-O1", *STRICT, source, "-I.", "-L.", "-llenet", "-Wl,-rpath,.", cwd=tmp_path)
-    runs = [("lenet.weights", "same", 0), ("lenet.weights", "trained", 5), ("trained", "same", 0)]
+    runs = [("lenet.weights", 0), ("lenet.weights", 5, "trained"), ("trained", 0)]
     before, after, reopened = (float(run("./a.out", ".", *args, cwd=tmp_path).split()[-1]) for args in runs)
     assert before < 0.3 and after > 0.92 and reopened == after
 

@@ -3,7 +3,9 @@
 `stored/VERSION` is never changed. To add a file of a new version, run `python test_compiled_weights.py VERSION`.
 """
 
+import os
 import re
+import resource
 import shutil
 import struct
 import sys
@@ -133,16 +135,29 @@ def test_a_damaged_file_is_refused(library, tmp_path, kind):
 
 
 def test_a_path_that_cannot_be_used_is_named_and_leaves_nothing(library, tmp_path):
-    (tmp_path / "folder").mkdir()
+    os.mkfifo(tmp_path / "pipe")
     for attempt, path, cause in [
         (library.create, "none", "No such file"),
-        (library.create, "folder", "not a regular file"),
+        (library.create, "pipe", "not a regular file"),
         (library.create().save, "none/x", "No such file"),
-        (library.create().save, "folder", "Is a directory"),
+        (library.create().save, "pipe", "not a regular file"),
     ]:
         with pytest.raises(Failed, match=f"FILE_ERROR: .*{path}: .*{cause}"):
             attempt(tmp_path / path)
-    assert [path.name for path in tmp_path.rglob("*")] == ["folder"]
+    assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
+
+
+def test_saving_over_a_file_keeps_its_mode_and_a_failed_save_keeps_the_file(library, tmp_path):
+    model, limits = library.create(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    (path := tmp_path / "private").touch(0o600)
+    before = model.save(path).read_bytes()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(Failed, match=r"FILE_ERROR: .*too large"):
+            advanced(model, 1).save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (path.read_bytes(), path.stat().st_mode & 0o777, list(tmp_path.iterdir())) == (before, 0o600, [path])
 
 
 if __name__ == "__main__":
