@@ -52,7 +52,7 @@ class Program:
         if certain or len(graph.outputs) < len(function.graph.outputs):
             raise Refused(f"would always fail, with {'...'.join(failure_of((certain or self.sites)[-1]).texts)!r}")
 
-        self.inputs = [Member(str(x.name), x.dtype, *rest) for x, *rest in zip(declared, sizes, self.graph.inputs)]
+        self.inputs = [Member(str(x.name), x.dtype, n, y) for x, n, y in zip(declared, sizes, self.graph.inputs)]
         names = {x.as_dim(): name for x, name in zip(graph.inputs[len(specs) :], self.symbols) if isinstance(name, str)}
         self.outputs = []
         for name, k in sorted(function.pack(list(range(len(graph.outputs)))).items()):

@@ -26,7 +26,7 @@ def identifiers(
     names: Iterable[str], taken: Iterable[str] = (), uses: Callable[[str], list[str]] = lambda word: [word]
 ) -> dict[str, str]:
     """An identifier for each name, none of whose `uses` is taken. Names that need no change are served first."""
-    found, taken = {}, {*taken, *RESERVED}
+    found, taken = dict[str, str](), {*taken, *RESERVED}
     for name in sorted(names, key=lambda name: (name != identifier(name) or not taken.isdisjoint(uses(name)), name)):
         word, count = identifier(name), 1
         while not taken.isdisjoint(uses(word)):

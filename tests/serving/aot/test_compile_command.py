@@ -1,6 +1,7 @@
 """`tensorgraph compile`, and programs in C and C++ that use what it writes."""
 
 import json
+import math
 import platform
 import re
 import shutil
@@ -189,6 +190,36 @@ def test_a_level_uses_its_own_instructions_and_is_refused_where_they_lack(mixed,
     x = np.sin(np.arange(256, dtype="f4")).reshape(16, 16)
     expected = np.exp(x @ x) / np.exp(x @ x).sum(1, keepdims=True) + np.floor(x)
     np.testing.assert_allclose(library.create()("fine", x=x)["output_0"], expected, atol=1e-5)
+
+
+@slow
+@on_x86
+@pytest.mark.filterwarnings("ignore:The model uses the custom ops")
+def test_a_custom_op_is_linked_unless_it_needs_numba_at_run_time(tmp_path, capsys):
+    @tf.extend.scalar_op
+    def linked_root(x):
+        if x < 0:
+            raise ValueError("negative")
+        return math.sqrt(x)
+
+    @tf.extend.array_op("(n)->(n)")
+    def allocating(x, out):
+        spare = np.empty(len(x) + 1)
+        for k in range(len(x)):
+            spare[int(x[k]) % len(spare)] = k
+        out[0] = spare[int(x[0])]
+
+    signatures = {
+        "root": signature(lambda x: linked_root(x), x=[None]),
+        "other": signature(lambda x: allocating(x), x=[3]),
+    }
+    model = build(tmp_path, tf.Module(), signatures, "--signature", "root", "--cpu", "x86-64").create()
+    assert model("root", x=np.arange(20) ** 2)["output_0"].tolist() == list(range(20))
+    with pytest.raises(Failed, match=r"CHECK_FAILED: .*linked_root"):
+        model("root", x=[-1])
+    assert main(["compile", str(tmp_path / "net"), "--out", str(tmp_path / "out")]) == 1
+    assert re.search("'other' calls code that only .*allocating", capsys.readouterr().err)
+    assert not (tmp_path / "out").exists()
 
 
 @needs_cxx
