@@ -11,9 +11,11 @@ from tensorgraph.probability.interceptors import (
     interception,
     tape,
 )
+from tensorgraph.probability.maximising import find_map
 from tensorgraph.probability.model import Model, make_log_joint_fn
 from tensorgraph.probability.random_variable import RandomVariable, constructor_of
 from tensorgraph.probability.sampling import sample
+from tensorgraph.probability.variational import MeanField, fit
 
 Bernoulli = constructor_of(distributions.Bernoulli)
 Beta = constructor_of(distributions.Beta)
@@ -68,6 +70,7 @@ __all__ = [
     "Laplace",
     "LogNormal",
     "Logistic",
+    "MeanField",
     "Model",
     "Multinomial",
     "MultivariateNormalDiag",
@@ -84,6 +87,8 @@ __all__ = [
     "Weibull",
     "condition",
     "distributions",
+    "find_map",
+    "fit",
     "interceptable",
     "interception",
     "make_log_joint_fn",

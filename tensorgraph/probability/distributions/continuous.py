@@ -118,7 +118,7 @@ class StudentT(Distribution):
     scale: Any
 
     def _log_prob(self, x: Any) -> Any:
-        df = tf.minimum(self.df, 1e18)  # From there on it is normal.
+        df = tf.minimum(self.df, 1e30)  # From there on it is normal.
         wide = tf.cast(df, tf.float64)
         peak = tf.cast(numerics.log_rising(wide / 2, 0.5) - 0.5 * log(math.pi * wide), x.dtype) - log(self.scale)
         return peak - (df + 1) / 2 * log1p_square((x - self.loc) / (self.scale * tf.sqrt(df)))
