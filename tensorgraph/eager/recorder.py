@@ -68,7 +68,9 @@ class Recorder:
         if isinstance(x, Variable):
             x = x.handle
         elif not isinstance(x, Tensor):
-            raise NotATensor(f"Expected a tensor or a variable to differentiate, but got {x!r}.")
+            if not isinstance(getattr(x, "value", None), Tensor):  # A random variable stands for its value.
+                raise NotATensor(f"Expected a tensor or a variable to differentiate, but got {x!r}.")
+            x = x.value
         return x if self._builder is None else self._builder.lift(x)
 
     def _watch(self, x: Any) -> Tensor:
