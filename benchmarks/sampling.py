@@ -117,7 +117,12 @@ def measure(python, library, model, draws):
         [(cold, _)], ((warm, _), *later) = process(1), process(4)
     tables = [np.concatenate([found[k].reshape(CHAINS, draws, -1) for k in sorted(found)], -1) for _, found in later]
     size = np.mean([min(arviz.ess(table[..., k]) for k in range(table.shape[-1])) for table in tables])
-    return (cold, warm, min(seconds for seconds, _ in later)), size, np.mean(tables, (0, 1, 2)), np.std(tables, (0, 1, 2))
+    return (
+        (cold, warm, min(seconds for seconds, _ in later)),
+        size,
+        np.mean(tables, (0, 1, 2)),
+        np.std(tables, (0, 1, 2)),
+    )
 
 
 def main():
@@ -130,7 +135,7 @@ def main():
     warnings.simplefilter("ignore")
     if args.work:
         return work(*args.work)
-    print(f"{'':20}{'tensorgraph':>27}{'NumPyro':>27}\n{'':20}{'seconds    ESS      ESS/s':>27}{'seconds    ESS      ESS/s':>27}    ratio")
+    print(f"{'tensorgraph':>47}{'NumPyro':>27}\n{'':20}{'  seconds    ESS      ESS/s' * 2}    ratio")
     for model in args.models:
         times, size, mean, spread = measure(sys.executable, "tensorgraph", model, args.draws)
         peer_times, peer_size, peer_mean, peer_spread = measure(args.peers_python, "numpyro", model, args.draws)

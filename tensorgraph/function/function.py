@@ -224,7 +224,8 @@ class Function(SteadyCalls, Inspectable):
                 warn(self._why_retraced(self._traced_at[-2][1], key), RetracingWarning)
 
     def _why_retraced(self, before: Any, now: Any) -> str:
-        changes = differences(self.parameters, before, now)
+        changes = ["its device, strategy or interceptors changed"] * (before[0] != now[0])
+        changes += differences(self.parameters, before, now)
         return (
             f"{self.__name__} was traced {_FREQUENT} times in its last {_RECENT} calls, which is slow: "
             f"{'; '.join(changes[:3]) or 'the structure of its arguments changes'}. Pass tensors in place of "

@@ -5,24 +5,23 @@ The active ones are part of the thread's trace context, so a `tf.function` has s
 
 import contextlib
 import functools
-import weakref
+import inspect
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 from tensorgraph.graph.context import state, user_source, using
 
 Constructor = Callable[..., Any]
-_interceptable: weakref.WeakSet[Constructor] = weakref.WeakSet()
 
 
 class _Active:
-    """An interceptor as a part of the trace context, where it counts by identity."""
+    """An interceptor as a part of the trace context, where it counts by identity, or a method by its object's."""
 
     def __init__(self, interceptor: Callable[..., Any]) -> None:
         self.interceptor = interceptor
+        self.name = f"the interceptor {getattr(interceptor, '__name__', type(interceptor).__name__)}"
         self.inlines = isinstance(interceptor, _Collector)  # What a trace gave it would be of no use outside.
-        bound = hasattr(interceptor, "__func__") and hasattr(interceptor, "__self__")
-        self._key = (id(interceptor.__self__), id(interceptor.__func__)) if bound else id(interceptor)  # type: ignore[attr-defined]
+        self._key = interceptor if inspect.ismethod(interceptor) else id(interceptor)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -45,8 +44,6 @@ def interception(interceptor: Callable[..., Any]) -> Iterator[Any]:
 
 def interceptable(func: Constructor) -> Constructor:
     """Decorates a function, so that interceptors get its calls as they get those of the built-in constructors."""
-    if func in _interceptable:
-        return func
 
     @functools.wraps(func, updated=())
     def constructor(*args: Any, **kwargs: Any) -> Any:
@@ -57,8 +54,7 @@ def interceptable(func: Constructor) -> Constructor:
                     return context[k].interceptor(constructor, *args, **kwargs)
         return func(*args, **kwargs)
 
-    _interceptable.add(constructor)
-    return constructor
+    return func if getattr(func, "__code__", None) is constructor.__code__ else constructor
 
 
 class Interceptor:

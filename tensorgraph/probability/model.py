@@ -1,7 +1,6 @@
 """A model: a function that makes named random variables, and the data that some of them are known to equal."""
 
 import copy
-import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
@@ -48,7 +47,9 @@ def _missing(name: str, distribution: Any, shape: Any) -> Any:
 def _log_joint(variables: Iterable[Any]) -> Any:
     terms = [tf.reduce_sum(rv.distribution.log_prob(rv.value)) for rv in variables]
     dtype = max((term.dtype for term in terms), key=lambda dtype: dtype.size, default=tf.float32)
-    return sum((tf.cast(term, dtype) for term in terms), tf.zeros([], dtype))
+    stacked = tf.stack([tf.zeros([], dtype), *(tf.cast(term, dtype) for term in terms)])
+    # An impossible value, such as a negative scale, also makes NaN of the variables that depend on it.
+    return tf.where(tf.reduce_any(stacked == -np.inf), -np.inf, tf.reduce_sum(stacked))
 
 
 class Model:
@@ -68,7 +69,12 @@ class Model:
 
     def _survey(self, observations: Values) -> None:
         latent: set[str] = set()
-        found = self._run(observations, lambda name, d, shape: (latent.add(name), d._typical(shape))[1])  # type: ignore[func-returns-value]
+
+        def typical(name: str, distribution: Any, shape: Any) -> Any:
+            latent.add(name)
+            return distribution._typical(shape)
+
+        found = self._run(observations, typical)
         check_names(observations, found)
         self.variables = {name: VariableDescription(type(rv.distribution), rv.shape) for name, rv in found.items()}
         self.observed = {name: rv.value for name, rv in found.items() if name not in latent}
@@ -76,7 +82,7 @@ class Model:
         for name, rv in found.items():
             if name in observations and np.ndim(observations[name]) < rv.shape.rank:
                 raise ValueError(f"{name!r} has shape {rv.shape}, so its observation cannot be a scalar.")
-            if name not in latent:
+            if name not in latent and tf.executing_eagerly():
                 self._check_support(name, rv)
 
     def _check_support(self, name: str, rv: Any) -> None:
@@ -100,11 +106,14 @@ class Model:
         """The part of `variables` that has no data."""
         return {name: info for name, info in self.variables.items() if name not in self.observed}
 
+    def _free(self) -> list[str]:
+        return [name for name, info in self.unobserved.items() if info.Dist is not Deterministic]
+
     def observe(self, /, **observations: Any) -> "Model":
         """A copy of the model in which the random variables of these names equal these data."""
         for name, data in observations.items():
-            if data is None:
-                raise ValueError(f"The observation of {name!r} is None.")
+            if data is None or np.ma.is_masked(data):
+                raise ValueError(f"The data for {name!r} have missing values. Leave those out of the model.")
         model = copy.copy(self)
         model._survey(self._observations | observations)
         return model
@@ -112,18 +121,17 @@ class Model:
     def test_point(self) -> dict[str, np.ndarray]:
         """A plain value for each unobserved variable: about its prior mean, given those before it."""
         found = self._run(self._observations, lambda name, distribution, shape: distribution._typical(shape))
-        names = [name for name, info in self.unobserved.items() if info.Dist is not Deterministic]
-        return {name: np.asarray(found[name]) for name in names}
+        return {name: np.asarray(found[name]) for name in self._free()}
 
     def log_prob(self, /, **values: Any) -> Any:
         """The joint log density of the data and of a value for each unobserved variable."""
         check_names(values, self.variables)
         values = {name: x for name, x in values.items() if self.variables[name].Dist is not Deterministic}
-        found = self._run(self._observations | values, _missing)
-        for name in values:
-            if name not in self.observed and not found[name].shape.is_compatible_with(self.variables[name].shape):
-                raise ValueError(f"{name!r} has shape {self.variables[name].shape}, not {found[name].shape}.")
-        return _log_joint(found.values())
+        for name in values.keys() - self.observed.keys():
+            shape = cast(values[name], tf.float64).shape
+            if shape.rank and not shape.is_compatible_with(self.variables[name].shape):
+                raise ValueError(f"{name!r} has shape {self.variables[name].shape}, not {shape}.")
+        return _log_joint(self._run(self._observations | values, _missing).values())
 
     def sample_prior_predictive(self, draws: int = 500, seed: Any = None) -> dict[str, np.ndarray]:
         """Draws of all variables that ignore the data, each of shape `(draws, ...)`."""
@@ -134,9 +142,7 @@ class Model:
 
         Each has the shape `(chains, draws, ...)`.
         """
-        given = {
-            n: np.asarray(draws[n]) for n, i in self.unobserved.items() if n in draws and i.Dist is not Deterministic
-        }
+        given = {name: np.asarray(draws[name]) for name in self._free() if name in draws}
         if not given:
             raise ValueError(f"The draws have none of the model's unobserved variables: {', '.join(self.unobserved)}.")
         leading = next(iter(given.values())).shape[:2]
@@ -154,7 +160,8 @@ class Model:
 
         def once(seed: Any, values: Values) -> list[Any]:
             draw = sampler(seed)
-            drawn = {name: functools.partial(_in_shape, draw, name, self.variables[name].shape) for name in names}
+            # In the shapes of the data, which may have more axes than a draw.
+            drawn = {name: lambda d, _, name=name: draw(name, d, self.variables[name].shape) for name in names}
             found = self._run(drawn | values, draw)
             return [found[name].value for name in names]
 
@@ -166,10 +173,6 @@ class Model:
             for n, i in self.variables.items()
         ]
         return f"<Model: {', '.join(parts)}>"
-
-
-def _in_shape(draw: Callable[..., Any], name: str, shape: Any, distribution: Any, own_shape: Any) -> Any:
-    return draw(name, distribution, shape)
 
 
 def sampler(seed: Any) -> Callable[..., Any]:

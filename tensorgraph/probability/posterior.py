@@ -1,6 +1,6 @@
 """A model as inference sees it: one vector of real numbers, and a log density over it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Posterior:
     def __init__(self, model: Model, jacobian: bool = True) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"Inference needs a Model, such as Model(function).observe(y=data), not {model!r}.")
-        self.model, self.data, self._jacobian = model, model._observations, jacobian
+        self.model, self.data, self._jacobian = model, list(model._observations.values()), jacobian
         self.free: dict[str, Any] = {}  # The TensorSpec of each one's real numbers.
         self.recorded: dict[str, Any] = {}  # That of each free or deterministic variable.
 
@@ -39,18 +39,19 @@ class Posterior:
                 )
             return distribution._typical(shape)
 
-        model._run(self.data, note)
-        self.size = sum(spec.shape.num_elements() for spec in self.free.values())
-        if not self.size:
+        model._run(model._observations, note)
+        if not any(spec.shape.num_elements() for spec in self.free.values()):
             raise ValueError("The model has no unobserved random variable to infer.")
         self.dtype = tf.float64 if any(spec.dtype == tf.float64 for spec in self.free.values()) else tf.float32
 
-    def _evaluate(self, parts: Sequence[Any], data: Values) -> tuple[dict[str, Any], list[Any]]:
+    def _evaluate(self, parts: Sequence[Any], data: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
         """Each variable's term of the log density, and the values of the recorded ones."""
         real = dict(zip(self.free, parts))
-        found = self.model._run(
-            data, lambda n, d, shape: d.support.forward(real[n]) if n in real else d._typical(shape)
-        )
+
+        def constrained(name: str, distribution: Any, shape: Any) -> Any:
+            return distribution.support.forward(real[name]) if name in real else distribution._typical(shape)
+
+        found = self.model._run(dict(zip(self.model._observations, data)), constrained)
         terms = {}
         for name, rv in found.items():
             distribution = rv.distribution
@@ -63,42 +64,39 @@ class Posterior:
         return terms, [found[name].value for name in self.recorded]
 
     def traced(self) -> "Density":
-        def log_density(parts: Sequence[Any], data: Values) -> tuple[Any, list[Any]]:
+        def log_density(parts: Sequence[Any], data: Sequence[Any]) -> tuple[Any, list[Any]]:
             terms, values = self._evaluate(parts, data)
             return tf.add_n(list(terms.values())), values
 
         specs = list(self.free.values())
         return Density(tf.function(log_density).get_concrete_function(specs, self.data), specs)
 
-    def start(self, random: np.random.Generator, init: Values | None, spread: float = 2) -> tuple[Any, Any, Any]:
+    def start(self, random: np.random.Generator, init: Mapping[str, Any] | None) -> tuple[Any, Any, Any]:
         """A position where the log density and its gradient are finite, and those two. `init` fixes some variables."""
         check_names(init := dict(init or {}), self.free, "unobserved random variable")
         first = None
         for attempt in range(1 if len(init) == len(self.free) else TRIES):
-            parts = self._candidate(random, init, spread * min(attempt + 1, 2) / 2 if attempt < BLIND_TRIES else None)
+            parts = self._candidate(random, init, attempt >= BLIND_TRIES)
             with tf.GradientTape() as tape:
                 tape.watch(parts)
                 terms = self._evaluate(parts, self.data)[0]
                 total = tf.add_n(list(terms.values()))
             slopes = tape.gradient(total, parts, unconnected_gradients="zero")
-            checks = {"its value is outside its support, or on its edge": zip(self.free, parts)}
-            checks |= {"its log density is {}": terms.items(), "its gradient is {}": zip(self.free, slopes)}  # type: ignore[dict-item]
-            problems = (
-                f"{name!r}: {what.format(bad[0])}"
-                for what, pairs in checks.items()
-                for name, x in pairs
-                if (bad := np.asarray(x)[~np.isfinite(np.asarray(x))]).size
-            )
-            if (problem := next(problems, None)) is None:
+            problems = [
+                *_not_finite("its value is outside its support, or on the edge", zip(self.free, parts)),
+                *_not_finite("its log density is {}", terms.items()),
+                *_not_finite("its gradient is {}", zip(self.free, slopes)),
+            ]
+            if not problems:
                 return flat(parts, self.dtype), total, flat(slopes, self.dtype)
-            first = first or problem
+            first = first or problems[0]
         raise ValueError(
             f"There is no finite starting point, because of {first}. Check its parameters and data, or give "
             "values that work as `init`."
         )
 
-    def _candidate(self, random: np.random.Generator, init: Values, spread: float | None) -> list[Any]:
-        parts = {n: cast(random.uniform(-1, 1, s.shape) * (spread or 0), s.dtype) for n, s in self.free.items()}
+    def _candidate(self, random: np.random.Generator, init: Values, from_prior: bool) -> list[Any]:
+        parts = {n: cast(random.uniform(-2, 2, s.shape), s.dtype) for n, s in self.free.items()}
 
         def choose(name: str, distribution: Any, shape: Any) -> Any:
             if name not in parts:
@@ -107,13 +105,13 @@ class Posterior:
                 if np.shape(init[name]) not in ((), tuple(shape)):
                     raise ValueError(f"{name!r} has shape {shape}, but its `init` has shape {np.shape(init[name])}.")
                 parts[name] = distribution.support.inverse(tf.broadcast_to(cast(init[name], distribution.dtype), shape))
-            elif spread is None:
+            elif from_prior:
                 draw = sampler(as_seed(random.integers(2**62)))
                 parts[name] = distribution.support.inverse(draw(name, distribution, shape))
             return distribution.support.forward(parts[name])
 
-        if init or spread is None:
-            self.model._run(self.data, choose)
+        if init or from_prior:
+            self.model._run(self.model._observations, choose)
         return list(parts.values())
 
     def unpacked(self, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -132,6 +130,9 @@ class Density:
     """
 
     def __init__(self, traced: Any, specs: Sequence[Any]) -> None:
+        for node in traced.graph.walk():
+            if node.type == "ReadAndSkip":
+                raise ValueError(f"The model draws random numbers at {node.source} that are not a named variable.")
         self._traced, self._specs = traced, specs
         self.size = sum(spec.shape.num_elements() for spec in specs)
         self.width = sum(x.shape.num_elements() for x in traced.outputs[1:])  # Of the recorded values.
@@ -147,7 +148,7 @@ class Density:
         pieces = tf.split(position, [spec.shape.num_elements() for spec in self._specs])
         return [tf.cast(tf.reshape(x, spec.shape), spec.dtype) for x, spec in zip(pieces, self._specs)]
 
-    def with_gradient(self, position: Any, data: Values) -> tuple[Any, Any]:
+    def with_gradient(self, position: Any, data: Sequence[Any]) -> tuple[Any, Any]:
         """The log density, in float64, and its gradient."""
         parts = self._parts(position)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
@@ -155,7 +156,7 @@ class Density:
             total = self._traced(parts, data)[0]
         return total, flat(tape.gradient(total, parts, unconnected_gradients="zero"), position.dtype)
 
-    def values(self, position: Any, data: Values) -> Any:
+    def values(self, position: Any, data: Sequence[Any]) -> Any:
         """The recorded variables end to end, in float64."""
         return flat(self._traced(self._parts(position), data)[1], tf.float64)
 
@@ -176,6 +177,11 @@ def _outline(graph: Any) -> tuple[Any, ...]:
 
     nodes = [(described(node.primitive), named(node.args), named(node.outputs)) for node in graph.nodes]
     return *nodes, named(graph.inputs), named(graph.outputs)
+
+
+def _not_finite(message: str, named: Iterable[tuple[str, Any]]) -> list[str]:
+    arrays = {name: np.asarray(x) for name, x in named}
+    return [f"{name!r}: {message.format(bad)}" for name, x in arrays.items() for bad in x[~np.isfinite(x)][:1]]
 
 
 def _total(x: Any) -> Any:

@@ -13,7 +13,7 @@ from tensorgraph.probability.interceptors import Constructor, interceptable
 
 
 def _of_value(function: Any) -> Any:
-    return lambda self, *args, **kwargs: function(self.value, *args, **kwargs)
+    return lambda self: function(self.value)
 
 
 class RandomVariable(TensorLike):
@@ -38,26 +38,29 @@ class RandomVariable(TensorLike):
             raise ValueError(f"{self.name!r} has shape {shape}, so it cannot take a value of shape {self.value.shape}.")
 
     def _converted(self, value: Any) -> Any:
-        if not self.dtype.is_floating and not (tf.is_tensor(value) and value.dtype == self.dtype):
-            given = cast(value, tf.float64)
-            whole = tf.reduce_all(tf.cast(tf.cast(given, self.dtype), tf.float64) == given)
+        try:
+            converted = cast(value, self.dtype)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"The value of {self.name!r} must be numbers. {error}") from None
+        if not self.dtype.is_floating and converted is not value:
+            whole = tf.reduce_all(tf.cast(converted, tf.float64) == cast(value, tf.float64))
             problem = f"A value of {self.name!r} is outside its support: it must be a whole number."
             if tf.executing_eagerly() and not whole:
                 raise ValueError(problem)
             tf.Assert(whole, [problem])
-        return cast(value, self.dtype)
+        return converted
 
     def _as_tensor(self) -> Any:
         return self.value
 
     shape = property(operator.attrgetter("value.shape"))
     ndim = property(operator.attrgetter("value.ndim"))
-    numpy, get_shape, __array__ = (
-        _of_value(lambda x, *a, key=key, **k: getattr(x, key)(*a, **k)) for key in "numpy get_shape __array__".split()
-    )
-    __bool__, __int__, __float__, __index__, __len__, __iter__ = map(
-        _of_value, (bool, int, float, operator.index, len, iter)
-    )
+    numpy, get_shape = _of_value(operator.methodcaller("numpy")), _of_value(operator.attrgetter("shape"))
+    __bool__, __int__, __float__ = map(_of_value, (bool, int, float))
+    __index__, __len__, __iter__ = map(_of_value, (operator.index, len, iter))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.value.__array__(dtype, copy)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """Without this, `np.mean` would find the distribution's `mean`."""

@@ -1,6 +1,7 @@
 """Runs chains on threads, a slice of time each in turn, so that they advance together and can be stopped."""
 
 import concurrent.futures as futures
+import contextlib
 import os
 import time
 import warnings
@@ -77,11 +78,8 @@ def sample(
     depends on `seed` and not on `cores`, the number of threads. After Ctrl-C it has the draws made so far.
     """
     draws, tune, chains = whole_number("draws", draws), whole_number("tune", tune, 0), whole_number("chains", chains)
-    cores = (
-        tf.config.threading.get_intra_op_parallelism_threads() or os.cpu_count()
-        if cores is None
-        else whole_number("cores", cores)
-    )
+    threads = tf.config.threading.get_intra_op_parallelism_threads() or os.cpu_count() or 1
+    cores = whole_number("cores", threads if cores is None else cores)
     if not 0 < target_accept < 1:
         raise ValueError(f"`target_accept` must be between 0 and 1, not {target_accept!r}.")
     if whole_number("max_tree_depth", max_tree_depth) > nuts.DEEPEST:
@@ -110,19 +108,18 @@ def sample(
     return Draws(posterior.unpacked(rows), stats, model)
 
 
-def _run(chains: list[_Chain], cores: int | None, progressbar: bool, *args: Any) -> None:
-    from tqdm.auto import tqdm
+def _run(chains: list[_Chain], cores: int, progressbar: bool, *args: Any) -> None:
+    with contextlib.ExitStack() as stack:
+        if progressbar:
+            from tqdm.auto import tqdm
 
-    bar = tqdm(total=sum(chain.length for chain in chains), desc="NUTS", unit="draw", disable=not progressbar)
-    pool = futures.ThreadPoolExecutor(cores, "chain")
-    try:
+            bar = stack.enter_context(tqdm(total=sum(chain.length for chain in chains), desc="NUTS", unit="draw"))
+        stack.callback((pool := futures.ThreadPoolExecutor(cores, "chain")).shutdown, cancel_futures=True)
         running = {pool.submit(chain.advance, *args) for chain in chains}
         while running:
             paused, running = futures.wait(running, return_when=futures.FIRST_COMPLETED)
             resting = [future.result() for future in paused]
             running |= {pool.submit(chain.advance, *args) for chain in resting if chain.done < chain.length}
-            bar.set_postfix(divergences=sum(chain.divergences for chain in chains), refresh=False)
-            bar.update(sum(chain.done for chain in chains) - bar.n)
-    finally:
-        pool.shutdown(cancel_futures=True)
-        bar.close()
+            if progressbar:
+                bar.set_postfix(divergences=str(sum(chain.divergences for chain in chains)), refresh=False)
+                bar.update(sum(chain.done for chain in chains) - bar.n)

@@ -80,7 +80,7 @@ def fit(
 ) -> MeanField:
     """Fits an approximation in which all unobserved numbers are independent, in one compiled loop.
 
-    The learning rate falls to a hundredth over the steps. Where the posterior has correlations, the result is too narrow.
+    The learning rate falls to a hundredth over the steps. A posterior with correlations comes out too narrow.
     """
     if not 0 < learning_rate < math.inf:
         raise ValueError(f"`learning_rate` must be positive, not {learning_rate!r}.")

@@ -30,7 +30,11 @@ CASES = {
     "HalfNormal": (d.HalfNormal, lambda s: stats.halfnorm(0, s), [(2,), (2**-10,)]),
     "LogNormal": (d.LogNormal, lambda m, s: stats.lognorm(s, 0, np.exp(m)), [(0.5, 0.75), (-20, 4)]),
     "Uniform": (d.Uniform, lambda a, b: stats.uniform(a, b - a), [(-1, 3), (0, 1)]),
-    "TruncatedNormal": (d.TruncatedNormal, truncated, [(1, 2, 0, 3), (0, 1, 50, INF), (9, 1, -INF, 1), (0, 1, -INF, INF)]),
+    "TruncatedNormal": (
+        d.TruncatedNormal,
+        truncated,
+        [(1, 2, 0, 3), (0, 1, 50, INF), (9, 1, -INF, 1), (0, 1, -INF, INF)],
+    ),
     "Exponential": (d.Exponential, lambda r: stats.expon(0, 1 / r), [(2,), (2**-20,)]),
     "Gamma": (d.Gamma, lambda a, r: stats.gamma(a, 0, 1 / r), [(3, 2), (1, 2), (0.25, 1), (2**20, 2**20)]),
     "Gamma-log": (lambda a, r: d.Gamma(a, log_rate=r), lambda a, r: stats.gamma(a, 0, np.exp(-r)), [(3, 1)]),
@@ -41,7 +45,11 @@ CASES = {
     "Pareto": (d.Pareto, lambda a, s: stats.pareto(a, 0, s), [(5, 2), (0.5, 1)]),
     "Bernoulli": (lambda p: d.Bernoulli(probs=p), stats.bernoulli, [(0.25,), (0,), (1,)]),
     "Bernoulli-logits": (d.Bernoulli, lambda x: stats.bernoulli(special.expit(x)), [(1,), (-80,), (INF,)]),
-    "Binomial": (lambda n, p: d.Binomial(n, probs=p), stats.binom, [(10, 0.25), (3, 0), (3, 1), (0, 0.5), (2**23, 0.5)]),
+    "Binomial": (
+        lambda n, p: d.Binomial(n, probs=p),
+        stats.binom,
+        [(10, 0.25), (3, 0), (3, 1), (0, 0.5), (2**23, 0.5)],
+    ),
     "Binomial-logits": (d.Binomial, lambda n, x: stats.binom(n, special.expit(x)), [(10, 1), (3, -80)]),
     "Geometric": (lambda p: d.Geometric(probs=p), lambda p: stats.geom(p, -1), [(0.25,), (1,), (2**-16,)]),
     "NegativeBinomial": (
@@ -83,7 +91,9 @@ def test_python_numbers_take_the_dtype_of_a_tensor(make, oracle, parameters):
     plain, expected = make(*parameters[0]), log_density(oracle(*parameters[0]), 1)
     assert plain.log_prob(1).dtype == tf.float32
     np.testing.assert_allclose(plain.log_prob(tf.constant(1, tf.float64)), expected, 1e-12)
-    np.testing.assert_allclose(make(tf.constant(parameters[0][0], tf.float64), *parameters[0][1:]).log_prob(1), expected)
+    np.testing.assert_allclose(
+        make(tf.constant(parameters[0][0], tf.float64), *parameters[0][1:]).log_prob(1), expected
+    )
 
 
 @each_case
@@ -214,7 +224,9 @@ def test_the_edges_of_vectors():
     np.testing.assert_allclose(shares.mean(0), 1 / 3, atol=0.06)
 
 
-@pytest.mark.parametrize("ours", [d.Categorical(probs=[[0, 0.25, 0.75]] * 2), d.Categorical([[-INF, 0, math.log(3)]] * 2)])
+@pytest.mark.parametrize(
+    "ours", [d.Categorical(probs=[[0, 0.25, 0.75]] * 2), d.Categorical([[-INF, 0, math.log(3)]] * 2)]
+)
 def test_categorical(ours):
     assert (ours.batch_shape, ours.event_shape, ours.dtype) == ([2], [], tf.int32)
     np.testing.assert_allclose(ours.prob([[-1], [0], [1], [1.5], [2], [3]])[:, 0], [0, 0, 0.25, 0, 0.75, 0], 1e-6)

@@ -71,7 +71,8 @@ class _MultivariateNormal(Distribution):
         else:  # Factorizations call back to NumPy, so those of plain data are kept out of the graph.
             with tf.init_scope():
                 factor = type(self)(**self.parameters | {"loc": np.zeros(self.event_shape)})._matrix()
-                factor, inverse = (cast(y, x.dtype) for y in (factor, _inverse(factor)))
+                arrays = factor.numpy(), _inverse(factor).numpy()
+            factor, inverse = (cast(array, x.dtype) for array in arrays)
         return tf.linalg.matvec(inverse, x), tf.linalg.diag_part(factor)
 
     def _log_prob(self, x: Any) -> Any:
