@@ -14,6 +14,14 @@ _SOURCE_LINE = re.compile(r'\n\s*File ".*')
 _FOLDERS = re.compile(r"""(?<![\w./])/(?:[^\s/'"]+/)+""")
 
 
+class TooLarge(errors.ResourceExhaustedError):
+    """HTTP has a status of its own for it."""
+
+
+def too_large(what: str, limit: int) -> errors.OpError:
+    return TooLarge(None, None, f"{what} is over the limit of {limit} bytes.")
+
+
 def invalid(message: str) -> errors.OpError:
     return errors.InvalidArgumentError(None, None, message)
 
@@ -42,5 +50,5 @@ def for_client(error: BaseException) -> errors.OpError:
         return errors.DeadlineExceededError(None, None, "The request has passed its time limit.")
     if isinstance(error, MemoryError):
         return errors.ResourceExhaustedError(None, None, "The server has too little memory for the request.")
-    log.error("A request has failed.", exc_info=error)
-    return errors.InternalError(None, None, "The request has failed. The server's log says why.")
+    log.error("Something unforeseen has happened.", exc_info=error)
+    return errors.InternalError(None, None, "The server has failed. Its log says why.")

@@ -77,14 +77,10 @@ FLAGS: dict[str, tuple[Callable[[str], Any], Any, str]] = {
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    bare: dict[str, Any] = {"nargs": "?", "const": "true"}
     for name, (kind, default, summary) in FLAGS.items():
-        form: dict[str, Any] = (
-            {"nargs": "?", "const": True, "metavar": "BOOL"} if kind is _boolean else {"metavar": "X"}
-        )
-        parser.add_argument(
-            f"--{name}", type=kind, default=default, help=summary + " (default: %(default)s)" * bool(default), **form
-        )
+        form = bare | {"metavar": "true|false"} if kind is _boolean else {"metavar": "VALUE"}
+        summary += f" (default: {str(default).lower()})" if default else ""
+        parser.add_argument(f"--{name}", type=kind, default=default, help=summary, **form)
     for name in (*HINTS, *UNSUPPORTED):
-        parser.add_argument(
-            f"--{name}", type=str if name in HINTS else _off, nargs="?", const="true", help=argparse.SUPPRESS
-        )
+        parser.add_argument(f"--{name}", type=str if name in HINTS else _off, help=argparse.SUPPRESS, **bare)

@@ -16,7 +16,8 @@ from tensorgraph.serving.failures import brief, invalid
 from tensorgraph.serving.signature import Arrays, Signature
 
 MAX_AXES = 32
-_ACCEPTED = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}, "s": {str, dict}}  # For each kind of dtype.
+# For each kind of dtype.
+_ACCEPTED: dict[str, set[type]] = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}, "s": {str, dict}}
 
 
 def parse(body: bytes) -> dict[str, Any]:
@@ -90,12 +91,11 @@ def _bytes(value: Any) -> bytes:
     return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
 
 
-def examples_of(document: dict[str, Any]) -> list[bytes]:
-    """Serialized, each with the features of the context that it lacks."""
+def examples_of(document: dict[str, Any]) -> tuple[bytes, list[bytes]]:
+    """The context and the examples, serialized."""
     if type(examples := document.get("examples")) is not list:
         raise invalid("The body must have a list of `examples`.")
-    context = _example(document.get("context", {}))
-    return [context + _example(example) for example in examples]
+    return _example(document.get("context", {})), list(map(_example, examples))
 
 
 def _example(features: Any) -> bytes:

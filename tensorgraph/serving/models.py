@@ -16,7 +16,7 @@ from typing import Any
 from tensorgraph.formats import messages
 from tensorgraph.graph import errors
 from tensorgraph.savedmodel import layout
-from tensorgraph.serving import config
+from tensorgraph.serving import calls, config
 from tensorgraph.serving.admission import Pending, Request
 from tensorgraph.serving.failures import brief, for_client, log, without_paths
 from tensorgraph.serving.scheduler import Scheduler
@@ -61,9 +61,8 @@ class Models:
     def find(self, name: str, number: int | None, label: str | None) -> Version:
         model = self._model(name)
         number = model.number(number, label)
-        if (
-            found := next(iter(model.versions.values()), None) if number is None else model.versions.get(number)
-        ) is None:
+        found = next(iter(model.versions.values()), None) if number is None else model.versions.get(number)
+        if found is None:
             which = "No version" if number is None else f"No version {number}"
             raise errors.NotFoundError(None, None, f"{which} of the model {name!r} is available.")
         return found
@@ -86,13 +85,18 @@ class Models:
         return all(model.versions for model in self.by_name.values())
 
     async def configure(self, server_config: Any) -> None:
-        """Serves exactly these models from now on. If the configuration is wrong, nothing changes."""
+        """Serves exactly these models. Only the first ones may lack a version. After an error, all is as before."""
         async with self._changing:
             models = {}
             for name, wanted in config.models_of(server_config).items():
                 old = self.by_name.get(name, Model(wanted))
                 model = models[name] = Model(wanted, old.versions, dict(old.states), dict(old.stamps))
-                model.versions = await self._chosen(model)
+                model.versions = (chosen := await self._chosen(model)) or old.versions
+                if not chosen and self.by_name and (name not in self.by_name or wanted != old.config):
+                    problems = [error.message for _, error in model.states.values() if error]
+                    raise errors.NotFoundError(
+                        None, None, " ".join([f"No version of {name!r} can be loaded.", *problems[:1]])
+                    )
                 for label, number in wanted.version_labels.items():
                     if number not in model.versions and not self.flags.allow_version_labels_for_unavailable_models:
                         message = f"The label {label!r} names version {number} of {name!r}, which is not available."
@@ -105,7 +109,7 @@ class Models:
         """Looks at the folders again."""
         async with self._changing:
             for model in self.by_name.values():
-                before, model.versions = model.versions, await self._chosen(model)
+                before, model.versions = model.versions, await self._chosen(model) or model.versions
                 self._note_swap(before, model)
 
     def _note_swap(self, before: dict[int, Version], model: Model | None) -> None:
@@ -124,7 +128,7 @@ class Models:
                 del model.states[number]
 
     async def _chosen(self, model: Model) -> dict[int, Version]:
-        """The versions that the policy asks for, among those that can be loaded. If there are none, the old ones."""
+        """The versions that the policy asks for, among those that can be loaded."""
         policy, chosen = model.config.model_version_policy, dict[int, Version]()
         folders = await self._aside(_folders, Path(os.path.abspath(model.config.base_path)))
         if (kind := policy.WhichOneof("policy_choice")) == "specific":
@@ -133,7 +137,7 @@ class Models:
         for number in sorted(folders, reverse=True):
             if len(chosen) < most and (version := await self._current(model, number, folders[number])):
                 chosen[number] = version
-        return chosen or model.versions
+        return chosen
 
     async def _current(self, model: Model, number: int, folder: Path) -> Version | None:
         """A version is tried again whenever its files have changed."""
@@ -145,9 +149,9 @@ class Models:
             model.states[number] = "LOADING", None
         try:
             settled = asyncio.get_running_loop().time() + SETTLE_SECONDS * (folder / layout.ASSETS).exists()
-            version = await self._aside(Version, model.config.name, number, folder, self.flags, self.scheduler)
-            for method, request in await self._aside(version.warmup_requests):
-                await asyncio.wait_for(getattr(version, method)(request), self.pending.seconds)
+            version = await self._aside(Version, model.config.name, number, folder, self.flags, self.scheduler.run)
+            for call, request in await self._aside(calls.warmup_requests, version):
+                await asyncio.wait_for(call(version, request), self.pending.seconds)
             await asyncio.sleep(settled - asyncio.get_running_loop().time())  # No checksum shows a half-copied asset.
             if stamp != await self._aside(_stamp, folder):
                 raise errors.UnavailableError(None, None, "Its files are still being written.")
@@ -166,9 +170,8 @@ class Models:
 def _folders(base: Path) -> dict[int, Path]:
     """The versions by number. A SavedModel with no version folders is version 1."""
     try:
-        found = {
-            int(x.name): x for x in sorted(base.iterdir()) if x.name.isdecimal() and int(x.name) < 2**63 and x.is_dir()
-        }
+        named = {int(x.name): x for x in sorted(base.iterdir()) if x.name.isdecimal()}
+        found = {number: x for number, x in named.items() if number < 2**63 and x.is_dir()}
         return found or ({1: base} if (base / layout.MODEL).exists() else {})
     except OSError as error:
         log.error("Cannot look for versions: %s", error)

@@ -3,16 +3,17 @@
 import asyncio
 import functools
 import re
-import urllib.parse
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import orjson
 from google.protobuf import json_format
 
 from tensorgraph.graph import errors
 from tensorgraph.serving import config, json_tensors, metrics
-from tensorgraph.serving.failures import brief, for_client, invalid
+from tensorgraph.serving.failures import TooLarge, brief, for_client, invalid, too_large
 from tensorgraph.serving.models import Models
 from tensorgraph.serving.signature import Arrays, Signature
 from tensorgraph.serving.version import CLASSIFY, REGRESS, Version
@@ -37,10 +38,6 @@ _CORS = [
 ]
 
 
-class TooLarge(errors.ResourceExhaustedError):
-    """HTTP has a status of its own for it."""
-
-
 class Route(NamedTuple):
     api: str
     name: str
@@ -53,9 +50,7 @@ def _route(method: str, path: bytes) -> Route:
     if (found := _ROUTE.fullmatch(path.decode())) is None or method != ("POST" if ":" in found[4] else "GET"):
         raise invalid(f"There is no route {method} {brief(path.decode())}. Try POST /v1/models/NAME:predict.")
     name, number, label, action = found.groups()
-    return Route(
-        _APIS[action.lower()], urllib.parse.unquote(name), number and int(number), label and urllib.parse.unquote(label)
-    )
+    return Route(_APIS[action.lower()], unquote(name), int(number) if number else None, label and unquote(label))
 
 
 def _plain(message: Any) -> dict[str, Any]:
@@ -105,7 +100,7 @@ class Application:
             body = await self._body(dict(scope["headers"]), receive)
             version = self._models.find(name, number, label)
             if api == "Predict":
-                return await self._predict(version, body)
+                return await _predict(version, body)
             return await _score(version, body, CLASSIFY if api == "Classify" else REGRESS)
 
     async def _body(self, headers: dict[bytes, bytes], receive: Any) -> bytes:
@@ -121,31 +116,32 @@ class Application:
             except zlib.error as error:
                 raise invalid(f"The body is not valid gzip: {error}.") from None
         if size > self._limit:
-            raise TooLarge(None, None, f"The body is over the limit of {self._limit} bytes.")
+            raise too_large("The body", self._limit)
         return bytes(body)
 
-    async def _predict(self, version: Version, body: bytes) -> bytes:
-        is_small = len(body) < LARGE_BODY
-        signature, arrays, by_rows = (
-            _decode(version, body) if is_small else await asyncio.to_thread(_decode, version, body)
-        )
-        results = await self._models.scheduler.run(signature, arrays)
-        if by_rows and (len(firsts := {y.shape[:1] for y in results.values()}) != 1 or () in firsts):
-            shapes = {name: y.shape for name, y in results.items()}
-            raise invalid(f"The outputs {shapes} do not share a first axis, so send `inputs`, not `instances`.")
-        return json_tensors.dump(results, json_tensors.as_rows if by_rows else json_tensors.as_columns)
+
+async def _aside(function: Callable[[Version, bytes], Any], version: Version, body: bytes) -> Any:
+    return function(version, body) if len(body) < LARGE_BODY else await asyncio.to_thread(function, version, body)
 
 
-def _decode(version: Version, body: bytes) -> tuple[Signature, Arrays, bool]:
+def _tensors(version: Version, body: bytes) -> tuple[Signature, Arrays, bool]:
     signature = version.signature((document := json_tensors.parse(body))["signature_name"])
     return signature, json_tensors.inputs_of(document, signature), "instances" in document
 
 
+def _examples(version: Version, body: bytes) -> tuple[str, bytes, list[bytes]]:
+    return (document := json_tensors.parse(body))["signature_name"], *json_tensors.examples_of(document)
+
+
+async def _predict(version: Version, body: bytes) -> bytes:
+    signature, arrays, by_rows = await _aside(_tensors, version, body)
+    results = await version.run(signature, arrays)
+    if by_rows and (len(firsts := {y.shape[:1] for y in results.values()}) != 1 or () in firsts):
+        shapes = {name: y.shape for name, y in results.items()}
+        raise invalid(f"The outputs {shapes} do not share a first axis, so send `inputs`, not `instances`.")
+    return json_tensors.dump(results, json_tensors.as_rows if by_rows else json_tensors.as_columns)
+
+
 async def _score(version: Version, body: bytes, method: str) -> bytes:
-    document = json_tensors.parse(body)
-    examples = (
-        await asyncio.to_thread(json_tensors.examples_of, document)
-        if len(body) >= LARGE_BODY
-        else json_tensors.examples_of(document)
-    )
-    return json_tensors.dump(await version.scored(document["signature_name"], method, examples), json_tensors.as_scores)
+    key, context, examples = await _aside(_examples, version, body)
+    return json_tensors.dump(await version.scored(key, method, context, examples), json_tensors.as_scores)

@@ -10,15 +10,16 @@ from google.protobuf.message import DecodeError
 
 from tensorgraph.formats import messages
 from tensorgraph.graph.errors import OpError
+from tensorgraph.serving import calls
 from tensorgraph.serving.failures import CODES, for_client, invalid, without_paths
 from tensorgraph.serving.models import Models
 
-# For each call, its request and the method of a Version that answers it.
+# For each call, its request and what answers it.
 _INFERENCE = {
-    "Predict": ("PredictRequest", "predict"),
-    "Classify": ("ClassificationRequest", "classify"),
-    "Regress": ("RegressionRequest", "regress"),
-    "MultiInference": ("MultiInferenceRequest", "multi_inference"),
+    "Predict": ("PredictRequest", calls.predict),
+    "Classify": ("ClassificationRequest", calls.classify),
+    "Regress": ("RegressionRequest", calls.regress),
+    "MultiInference": ("MultiInferenceRequest", calls.multi_inference),
 }
 _SERVING, _NOT_SERVING = b"\x08\x01", b"\x08\x02"  # As HealthCheckResponses.
 
@@ -32,7 +33,7 @@ async def _infer(api: str, models: Models, request: Any) -> Any:
         raise invalid("The request has no tasks.")
     spec = (request.tasks[0] if api == "MultiInference" else request).model_spec
     with models.request(spec.name, api, "GRPC"):
-        return await getattr(models.find(*_choice(spec)), _INFERENCE[api][1])(request)
+        return await _INFERENCE[api][1](models.find(*_choice(spec)), request)
 
 
 async def _metadata(models: Models, request: Any) -> Any:

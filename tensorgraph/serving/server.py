@@ -12,8 +12,8 @@ from typing import Any
 
 import uvicorn
 import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from tensorgraph.graph.errors import OpError
 from tensorgraph.kernels import settings
 from tensorgraph.serving import config, rest
 from tensorgraph.serving.failures import invalid, log
@@ -31,15 +31,14 @@ def serve(flags: Any) -> None:
 def _tune_process(flags: Any) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
-    settings.set_intra_op_parallelism_threads(
-        flags.tensorflow_intra_op_parallelism or flags.tensorflow_session_parallelism
-    )
+    threads = flags.tensorflow_intra_op_parallelism or flags.tensorflow_session_parallelism
+    settings.set_intra_op_parallelism_threads(threads)
     sys.setswitchinterval(1e-4)  # Or a thread that compiles would hold up each request for several times 5 ms.
     gc.freeze()  # What has been imported stays, so no collection needs to stop requests to look at it.
 
 
 async def _serve(flags: Any) -> None:
-    if not (flags.port != 0 or flags.rest_api_port or flags.grpc_socket_path):
+    if flags.port == 0 and not (flags.rest_api_port or flags.grpc_socket_path):
         raise invalid("There is nothing to listen on: give --port or --rest_api_port.")
     if flags.rest_api_port and flags.rest_api_port == flags.port:
         raise invalid("--port and --rest_api_port must differ.")
@@ -75,6 +74,12 @@ async def _serve(flags: Any) -> None:
     await asyncio.gather(*running, *([grpc.stop(seconds)] if grpc else []))
 
 
+class _Connection(HttpToolsProtocol):
+    def data_received(self, data: bytes) -> None:
+        # Java's client offers HTTP/2 with each request, and the parser would then drop the body. No JSON has this text.
+        super().data_received(data.replace(b"\r\nUpgrade: h2c\r\n", b"\r\n"))
+
+
 class _HttpServer(uvicorn.Server):
     socket: Any
     capture_signals: Any = contextlib.nullcontext  # It would raise the signal again, before gRPC has drained.
@@ -84,10 +89,9 @@ def _listen_http(application: rest.Application, flags: Any, drain_seconds: float
     if not flags.rest_api_port:
         return None
     lean: dict[str, Any] = dict.fromkeys(["access_log", "proxy_headers", "server_header", "date_header"], False)
-    timeouts = {"timeout_keep_alive": IDLE_SECONDS, "timeout_graceful_shutdown": drain_seconds}
-    server = _HttpServer(
-        uvicorn.Config(application, http="httptools", ws="none", lifespan="off", log_config=None, **lean | timeouts)
-    )
+    lean |= {"ws": "none", "lifespan": "off", "log_config": None}
+    timeouts: dict[str, Any] = {"timeout_keep_alive": IDLE_SECONDS, "timeout_graceful_shutdown": drain_seconds}
+    server = _HttpServer(uvicorn.Config(application, http=_Connection, **lean, **timeouts))
     family = socket.AF_INET6 if ":" in flags.host else socket.AF_INET
     server.socket = socket.create_server((flags.host, flags.rest_api_port), family=family, backlog=2048)
     log.info("Listening for REST on %s.", _address(flags.host, flags.rest_api_port))
@@ -125,5 +129,5 @@ async def _repeat(action: Callable[[], Awaitable[None]], seconds: int) -> None:
         await asyncio.sleep(seconds)
         try:
             await action()
-        except (OpError, OSError) as error:
+        except Exception as error:
             log.error("Serving goes on as before: %s", error)

@@ -13,7 +13,7 @@ from tensorgraph.graph import nest
 from tensorgraph.graph.basics import Size
 from tensorgraph.graph.bounded import Bounded
 from tensorgraph.graph.errors import InvalidArgumentError, OpError
-from tensorgraph.graph.ir import Graph, Value
+from tensorgraph.graph.ir import Value
 from tensorgraph.graph.primitive import Effect
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import EagerTensor, Tensor
@@ -47,11 +47,10 @@ class Signature:
 
     def warm(self) -> None:
         """Compiles for all sizes. Of an input that has no rank we know nothing, unless it may hold tf.Examples."""
-        guesses = [
-            (None,) if x.dtype.kind == "s" and x.shape.rank is None else _sizes(x.shape) for x in self.inputs.values()
-        ]
+        texts = {name for name, spec in self.inputs.items() if spec.dtype.kind == "s"}
+        guesses = tuple((None,) if sizes is None and name in texts else sizes for name, sizes in self._declared.items())
         if None not in guesses:
-            self._trace(tuple(guesses))
+            self._trace(guesses)
 
     def check_names(self, names: Any) -> None:
         if names != self.inputs.keys():
@@ -128,7 +127,7 @@ def _compile(function: Any, specs: Mapping[str, Any], shapes: Mapping[str, Sizes
 
 def _is_steady(function: Any) -> bool:
     """Whether the time of a call depends on the shapes of its inputs, and not on their values."""
-    graph: Graph = function.graph
+    graph = function.graph
     data = set(graph.inputs[: len(graph.inputs) - len(function.captured_inputs)])
     for node in graph.nodes:
         primitive = node.primitive

@@ -89,7 +89,8 @@ ANSWERS = [
     (":predict", named("column", instances=[1.0, 2.0, 5.0]), {"predictions": [2.5, 3.0, 4.5]}),
     (":classify", named("classify", context={"a": 1.0, "b": 2.0}, examples=[{}, {"b": [0.1]}]),
      {"results": [[["a", 1.0], ["b", 2.0]], [["a", 1.0], ["b", 0.1]]]}),
-    (":regress", named("regress", examples=[{"a": 3.0, "b": 1.0, "c": ["x", B64], "d": 1, "e": []}]), {"results": [2.0]}),
+    (":regress", named("regress", examples=[{"a": 3.0, "b": 1.0, "c": ["x", B64], "d": 1, "e": []}]),
+     {"results": [2.0]}),
     ("", None, {"model_version_status": [
         {"version": "7", "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}]}),
 ]  # fmt: skip
@@ -135,6 +136,7 @@ ERRORS = [
     (":regress", named("regress", examples=[]), 400, "no examples"),
     (":regress", named("regress", examples=[{"a": 1.0}]), 400, "b"),
     *[(":regress", named("regress", examples=[{"a": bad}]), 400, "'a'") for bad in ([[1]], None, [1, "1"], 2**63)],
+    (":regress", named("regress", context={"a": "a" * 1000}, examples=[{}] * 1000), 413, "the context"),
     (":predict", None, 400, "no route GET"),
     (":explain", {}, 400, "no route POST"),
     ("x:predict", {}, 404, "no model called 'my modelx'"),
@@ -155,6 +157,8 @@ def check_bodies(server):
     body, zipped = b'{"inputs": [[1, 0, 0]]}', {"Content-Encoding": "gzip"}
     for given in [(b"\xef\xbb\xbf" + body,), (iter([body[:5], body[5:]]),), (gzip.compress(body), zipped)]:
         assert server.http(f"{M}:predict", *given) == (200, {"outputs": [[1, 0]]})
+    upgrade = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+    assert server.http(f"{M}:predict", body, upgrade) == (200, {"outputs": [[1, 0]]})
     assert server.http(f"{M}:predict", body, zipped)[0] == 400
     assert server.http(f"{M}:predict", gzip.compress(bytes(600_000)), zipped)[0] == 413
     assert server.http(f"{M}:predict", iter([bytes(100_000)] * 6))[0] == 413
@@ -222,12 +226,14 @@ def check_grpc(server):
 
 
 GOOD = {"model_spec": SPEC, "inputs": floats([1, 3])}
+MANY = {"s": {"dtype": "DT_STRING", "tensor_shape": {"dim": [{"size": 1000}]}, "string_val": [bytes(1000)]}}
 REFUSALS = [
     ("Predict", GOOD | {"model_spec": {"name": "other"}}, "NOT_FOUND", "'other'"),
     ("Predict", GOOD | {"model_spec": SPEC | {"version": {"value": 0}}}, "NOT_FOUND", "version 0"),
     ("Predict", GOOD | {"model_spec": SPEC | {"signature_name": "none"}}, "FAILED_PRECONDITION", "'none'"),
     ("Predict", GOOD | {"inputs": {}}, "INVALID_ARGUMENT", "'x' is missing"),
-    ("Predict", GOOD | {"inputs": {"x": tensors.to_proto(np.zeros((1, 3)))}}, "INVALID_ARGUMENT", "'x' must have the dt"),
+    ("Predict", GOOD | {"inputs": {"x": {"dtype": "DT_DOUBLE"}}}, "INVALID_ARGUMENT", "dtype float32"),
+    ("Predict", {"model_spec": SPEC | {"signature_name": "text"}, "inputs": MANY}, "RESOURCE_EXHAUSTED", "'s'"),
     ("Predict", GOOD | {"inputs": floats([1, 4])}, "INVALID_ARGUMENT", "'x' must have the shape"),
     ("Predict", GOOD | {"inputs": floats([1, 3], tensor_content=b"abc")}, "INVALID_ARGUMENT", "'x' is malformed"),
     ("Predict", GOOD | {"inputs": floats([None, 3])}, "INVALID_ARGUMENT", "'x' is malformed"),

@@ -75,7 +75,7 @@ def test_a_batch_mate_that_never_ends(tmp_path):
         (lambda x: tf.reshape(tf.nn.softmax(x), [tf.shape(x)[0], -1]), True),
         (halve, False),
         (lambda x: tf.reduce_sum(tf.range(tf.cast(x[0], "int32"))), False),
-        (lambda x: tf.fill(tf.cast(x[:2], "int32") + [0, 0], 1.0), False),
+        (lambda x: tf.fill(tf.cast([x[0], x[1]], "int32"), 1.0), False),
     ],
 )
 def test_only_calls_whose_time_is_known_may_hold_up_the_event_loop(tmp_path, monkeypatch, function, is_steady):
@@ -108,10 +108,12 @@ def test_queue_and_drain(tmp_path):
     tf.saved_model.save(tf.Module(), str(tmp_path / "m"), signatures=taking(x=([None], "float32"))(lambda x: -x))
     (tmp_path / "batching").write_text("max_batch_size { value: 2 } batch_timeout_micros { value: 999000000 }")
     flags = ["--max_pending_requests=2", "--enable_batching=true", f"--batching_parameters_file={tmp_path}/batching"]
+    flags += [f"--monitoring_config_file={tmp_path}/monitoring", "--enable_serialization_as_tensor_content"]
+    (tmp_path / "monitoring").write_text('prometheus_config { enable: true path: "/monitoring/prometheus/metrics" }')
     request = {"model_spec": {"name": "default"}, "inputs": {"x": tensors.to_proto(np.ones(1, "float32"))}}
 
     def over_grpc():
-        return server.call("Predict", **request).outputs["output_0"].float_val
+        return np.frombuffer(server.call("Predict", **request).outputs["output_0"].tensor_content, "float32").tolist()
 
     def over_rest():
         """The other request waits for this one to fill its batch."""

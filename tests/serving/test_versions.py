@@ -108,6 +108,8 @@ def test_policies_and_labels(tmp_path):
     assert server.configure(model_version_policy={"specific": {"versions": [1, 5]}}) == [1]
     with pytest.raises(OpError, match="'new' names version 2"):
         server.configure(version_labels={"new": 2})
+    with pytest.raises(OpError, match=r"No version of 'default' can be loaded.*damaged"):
+        server.configure(model_version_policy={"specific": {"versions": [12]}})
     assert server.refresh() == [1]
     server.models.flags.allow_version_labels_for_unavailable_models = True
     assert server.configure(version_labels={"new": 2}) == [10]
@@ -132,6 +134,44 @@ def test_a_lone_model_is_reloaded_and_the_old_one_freed(tmp_path, monkeypatch):
     assert len(old) > 1 and not any(ref() for ref in old)
     (tmp_path / "saved_model.pb").write_text("garbage")
     assert server.refresh() == [1] and server.predict(x=[1, 2]) == [3, 6]
+
+
+def test_signatures_that_cannot_be_run(tmp_path):
+    signatures = {
+        "serving_default": taking(x=([], "float32"))(lambda x: -x),
+        "odd": taking(x=([], "float32"))(lambda x: tf.sin(x)),
+    }
+    for number, op in [(1, b"Sin"), (2, b"Neg")]:
+        tf.saved_model.save(tf.Module(), str(tmp_path / str(number)), signatures=signatures)
+        file = tmp_path / str(number) / "saved_model.pb"
+        file.write_bytes(file.read_bytes().replace(op, b"Zzz"))
+    server = InProcess(tmp_path, "--enable_signature_method_name_check")
+    assert server.configure() == [1] and server.predict(x=1) == -1
+    assert "Zzz" in server.models.status("default", 2, None).model_version_status[0].status.error_message
+    with pytest.raises(OpError, match="Zzz") as caught:
+        server.predict("odd", x=1)
+    assert caught.value.error_code == tf.errors.UnimplementedError.error_code
+    with pytest.raises(OpError, match="is for the method 'tensorflow/serving/predict'"):
+        server.models.find("default", 1, None).signature("", "tensorflow/serving/regress")
+
+
+def test_a_missing_asset_spoils_a_version_and_no_path_is_told(tmp_path):
+    (tmp_path / "words.txt").write_text("a")
+    model, base = tf.Module(), tmp_path / "my models"
+    model.words = tf.saved_model.Asset(str(tmp_path / "words.txt"))
+    tf.saved_model.save(model, str(base / "1"), signatures=taking()(lambda: tf.io.read_file(model.words.asset_path)))
+    server, asset = InProcess(base), base / "1" / "assets" / "words.txt"
+    asset.unlink()
+    assert server.configure() == []
+    assert (
+        "'1/assets/words.txt'" in server.models.status("default", 1, None).model_version_status[0].status.error_message
+    )
+    asset.write_text("b")
+    assert server.refresh() == [1] and server.predict() == b"b"
+    asset.unlink()
+    with pytest.raises(OpError, match=r"words\.txt") as caught:
+        server.predict()
+    assert "models" not in caught.value.message
 
 
 def test_no_size_is_compiled_for_a_request(tmp_path, monkeypatch):
