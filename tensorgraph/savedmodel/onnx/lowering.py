@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorgraph.graph.basics import SMALL, Check, Constant, Size
+from tensorgraph.graph.basics import SMALL, Check, Size
 from tensorgraph.graph.context import eagerly, using
 from tensorgraph.graph.ir import Graph, Value, sizes_in
 from tensorgraph.graph.known import constant_value, partly
@@ -54,7 +54,7 @@ class Lowering(Specialiser):
 
     def _effect(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value]:
         if primitive == variables.read:
-            return self.apply(Constant(args[0].known.array, args[0].spec.element.dtype), ())
+            return [self.lift(args[0].known)]
         if isinstance(primitive, ReadAndSkip):
             return [self.as_it_is(primitive, *args)]
         return super()._effect(primitive, () if isinstance(primitive, Fail) else args)
@@ -113,7 +113,8 @@ def lower(trace: Graph, axes: Sequence[Mapping[int, str]], captured: Sequence[Te
             sizes |= {name: args[-1].dims[axis] for axis, name in names.items()}
         for tensor in captured:
             args.append(builder.input(tensor.spec) if tensor.dtype.kind == "h" else builder.lift(tensor))
-            args[-1].known = tensor._array
+            with eagerly():  # A handle knows its value, or its table.
+                args[-1].known = variables.read(tensor) if tensor.spec.is_variable else tensor._array
         graph, outputs = builder.graph, builder.run(trace, args)
     if outputs is None:  # No input would get past this error.
         raise next(unwrapped(node).error for node in graph.nodes[::-1] if isinstance(unwrapped(node), Raise))

@@ -12,7 +12,7 @@ from tensorgraph.graph.dtypes import DType, bool_, float32, int32, int64
 
 _TESTS = set("Equal Less LessOrEqual IsNaN IsInf".split())
 _POINTWISE = _TESTS | set("Add Sub Mul Div Max Min Pow Where Relu LeakyRelu Elu Gelu Clip Sigmoid Tanh Cast".split())
-_CANNOT_FAIL = {"Cast", "Shape", "Squeeze", "Unsqueeze"}  # So they leave a loop that does not change their inputs.
+_CANNOT_FAIL = {"Cast", "Shape", "Unsqueeze"}  # So they leave a loop that does not change their inputs.
 _scope = contextvars.ContextVar["Scope"]("scope")
 
 
@@ -81,7 +81,10 @@ def scalar(x: Any, dtype: DType = int64) -> Term:
 
 
 def op(kind: str, *inputs: Any, dtype: DType | None = None, **attrs: Any) -> Term:
-    """A node. A number among the inputs takes the dtype of the others, a list is `vector`'s, and None is left out."""
+    """A node. A number among the inputs takes the dtype of the others, a list is `vector`'s, and None is left out.
+
+    `sizes=True` says that it only arranges sizes, and so cannot fail.
+    """
     like = next((x.dtype for x in inputs[kind == "Where" :] if isinstance(x, Term)), dtype or int64)
     terms = [x if x is None else vector(x) if isinstance(x, list | tuple) else scalar(x, like) for x in inputs]
     if kind in _POINTWISE and (order := _channels_last(terms)):
@@ -142,7 +145,7 @@ def unsqueeze(x: Term, *axes: int) -> Term:
 def size_of(x: Term, axis: int) -> Term:
     if x.kind == "Transpose":
         return size_of(x.inputs[0], x.attrs["perm"][axis])
-    return op("Squeeze", op("Shape", x, dtype=int64, start=axis, end=axis + 1), [0])
+    return op("Squeeze", op("Shape", x, dtype=int64, start=axis, end=axis + 1), [0], sizes=True)
 
 
 def is_measurement(x: Term) -> bool:
