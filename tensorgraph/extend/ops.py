@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorgraph.extend.signatures import Signature
+from tensorgraph.function.autograph.syntax import RUNTIME
 from tensorgraph.function.notices import warn
 from tensorgraph.function.trace import converted, current_trace
 from tensorgraph.graph.backprop import dense
@@ -22,7 +23,7 @@ from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.kernels import plugins, registry
 from tensorgraph.kernels.cpu.externals import Layout
-from tensorgraph.kernels.implementations import Definition, Example, Implementation, widened
+from tensorgraph.kernels.implementations import Defined, Definition, Example, Implementation, widened
 from tensorgraph.primitives import views
 from tensorgraph.primitives.batching import Batch
 from tensorgraph.primitives.checks import broadcast_dims, not_negative
@@ -32,7 +33,7 @@ from tensorgraph.primitives.elementwise import cast
 THREADED = 2**17  # From so many elements on, an eager call of a scalar op is a program.
 
 
-class CustomOp:
+class CustomOp(Defined):
     """An op that `scalar_op` or `array_op` has made. Call it on tensors."""
 
     def __init__(self, function: Any, signature: str | None, name: str | None, dtype: Any, gradient: Any) -> None:
@@ -40,6 +41,8 @@ class CustomOp:
         self._definition = definition = Definition(self.name, function)
         if definition.in_c and signature is None:
             raise TypeError("scalar_op needs a Python function. That may call a ctypes one.")
+        if not definition.in_c and RUNTIME in definition.function.__code__.co_freevars:
+            raise TypeError(f"Define {self.name} outside the tf.function, since AutoGraph has rewritten it there.")
         parameters = [] if definition.in_c else list(inspect.signature(definition.function).parameters.values())
         if any(p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters):
             raise TypeError(f"{self.name} cannot have *args, **kwargs or keyword-only parameters.")
@@ -136,8 +139,10 @@ def _tensors(args: Sequence[Any]) -> list[Tensor]:
     ]
 
 
-def _like_operands(found: DType, operands: Sequence[Tensor]) -> DType:
-    """Numba makes 64 bits of most things, as soon as a constant takes part."""
+def _like_operands(found: DType, operands: Sequence[Tensor], of_arrays: bool) -> DType:
+    """Numba makes 64 bits of most things, as soon as a constant takes part. But an index or a count needs them."""
+    if of_arrays and found.is_integer:
+        return found
     dtypes = [x.dtype if found.is_complex else x.dtype.real_dtype for x in operands]
     return max([dtype for dtype in dtypes if _kind(dtype) == _kind(found)] or [found], key=lambda dtype: dtype.size)
 
@@ -159,7 +164,7 @@ class Custom(Primitive):
         if not self.implementation.returns(layout):
             return [dtype or args[0].dtype for dtype in given]
         return [
-            dtype or _like_operands(found, args) for dtype, found in zip(given, self.implementation.returned(layout))
+            dtype or _like_operands(found, args, any(signature.ranks)) for dtype, found in zip(given, self.implementation.returned(layout))
         ]
 
     def _example(self, args: Sequence[Tensor]) -> Example:

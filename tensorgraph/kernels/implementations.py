@@ -36,19 +36,30 @@ class Definition:
             raise TypeError(f"{label} must be a Python function, a jitted one or a ctypes one, not {function!r}.")
         if self.in_c and not function:
             raise ValueError(f"{label} is a null pointer.")
-        self._names = [] if self.in_c else list(dict.fromkeys(_globals_of(function.__code__)))
+        self._names = [] if self.in_c else ["__name__", *dict.fromkeys(_globals_of(function.__code__))]
         self._latest: tuple[list[Any], Implementation] | None = None
 
     def current(self) -> "Implementation":
         f = self.function
         cells = [] if self.in_c else [cell.cell_contents for cell in f.__closure__ or ()]
-        values = [*(f.__globals__.get(name) for name in self._names), *cells]
-        if self._latest is None or not all(map(_same, values, self._latest[0])):
+        names = [name for name in self._names if name in f.__globals__]
+        values = [self._seen(x) for x in (*cells, *(f.__globals__[name] for name in names))]
+        if self._latest is None or len(values) != len(self._latest[0]) or not all(map(_same, values, self._latest[0])):
             if not self.in_c:
-                scope = {name: f.__globals__[name] for name in ("__name__", *self._names) if name in f.__globals__}
-                f = types.FunctionType(f.__code__, scope, f.__name__, None, tuple(map(types.CellType, cells)))
+                scope, closure = dict(zip(names, values[len(cells) :])), map(types.CellType, values[: len(cells)])
+                f = types.FunctionType(f.__code__, scope, f.__name__, f.__defaults__, tuple(closure))
             self._latest = values, Implementation(self.label, f, self.options)
         return self._latest[1]
+
+    def _seen(self, value: Any) -> Any:
+        """Another custom op stands for its function."""
+        if isinstance(value, Defined) and value._definition is not self and not value._definition.in_c:
+            return value._definition.current().jitted(True).dispatcher
+        return value
+
+
+class Defined:
+    _definition: Definition
 
 
 def _globals_of(code: types.CodeType) -> Iterator[str]:

@@ -51,25 +51,27 @@ def _may_have_any() -> bool:
 
 
 def _load(entry: Any) -> None:
-    """If it fails at any point, all that it has registered is taken back."""
+    """It replaces nothing that has the same name. If it fails, all that it has registered is taken back."""
     from tensorgraph.kernels import registry, scheduling
 
     tables: list[dict[Any, Any]] = [registry.KERNELS, registry.OPS, scheduling.SCHEDULERS]
-    before = [dict(table) for table in tables]
+    before, scheduler = [dict(table) for table in tables], scheduling.get_scheduler()
     try:
         if (problem := next(filter(None, map(unmet, entry.dist.requires or ())), None)) is None:
             with eagerly(), using(source=None, interpreting=False), on_device(None):
                 if callable(loaded := entry.load()):
                     loaded()
-            return
     except (Exception, SystemExit) as error:
         problem = f"it raised {type(error).__name__}: {error}"
     for table, contents in zip(tables, before):
-        table.clear()
+        if problem is not None:
+            table.clear()
         table.update(contents)
     registry.changed()
-    package = f"{entry.dist.name} {entry.dist.version}"
-    warnings.warn(f"The plug-in {entry.name!r} of {package} is skipped: {problem}", PluginWarning, stacklevel=2)
+    if problem is not None:
+        scheduling.set_scheduler(scheduler)
+        package = f"{entry.dist.name} {entry.dist.version}"
+        warnings.warn(f"The plug-in {entry.name!r} of {package} is skipped: {problem}", PluginWarning, stacklevel=2)
 
 
 def unmet(text: str) -> str | None:

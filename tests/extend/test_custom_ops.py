@@ -219,6 +219,34 @@ def test_a_function_that_allocates_and_returns_several_results():
             run(running, np.float32([1, -200]))
 
 
+def test_an_op_calls_another():
+    assert tf.extend.scalar_op(lambda n: collatz(n) + 1)([3, 6]).numpy().tolist() == [8, 9]
+
+
+@full
+def test_code_that_numba_finishes_as_it_loads_it():
+    """A recursive call and a large table are reached through pointers that are null in the code itself."""
+    table = np.arange(2**18, dtype=np.float64)
+
+    @numba.njit
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    op = tf.extend.scalar_op(lambda n: table[fibonacci(n)])
+    assert compiled(op, np.int32([10, 20])).numpy().tolist() == [55, 6765]
+
+
+def in_python(x):
+    with numba.objmode(y="float64"):
+        y = float(x)
+    return y
+
+
+@tf.function
+def defining(x):
+    return tf.extend.scalar_op(lambda x: x if x else 1)(x)
+
+
 def fill(x, out):
     x[0] = 1
 
@@ -236,6 +264,8 @@ def fill(x, out):
         (lambda: tf.extend.array_op(fill), TypeError, "first takes a signature"),
         (lambda: tf.extend.array_op("(n),(n)->()", lambda a, b, c: None)([1], [1, 2]), ValueError, r"\[\[1\], \[2\]\]"),
         (lambda: tf.extend.array_op("(n)->(n-2)", fill)([1.0]), ValueError, "negative size"),
+        (lambda: tf.extend.scalar_op(in_python)(1.0), TypeError, "cannot use numba.objmode"),
+        (lambda: defining(1.0), TypeError, "outside the tf.function"),
         (lambda: tf.extend.scalar_op(np.sin), TypeError, "must be a Python function"),
         (lambda: tf.extend.scalar_op(lambda *xs: 0), TypeError, r"cannot have \*args"),
         (lambda: convolve(1.0, [1.0]), ValueError, "convolve needs shapes that end in"),
@@ -321,6 +351,12 @@ def test_saving_and_loading(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules["tensorgraph.kernels.registry"].OPS, "convolve")
     with pytest.raises(tf.errors.NotFoundError, match="no custom op called 'convolve'"):
         tf.saved_model.load(tmp_path).f(x)
+
+
+def test_onnx_refuses_it_by_name(tmp_path):
+    pytest.importorskip("onnx")
+    with pytest.raises(tf.errors.UnimplementedError, match="bump, at "):
+        tf.onnx.export(model().f, tmp_path / "model.onnx")
 
 
 def test_an_op_whose_name_is_taken_is_not_saved(tmp_path):

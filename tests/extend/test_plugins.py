@@ -20,10 +20,11 @@ def register():
     tf.extend.scalar_op(lambda x: x, name=__name__)
     tf.extend.register_scheduler(__name__, lambda tasks, threads: tasks)
 """
+CHOOSE_AND_FAIL = "    tf.config.threading.set_scheduler(__name__)\n    raise OSError('no card')"
 # The module, what the package requires, and why it is skipped.
 PLUGINS = {
     "good": (KERNEL.format(priority=7), ["tensorgraph>=0.2", "nothing; extra == 'test'"], None),
-    "halfway": (KERNEL.format(priority=8) + "    raise OSError('no card')", [], "it raised OSError: no card"),
+    "halfway": (KERNEL.format(priority=8) + CHOOSE_AND_FAIL, [], "it raised OSError: no card"),
     "newer": (KERNEL.format(priority=9), ["tensorgraph>=99"], "it needs tensorgraph>=99, but 0."),
     "needy": (KERNEL.format(priority=9), ["no-such-library"], "it needs no-such-library, which is not installed"),
     "unimportable": ("import no_such_module", [], "it raised ModuleNotFoundError: No module named 'no_such_module'"),
@@ -53,10 +54,10 @@ def python(script, settings):
 def test_the_first_matmul_finds_them_and_a_bad_one_is_skipped_whole(installed):
     script = """
 from tensorgraph.kernels import registry, scheduling
-print(*registry.OPS, *scheduling.SCHEDULERS, "newer" in sys.modules)
+print(*registry.OPS, *scheduling.SCHEDULERS, scheduling.get_scheduler(), "newer" in sys.modules)
 """
     printed, warnings = python(FIRST_MATMUL + script, installed)
-    assert printed == ["7.0", "good sequential parallel good False"]
+    assert printed == ["7.0", "good sequential parallel good parallel False"]
     for name, (_, _, reason) in PLUGINS.items():
         warning = f"PluginWarning: The plug-in '{name}' of {name} 1.0 is skipped: {reason or ''}"
         assert (warning in warnings) == bool(reason)

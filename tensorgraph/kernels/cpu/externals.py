@@ -22,6 +22,7 @@ from tensorgraph.primitives.native import UNIT, External, imported
 
 _IN_LIBM = "|".join([*dir(math), "exp2|fmax|fmin|rint|round|nearbyint"])
 _PORTABLE = re.compile(rf"llvm\..*|mem(set|cpy|move)|({_IN_LIBM})f?")
+_SET_BY_NUMBA = re.compile(r"^(@\S*(NumbaEnv|numba\.dynamic|unresolved)\S*) = .*", re.MULTILINE)  # As it loads the code.
 _VECTOR_MATH = re.compile(r"@((?:llvm\.)?(exp|expm1|tanh|log|log1p)(f|\.f32|\.f64|))\(")
 
 
@@ -61,6 +62,7 @@ class Unit(External):
     def __init__(self, label: str, function: Any, callee: Any, layout: Layout) -> None:
         self.function, self.callee, self.layout = function, callee, layout
         self._symbol, self._code = (callee.symbol, "") if isinstance(callee, External) else (callee.name, callee.code)
+        self._code = _SET_BY_NUMBA.sub(r"\1 = external global ptr", self._code)
         if layout.is_scalar:
             self._code = _VECTOR_MATH.sub(r"@ours.\1(", self._code)
         module = self._module()
@@ -169,7 +171,7 @@ def _optimised(module: Any) -> Any:
     with options, llvm.create_pass_builder(_machine(), options) as builder:
         builder.getModulePassManager().run(module, builder)
     for k, item in enumerate(_defined(module)):
-        item.name = f"local.{k}" if not re.search("NumbaEnv|numba.dynamic|unresolved", item.name) else item.name
+        item.name = f"local.{k}"
     return module
 
 

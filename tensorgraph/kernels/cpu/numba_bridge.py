@@ -145,7 +145,9 @@ class Jitted:
         if not returns and result.signature.return_type != types.none:
             raise TypeError(f"{self.label} is given arrays for its results, so it must fill them and return nothing.")
         name, library = result.fndesc.llvm_func_name, result.library
-        return Callee(self.label, name, library.get_llvm_str(), library.get_pointer_to_function(name), direct, result)
+        if "objmode_dispatcher" in (code := library.get_llvm_str()):
+            raise TypeError(f"{self.label} cannot use numba.objmode. To call Python, use tf.numpy_function.")
+        return Callee(self.label, name, code, library.get_pointer_to_function(name), direct, result)
 
     def _filling(self, layout: Any) -> Callable[..., None]:
         """A function that stores what the user's returns."""
