@@ -164,7 +164,8 @@ class Custom(Primitive):
         if not self.implementation.returns(layout):
             return [dtype or args[0].dtype for dtype in given]
         return [
-            dtype or _like_operands(found, args, any(signature.ranks)) for dtype, found in zip(given, self.implementation.returned(layout))
+            dtype or _like_operands(found, args, any(signature.ranks))
+            for dtype, found in zip(given, self.implementation.returned(layout))
         ]
 
     def _example(self, args: Sequence[Tensor]) -> Example:

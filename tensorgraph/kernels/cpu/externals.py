@@ -22,7 +22,9 @@ from tensorgraph.primitives.native import UNIT, External, imported
 
 _IN_LIBM = "|".join([*dir(math), "exp2|fmax|fmin|rint|round|nearbyint"])
 _PORTABLE = re.compile(rf"llvm\..*|mem(set|cpy|move)|({_IN_LIBM})f?")
-_SET_BY_NUMBA = re.compile(r"^(@\S*(NumbaEnv|numba\.dynamic|unresolved)\S*) = .*", re.MULTILINE)  # As it loads the code.
+_SET_BY_NUMBA = re.compile(
+    r"^(@\S*(NumbaEnv|numba\.dynamic|unresolved)\S*) = .*", re.MULTILINE
+)  # As it loads the code.
 _VECTOR_MATH = re.compile(r"@((?:llvm\.)?(exp|expm1|tanh|log|log1p)(f|\.f32|\.f64|))\(")
 
 
