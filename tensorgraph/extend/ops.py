@@ -57,7 +57,7 @@ class CustomOp(Defined):
         if len(given) != results:
             raise ValueError(f"{self.name} has {results} results, but {len(given)} dtypes.")
         self._dtypes = [None if each is None else as_dtype(each) for each in given]
-        self._gradient = None if gradient is None else self.gradient(gradient)
+        self._gradient: Any = None if gradient is None else self.gradient(gradient)
         registry.OPS[self.name] = self
 
     def gradient(self, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,12 +10,11 @@ import numpy as np
 
 from tensorgraph.function.arguments import Arguments, Kwargs
 from tensorgraph.function.tracebacks import shortened
-from tensorgraph.graph.bounded import Bounded
+from tensorgraph.graph.bounded import Bounded, holds_code
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.spec import is_static
 from tensorgraph.graph.tensor import EagerTensor, Tensor
-from tensorgraph.kernels import settings
 
 MAX_ENTRIES = 1024
 _PLAIN = frozenset([int, bool, str, bytes, type(None)])
@@ -67,7 +66,7 @@ class KnownCalls(Bounded):
     def __init__(self, limit: int = MAX_ENTRIES) -> None:
         super().__init__(limit)
         self.clear()
-        settings.holds_code(self)
+        holds_code(self)
 
     def clear(self) -> None:
         super().clear()

@@ -1,4 +1,4 @@
-"""The one kind of cache."""
+"""The one kind of cache, and the way to empty those that depend on how code is made."""
 
 import contextlib
 import weakref

@@ -10,14 +10,14 @@ import gc
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tensorgraph.graph.bounded import Bounded
+from tensorgraph.graph.bounded import Bounded, holds_code
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import eagerly, state
 from tensorgraph.graph.ir import Graph
 from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.kernels import loader, registry, settings
+from tensorgraph.kernels import loader, registry
 from tensorgraph.kernels.executable import Executable, Runner
 from tensorgraph.primitives.families import Replaceable
 
@@ -28,8 +28,8 @@ Types = tuple[Any, ...]  # For each argument its Spec, or the position of an ear
 class Compiled:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._programs: dict[Any, dict[Types, Executable]] = settings.holds_code(Bounded(PROGRAMS))  # For each device.
-        self._runners: dict[Types, Runner] = settings.holds_code(Bounded(RUNNERS))
+        self._programs: dict[Any, dict[Types, Executable]] = holds_code(Bounded(PROGRAMS))  # For each device.
+        self._runners: dict[Types, Runner] = holds_code(Bounded(RUNNERS))
 
     def __call__(self, args: Sequence[Tensor]) -> list[Tensor]:
         return self.specialised(args)(*args)

@@ -29,7 +29,8 @@ class Definition:
     """What the user gave. Like Python, and unlike Numba, it follows a global that is given another value."""
 
     def __init__(self, label: str, function: Any) -> None:
-        self.label, self.options = label, OPTIONS | getattr(function, "targetoptions", {})
+        given = {**getattr(function, "targetoptions", {}), "locals": getattr(function, "locals", None)}
+        self.label, self.options = label, OPTIONS | {name: value for name, value in given.items() if value is not None}
         self.function = function = getattr(function, "py_func", function)
         self.in_c = isinstance(function, ctypes._CFuncPtr)  # type: ignore[attr-defined]
         if not self.in_c and not inspect.isfunction(function):
@@ -59,6 +60,8 @@ class Definition:
 
 
 class Defined:
+    """A custom op, as far as the function of another needs to know it."""
+
     _definition: Definition
 
 

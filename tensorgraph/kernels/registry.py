@@ -52,7 +52,8 @@ def changed() -> None:
 def choose(op: Any, example: Any) -> tuple[Kernel | None, list[str]]:
     """The best kernel for an `Example`, or None for the op's own, and a line about each if there are several."""
     plugins.load()
-    device, kernels = "CPU" if state.device is None else "GPU", [k for key, k in KERNELS.copy().items() if key[0] == op]
+    device = "CPU" if state.device is None else "GPU"
+    kernels = [kernel for key, kernel in KERNELS.copy().items() if key[0] == op]
     own, winner, lines = Kernel("built-in", None, device, 0, None, None, None), None, []
     for kernel in sorted([own, *kernels], key=lambda kernel: (-kernel.priority, kernel is not own, kernel.name)):
         if (verdict := kernel.objection(device, example)) is None:

@@ -2,8 +2,9 @@
 
 import operator
 
+from tensorgraph.graph.bounded import forget_code
 from tensorgraph.kernels import plugins
-from tensorgraph.kernels.settings import MOST_THREADS, forget_code, threads_wanted
+from tensorgraph.kernels.settings import MOST_THREADS, threads_wanted
 from tensorgraph.passes.order import Scheduler
 from tensorgraph.passes.schedulers import parallel, sequential
 

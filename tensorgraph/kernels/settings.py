@@ -2,8 +2,6 @@
 
 import os
 
-from tensorgraph.graph.bounded import forget_code, holds_code  # noqa: F401
-
 _threads, _started, _tensor_float_32 = 0, False, True
 MOST_THREADS = 1024
 

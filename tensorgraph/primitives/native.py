@@ -51,7 +51,7 @@ class External:
         """Calls it now, or from the program that is being specialised. Sizes are ints or int64 scalars."""
         if state.builder is None:
             arrays = [np.empty(spec.dims, spec.dtype.numpy) for spec in results]
-            self.run([*(np.require(x._array, None, "CA") for x in inputs), *arrays], list(map(int, numbers)))
+            self.run([*(np.require(x._array, None, ["C", "A"]) for x in inputs), *arrays], list(map(int, numbers)))
             return [EagerTensor(array, spec.dtype) for array, spec in zip(arrays, results)]
         primitive = Native(self, len(inputs), tuple((spec.dtype, len(spec.dims)) for spec in results))
         args = *inputs, *(size for spec in results for size in spec.dims), *numbers

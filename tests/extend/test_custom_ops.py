@@ -219,6 +219,17 @@ def test_a_function_that_allocates_and_returns_several_results():
             run(running, np.float32([1, -200]))
 
 
+def test_numbas_own_options_add_to_ours():
+    @tf.extend.array_op("(n),()->()")
+    @numba.njit(error_model="python")
+    def inverse(x, k):
+        return 1 / x[k]
+
+    for k, error in enumerate([ZeroDivisionError, IndexError]):
+        with pytest.raises(error):
+            inverse([0.0], k)
+
+
 def test_an_op_calls_another():
     assert tf.extend.scalar_op(lambda n: collatz(n) + 1)([3, 6]).numpy().tolist() == [8, 9]
 

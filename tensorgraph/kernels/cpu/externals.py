@@ -63,8 +63,8 @@ class Unit(External):
 
     def __init__(self, label: str, function: Any, callee: Any, layout: Layout) -> None:
         self.function, self.callee, self.layout = function, callee, layout
-        self._symbol, self._code = (callee.symbol, "") if isinstance(callee, External) else (callee.name, callee.code)
-        self._code = _SET_BY_NUMBA.sub(r"\1 = external global ptr", self._code)
+        self._symbol: str = callee.symbol
+        self._code = "" if isinstance(callee, External) else _SET_BY_NUMBA.sub(r"\1 = external global ptr", callee.code)
         if layout.is_scalar:
             self._code = _VECTOR_MATH.sub(r"@ours.\1(", self._code)
         module = self._module()
@@ -77,7 +77,7 @@ class Unit(External):
         self._whole = module
 
     def bitcode(self, name: str) -> bytes:
-        """The unit, or for a name that ends in a number, `void f(*inputs, result)` for so many scalars."""
+        """The unit, or for a name that ends in a number, `f(*inputs, result)` for so many scalars."""
         module = self._whole.clone() if name == self.symbol else self._module(int(name.rpartition(".")[2]))
         module.get_function("unit").name = name
         return bytes(module.as_bitcode())
@@ -114,7 +114,7 @@ class Unit(External):
         count, arrays, numbers = layout.split([*code.parameters, *fixed])
         spare, raised = code.allocate("ptr"), code.allocate("ptr")
         with code.count(0, count) as k:
-            starts, operands = [], []
+            starts, operands = [], list[Any]()
             for position, (dtype, pointer, step, sizes) in enumerate(arrays):
                 size = math.prod(sizes) * dtype.size
                 starts.append(start := pointer.at(k * step * size, "i8"))

@@ -92,7 +92,7 @@ class Callee(NamedTuple):
     """A user's function, in Numba's calling convention."""
 
     label: str
-    name: str
+    symbol: str
     code: str
     address: int
     returns: bool  # It returns a scalar, and does not fill arrays.
@@ -101,7 +101,8 @@ class Callee(NamedTuple):
     def error(self, status: int) -> BaseException:
         """A positive status points to the exception."""
         try:
-            status > 0 and _raise(status)
+            if status > 0:
+                _raise(status)
         except BaseException as error:
             return error
         return UnknownError(None, None, f"{self.label} failed.")
