@@ -18,7 +18,6 @@ from tensorgraph.kernels.cuda.gpu import Gpu
 from tensorgraph.kernels.cuda.nests import Launch, render
 from tensorgraph.kernels.cuda.products import LOWERINGS
 from tensorgraph.loops.arrays import Buffer, Routine
-from tensorgraph.passes.boundary import is_native_variable
 from tensorgraph.passes.kernel import Kernel
 from tensorgraph.passes.pipeline import optimise
 from tensorgraph.passes.placement import Target
@@ -45,7 +44,9 @@ class Program:
         specialised, self.graph = self.optimised.graph, self.optimised.fused
         self.gpu, inputs = gpu, self.graph.inputs
         self.handles = [k for k, x in enumerate(inputs) if x.spec.is_variable]
-        self.variables = [k for k in self.handles if is_native_variable(inputs[k].spec) and isinstance(specs[k], Spec)]
+        # One that only the host or another device uses stays where it is.
+        used = {node.args[0] for node in specialised.walk() if node.primitive in (variables.read, variables.assign)}
+        self.variables = [k for k in self.handles if specialised.inputs[k] in used]
         assigned = {node.args[0] for node in specialised.walk() if node.primitive == variables.assign}
         self.written = {k for k in self.variables if specialised.inputs[k] in assigned}
         constants = [(node, node.primitive) for node in _of(Constant, self.graph)]
