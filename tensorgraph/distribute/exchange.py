@@ -13,10 +13,12 @@ from tensorgraph.graph.errors import AbortedError
 from tensorgraph.kernels import loader
 from tensorgraph.kernels.cpu import target
 from tensorgraph.kernels.cpu.code import Cell, Code, Module, Reg
-from tensorgraph.primitives.native import PREFIX, External
+from tensorgraph.primitives.native import External
 
 FINISHED = 0  # The signature of a worker whose program has ended.
-POLLS, NAP_MICROSECONDS = 5000, 100  # One that has waited so long for the others to arrive sleeps between polls.
+SPINS, POLLS = 500, 10_000  # After so many polls a worker yields its core, and then, unless all have come, sleeps.
+NAP_MICROSECONDS = 100
+TICK = 2**20  # Each exchange takes the workers' clock to the next multiple of this.
 _ENDED, _ELSEWHERE, _TOO_LONG = 1, 2, 3
 
 
@@ -26,15 +28,17 @@ class Exchange(External):
     So one that is doing something else makes all of them raise, where MPI would hang or add the wrong things.
     """
 
-    def __init__(self, mpi: Any, comm: Any, dtype: DType) -> None:
+    def __init__(self, mpi: Any, comm: Any, clock: ctypes.c_int64, dtype: DType) -> None:
         self._mpi, self._comm, self._library = mpi, comm, ctypes.CDLL(mpi.__file__)
         code = Code(Module(), "i32", ["ptr", "ptr", "i64", "i64"])
+        ticks = code.integer(ctypes.addressof(clock)).to("inttoptr", "ptr")
+        ticks.store((ticks.load() | (TICK - 1)) + 1)
         self._emit(code, mpi.Datatype.fromcode(dtype.numpy.char))
         code.module.define(code, name="exchange")
         with loader.lock:
             machine_code = target.host().machine().emit_object(llvm.parse_assembly(code.module.text()))
             address, self._loaded = loader.link([machine_code], "exchange")
-        super().__init__("The collective op AllReduce", f"{PREFIX}all_reduce_{dtype.name}", address)
+        super().__init__("The collective op AllReduce", f"imported.all_reduce_{dtype.name}", address)
 
     def _emit(self, code: Code, kind: Any) -> None:
         x, total, count, signature = code.parameters
@@ -63,11 +67,12 @@ class Exchange(External):
             code.call("i32", self._function(code, "MPI_Test"), request, done, status)
             code.jump_if(done.load("i32", 4).differs(0), end)
             polls.set(polls.get() + 1)
-            code.either(
-                may_sleep and polls.get() > POLLS,
-                lambda: code.call("i32", "usleep", NAP_MICROSECONDS),
-                lambda: code.call("i32", "sched_yield"),
-            )
+            with code.when(polls.get() > SPINS):
+                code.either(
+                    may_sleep and polls.get() > POLLS,
+                    lambda: code.call("i32", "usleep", NAP_MICROSECONDS),
+                    lambda: code.call("i32", "sched_yield"),
+                )
 
     def _function(self, code: Code, name: str) -> Reg:
         return code.integer(ctypes.cast(self._library[name], ctypes.c_void_p).value).to("inttoptr", "ptr")

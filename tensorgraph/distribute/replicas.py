@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorgraph.distribute.values import ReduceOp, regroup, select
+from tensorgraph.eager.devices import GPUS
 from tensorgraph.eager.replicas import Place, at
 from tensorgraph.function.trace import Trace, converted
 from tensorgraph.graph import nest
@@ -22,6 +23,7 @@ from tensorgraph.graph.dtypes import int32
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.custom import CustomGradient
+from tensorgraph.primitives.devices import MoveTo
 from tensorgraph.primitives.reductions import reduce
 
 _team = contextvars.ContextVar["Team"]("team")
@@ -105,6 +107,12 @@ class ReplicaContext(Place):
         return self.all_reduce("SUM", count) if self._all_get_here() else count * self.num_replicas_in_sync
 
 
+def note_device() -> None:
+    """Tells the trace that its next nodes are for the current device."""
+    if state.builder is not None and GPUS:
+        MoveTo(state.device)()
+
+
 class _Abandoned(BaseException):
     """Ends a replica because another has failed."""
 
@@ -185,8 +193,11 @@ class Team:
                 "strategy.run and take it off the inner function."
             )
         if index:
-            return self._others[index - 1].pause(arguments)
+            answer = self._others[index - 1].pause(arguments)
+            note_device()
+            return answer
         args, kwargs = regroup([arguments, *(other.resume("waits") for other in self._others)])
+        note_device()
         with at(self.strategy._across), using(recorders=() if self._others else state.recorders):
             result = converted(merge_fn)(self.strategy, *args, **kwargs)
         for k, other in enumerate(self._others, 1):

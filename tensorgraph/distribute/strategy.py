@@ -9,7 +9,7 @@ from typing import Any
 from tensorgraph.distribute import combining
 from tensorgraph.distribute.extended import StrategyExtended
 from tensorgraph.distribute.options import InputContext, InputOptions, InputReplicationMode, ValueContext
-from tensorgraph.distribute.replicas import ReplicaContext, Team
+from tensorgraph.distribute.replicas import ReplicaContext, Team, note_device
 from tensorgraph.distribute.values import DistributedValues, PerReplica, ReduceOp, regroup, select
 from tensorgraph.distribute.variables import distributed
 from tensorgraph.eager import devices
@@ -49,8 +49,15 @@ class Strategy:
         self._contexts = functools.cache(lambda role: [ReplicaContext(self, k, role) for k in range(len(names))])
         self._compiled_run = Function(self._run)
 
-    def _on_device(self, index: int) -> contextlib.AbstractContextManager[None]:
-        return devices.device(self._names[index] or "")
+    @contextlib.contextmanager
+    def _on_device(self, index: int) -> Iterator[None]:
+        """Unlike `tf.device`, it also holds inside a trace."""
+        try:
+            with devices.device(self._names[index] or ""):
+                note_device()
+                yield
+        finally:
+            note_device()
 
     def _variable(self, make: Callable[..., Variable], /, *args: Any, **kwargs: Any) -> Variable:
         first = make(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import functools
 import os
 import pickle
@@ -28,7 +29,7 @@ with needs("mpi", "MultiWorkerMirroredStrategy"):
     import threadpoolctl
     from mpi4py import MPI
 
-_SAVED, _ENDED = b"s", b"e"
+_ENDED = 2**63 - 1
 
 
 class Workers:
@@ -38,7 +39,8 @@ class Workers:
         self.rank, self.size, self._pid = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size, os.getpid()
         self._comm = MPI.COMM_WORLD.Dup()  # So that the user's own messages cannot be taken for ours.
         self._comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)
-        self.all_reduce = functools.cache(functools.partial(Exchange, MPI, self._comm))  # For a dtype.
+        self._clock, self._heard = ctypes.c_int64(), np.zeros(1, np.int64)  # It counts exchanges, and saves since.
+        self.all_reduce = functools.cache(functools.partial(Exchange, MPI, self._comm, self._clock))  # For a dtype.
         self._unheard: list[Any] = []  # The chief's word of each save, which a worker that does not save never reads.
         sys.excepthook = functools.partial(self._fail, sys.excepthook)
         atexit.register(self._finish)
@@ -58,23 +60,25 @@ class Workers:
 
     @contextlib.contextmanager
     def following_the_chief(self) -> Iterator[None]:
-        """The chief waits for nobody, so it may also save by itself."""
+        """The chief waits for nobody, so it may also save by itself. The clock tells such saves from this one."""
         try:
             yield
         finally:
-            self._tell(_SAVED)
-        if self.rank and self._hear() == _ENDED:
+            self._clock.value += 1
+            self._tell(self._clock.value)
+        if self.rank and self._hear(self._clock.value) == _ENDED:
             raise RuntimeError(f"Worker {self.rank} is saving, but the chief, which alone writes, has ended without.")
 
-    def _tell(self, news: bytes) -> None:
+    def _tell(self, now: int) -> None:
         self._unheard = [request for request in self._unheard if not request.Test()]
-        self._unheard += [self._comm.Isend(news, rank) for rank in range(1, self.size) if self.rank == 0]
+        self._unheard += [self._comm.Isend(np.array([now]), rank) for rank in range(1, self.size) if self.rank == 0]
 
-    def _hear(self) -> bytearray:
-        request = self._comm.Irecv(news := bytearray(1), 0)
-        while not request.Test():
-            time.sleep(NAP_MICROSECONDS / 1e6)
-        return news
+    def _hear(self, now: int) -> int:
+        while self._heard[0] < now:
+            request = self._comm.Irecv(self._heard, 0)
+            while not request.Test():
+                time.sleep(NAP_MICROSECONDS / 1e6)
+        return self._heard[0]
 
     def _share_the_machine(self) -> None:
         """Workers that may run on the same cores divide them, and each takes one of the GPUs."""
@@ -113,8 +117,7 @@ class Workers:
             self.all_reduce(int64).run([np.empty(0), np.empty(0)], [0, FINISHED])
         except AbortedError:
             self._abort("has exited while others were waiting for it")
-        while self.rank and self._hear() != _ENDED:
-            pass
+        self._hear(_ENDED if self.rank else 0)
         MPI.Request.Waitall(self._unheard)
 
 

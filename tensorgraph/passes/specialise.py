@@ -28,6 +28,7 @@ from tensorgraph.passes.simplify import simplify
 from tensorgraph.primitives import lists, variables, views
 from tensorgraph.primitives.branch import If
 from tensorgraph.primitives.call import Call
+from tensorgraph.primitives.devices import placed
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.host import Callback, Raise
 from tensorgraph.primitives.loop import While
@@ -92,7 +93,7 @@ class Specialiser(Builder):
     def run(self, graph: Graph, args: Sequence[Value]) -> list[Value] | None:
         """Applies a traced graph, and returns its outputs unless it diverges."""
         env: dict[Any, Any] = {}
-        outer = state.source
+        outer, graph = state.source, placed(graph)
         try:
             bind(env, graph.inputs, args)
             for position, node in enumerate(graph.nodes):

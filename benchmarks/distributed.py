@@ -1,0 +1,187 @@
+"""Times LeNet on one and on two single-thread workers, beside PyTorch's DistributedDataParallel, in one run.
+
+    python benchmarks/distributed.py --peers-python /path/to/python
+
+Both libraries start from the same weights and take the same global batches, with plain gradient descent, so their
+weights must agree. A figure is the fastest of several epochs, and includes reading the data. All messages stay on
+loopback. The script also times all-reduce over shared memory and TCP, and from that estimates larger jobs.
+"""
+
+import argparse
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+
+import numpy as np
+
+SHAPES = [(5, 5, 1, 16), (16,), (5, 5, 16, 16), (16,), (256, 50), (50,), (50, 10), (10,)]
+WEIGHTS, LARGE, RATE = sum(map(math.prod, SHAPES)), 2**20, 0.05
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "UCX_NET_DEVICES": "lo"}
+TCP = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+NETWORK_LATENCY, NETWORK_BYTES = 50e-6, 1.25e9  # Assumed of 10 Gbit/s Ethernet, on top of what loopback costs.
+
+
+def problem(args):
+    random, count = np.random.default_rng(0), args.steps * args.batch
+    weights = [random.normal(0, 0.05, shape).astype("float32") for shape in SHAPES]
+    return weights, random.random((count, 28, 28, 1), "float32"), random.integers(10, size=count)
+
+
+def fastest(work, rounds):
+    times = []
+    for _ in range(rounds):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def with_tensorgraph(args):
+    import tensorgraph as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    weights, *data = problem(args)
+    with strategy.scope():
+        p, optimizer = list(map(tf.Variable, weights)), tf.optimizers.SGD(RATE)
+
+    def step(x, labels):
+        with tf.GradientTape() as tape:
+            for w, b in (p[0:2], p[2:4]):
+                x = tf.nn.relu(tf.nn.max_pool2d(tf.nn.conv2d(x, w, 1, "VALID") + b, 2, 2, "VALID"))
+            logits = tf.nn.relu(tf.reshape(x, [-1, 256]) @ p[4] + p[5]) @ p[6] + p[7]
+            losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+            loss = tf.nn.compute_average_loss(losses, global_batch_size=args.batch)
+        optimizer.apply_gradients(zip(tape.gradient(loss, p), p))
+
+    train = tf.function(lambda batch: strategy.run(step, batch))
+    dataset = strategy.experimental_distribute_dataset(
+        tf.data.Dataset.from_tensor_slices(tuple(data)).batch(args.batch)
+    )
+
+    def epoch():
+        for batch in dataset:
+            train(batch)
+
+    @tf.function
+    def exchange(x, count):
+        for _ in tf.range(count):
+            strategy.reduce("SUM", x, None)
+
+    epoch()
+    result = {"change": (p[6] - weights[6]).numpy().tolist(), "step": fastest(epoch, args.epochs) / args.steps}
+    for size, count in [(1, 200), (WEIGHTS, 50), (LARGE, 5)] * (strategy.num_replicas_in_sync > 1):
+        x, repeats = tf.zeros([size]), tf.constant(count)
+        result[size] = fastest(lambda x=x, repeats=repeats: exchange(x, repeats), 1 + args.epochs) / count
+    return result if tf.distribute.is_chief() else None
+
+
+def with_torch(args):
+    import torch
+    from torch import nn
+
+    torch.set_num_threads(1)
+    weights, images, labels = problem(args)
+    stages = [[nn.Conv2d(channels, 16, 5), nn.MaxPool2d(2), nn.ReLU()] for channels in (1, 16)]
+    model = nn.Sequential(*stages[0], *stages[1], nn.Flatten(), nn.Linear(256, 50), nn.ReLU(), nn.Linear(50, 10))
+    by_channel = weights[4].reshape(4, 4, 16, 50).transpose(2, 0, 1, 3).reshape(256, 50)
+    for parameter, w in zip(model.parameters(), [*weights[:4], by_channel, *weights[5:]]):
+        parameter.data = torch.tensor(w.transpose(3, 2, 0, 1) if w.ndim == 4 else w.T).contiguous()
+    last, model = model[-1].weight, model.to(memory_format=torch.channels_last)  # It is the faster layout.
+    if args.ranks > 1:
+        torch.distributed.init_process_group("gloo", f"file://{args.meet}", world_size=args.ranks, rank=args.rank)
+        model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    optimizer, own = torch.optim.SGD(model.parameters(), RATE), args.batch // args.ranks
+    images, labels = torch.tensor(images).permute(0, 3, 1, 2), torch.tensor(labels)
+
+    def epoch():
+        for start in range(args.rank * own, len(images), args.batch):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(images[start : start + own]), labels[start : start + own]).backward()
+            optimizer.step()
+
+    epoch()
+    change = (last.detach().numpy().T - weights[6]).tolist()
+    result = {"change": change, "step": fastest(epoch, args.epochs) / args.steps}
+    if args.ranks > 1:
+        torch.distributed.destroy_process_group()
+    return None if args.rank else result
+
+
+def estimate(step, costs, workers, latency=0.0, bandwidth=math.inf):
+    """The speed-up over one worker, if each keeps its batch: log2(n) rounds, in which the gradients pass twice.
+
+    A round costs all of what two workers lose in a step beyond moving bytes: two messages, and waiting for each other.
+    """
+    moving = max(costs[str(WEIGHTS)] - costs["1"], 0)
+    each_round = max(costs["step"] - step - moving, costs["1"]) + 2 * latency
+    passing = 2 * (workers - 1) / workers * (moving + 4 * WEIGHTS / bandwidth)
+    return workers * step / (step + math.log2(workers) * each_round + passing)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--peers-python", default=sys.executable, help="a Python that has PyTorch")
+    parser.add_argument("--batch", type=int, default=256, help="the size of a global batch")
+    parser.add_argument("--steps", type=int, default=20, help="in an epoch")
+    parser.add_argument("--epochs", type=int, default=12)
+    for name, kind in {"library": str, "meet": str, "rank": int, "ranks": int}.items():
+        parser.add_argument(f"--{name}", type=kind, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.library:
+        result = {"tensorgraph": with_tensorgraph, "torch": with_torch}[args.library](args)
+        return result and print(json.dumps(result))
+
+    def run(commands, batch=args.batch, **settings):
+        options = [f"--batch={batch}", f"--steps={args.steps}", f"--epochs={args.epochs}"]
+        environment = os.environ | ONE_THREAD | settings
+        jobs = [subprocess.Popen([*command, *options], env=environment, stdout=subprocess.PIPE) for command in commands]
+        outputs = [job.communicate()[0] for job in jobs]
+        return json.loads(outputs[0].splitlines()[-1])
+
+    def ours(ranks, **options):
+        launcher = shutil.which("mpiexec.gforker", path=sysconfig.get_path("scripts"))  # It listens on loopback alone.
+        return run([[launcher, "-n", str(ranks), sys.executable, __file__, "--library=tensorgraph"]], **options)
+
+    def theirs(ranks):
+        with tempfile.TemporaryDirectory() as folder:
+            command = [args.peers_python, __file__, "--library=torch", f"--ranks={ranks}", f"--meet={folder}/meet"]
+            return run([[*command, f"--rank={rank}"] for rank in range(ranks)])
+
+    one, memory, tcp, half = ours(1), ours(2), ours(2, **TCP), ours(1, batch=args.batch // 2)["step"]
+    peer_one, peer_two = theirs(1), theirs(2)
+    print(f"{f'images/s, batches of {args.batch}':36}{'1 worker':>10}{'2 workers':>11}{'speed-up':>10}{'vs DDP':>8}")
+    rows = {
+        "tensorgraph, shared memory": (one, memory),
+        "tensorgraph, TCP": (one, tcp),
+        "PyTorch, gloo": (peer_one, peer_two),
+    }
+    for name, pair in rows.items():
+        for result in pair:
+            np.testing.assert_allclose(result["change"], one["change"], atol=0.01 * np.abs(one["change"]).max())
+        a, b = (args.batch / result["step"] for result in pair)
+        print(f"{name:36}{a:10,.0f}{b:11,.0f}{b / a:9.2f}x{peer_two['step'] / pair[1]['step']:7.1f}x")
+
+    print(f"\nA step on {args.batch // 2} images takes {1e6 * half:,.0f} us by itself. Between two workers:")
+    print(f"{'us':16}{'that step':>10}{'sum of 4 B':>12}{f'{4 * WEIGHTS // 1024} KiB':>10}{'4 MiB':>10}")
+    for name, costs in {"shared memory": memory, "TCP on loopback": tcp}.items():
+        step, tiny, gradients, large = (1e6 * costs[str(key)] for key in ("step", 1, WEIGHTS, LARGE))
+        print(f"{name:16}{step:10,.0f}{tiny:12,.1f}{gradients:10,.0f}{large:10,.0f}")
+
+    counts = [2, 4, 8, 16, 32, 64]
+    print(f"\nAn estimate, not a measurement: the speed-up with {args.batch // 2} images for each worker")
+    print(f"{'workers':36}" + "".join(f"{n:7}" for n in counts))
+    links = {"shared memory": [memory], "TCP on loopback": [tcp]}
+    links["TCP, assuming 10 Gbit/s and 50 us"] = [tcp, NETWORK_LATENCY, NETWORK_BYTES]
+    for name, (costs, *network) in links.items():
+        print(f"{name:36}" + "".join(f"{estimate(half, costs, n, *network):7.1f}" for n in counts))
+
+
+if __name__ == "__main__":
+    main()
