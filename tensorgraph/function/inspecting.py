@@ -43,9 +43,8 @@ def _reason(parameters: Parameters, earlier: Sequence[Tracing], key: Any) -> str
         return f"trace {earlier[-1].number} created variables ({', '.join(earlier[-1].created[:3])}), so it is not kept"
 
     def distance(other: Tracing) -> tuple[bool, int]:
-        return other.key[1] != key[1], (other.key[0] != key[0]) + sum(
-            not covers([a], [b]) for a, b in zip(other.key[2], key[2])
-        )
+        context, tree, kinds = other.key
+        return tree != key[1], (context != key[0]) + sum(not covers([a], [b]) for a, b in zip(kinds, key[2]))
 
     nearest = min(reversed(earlier), key=distance)
     changes = differences(parameters, nearest.key, key)
@@ -56,9 +55,8 @@ def _reason(parameters: Parameters, earlier: Sequence[Tracing], key: Any) -> str
         changes.insert(0, f"the device or scope was {old} and is now {new}")
     if not changes:
         return f"trace {nearest.number} would have served, but is no longer kept"
-    return f"since trace {nearest.number}, {'; '.join(changes[:3])}" + f"; and {len(changes) - 3} more" * (
-        len(changes) > 3
-    )
+    more = [f"and {len(changes) - 3} more"] if len(changes) > 3 else []
+    return f"since trace {nearest.number}, {'; '.join(changes[:3] + more)}"
 
 
 def _retraces(concrete: Any, history: Sequence[Tracing]) -> list[str]:

@@ -29,7 +29,9 @@ class Source(NamedTuple):
     gradient: bool = False  # The node belongs to the gradient of that call.
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        cell = shell and hasattr(shell.compile, "format_code_name") and shell.compile.format_code_name(self.file)
+        return f"{cell[1] if cell else self.file}:{self.line}"  # As IPython names a cell: In[3].
 
 
 class _Handler:

@@ -1,7 +1,6 @@
 """A graph as text."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,10 +10,7 @@ from tensorgraph.graph.spec import Sym
 
 
 def place(source: Source) -> str:
-    """A line by the name of its file, or in a recent IPython by that of its cell."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    cell = shell and hasattr(shell.compile, "format_code_name") and shell.compile.format_code_name(source.file)
-    return f"{cell[1] if cell else os.path.basename(source.file)}:{source.line}"
+    return os.path.basename(str(source))
 
 
 class Printer:

@@ -102,16 +102,14 @@ def _region(graph: Graph, results: Sequence[Value], faults: list[Fault]) -> Grap
         for node in graph.nodes:
             with using(source=node.source):
                 primitive = node.primitive
-                if primitive.regions:
-                    inner = [
-                        _region(r, [y for y in r.outputs if _is_taken(y, node)], faults) for r in primitive.regions
-                    ]
-                    primitive = type(primitive)(*inner)
+                if regions := primitive.regions:
+                    taken = [[y for y in region.outputs if _is_taken(y, node)] for region in regions]
+                    primitive = type(primitive)(*[_region(*pair, faults) for pair in zip(regions, taken)])
                 bind(env, node.outputs, primitive.apply(*[env.get(x, x) for x in node.args]))
                 inherited = [blames[x] for x in node.args if x in blames]
                 unchecked = [x for x in operands(node) if x not in blames and x not in finite]
                 if not inherited and not _makes(node):
-                    finite.update(node.outputs if operands(node) and not unchecked and not primitive.regions else ())
+                    finite.update(node.outputs if operands(node) and not unchecked and not regions else ())
                     continue
                 inherited += [blame(env[x], Fault(node.type, x.spec, node.source, True)) for x in unchecked]
                 for y in filter(is_inexact, node.outputs):
@@ -128,10 +126,8 @@ def _is_taken(x: Any, user: Node) -> bool:
 
 def _makes(node: Node) -> bool:
     """A branch or a loop answers for what its own call computes in it. The rest is checked inside."""
-    inside = [inner for region in node.primitive.regions for inner in region.walk()]
-    return any(
-        computes(n) and not n.primitive.regions and _call(n.source) == _call(node.source) for n in [node, *inside]
-    )
+    inside = [node, *(inner for region in node.primitive.regions for inner in region.walk())]
+    return any(computes(n) and not n.primitive.regions and _call(n.source) == _call(node.source) for n in inside)
 
 
 @deferrable

@@ -53,7 +53,7 @@ def _region(boxes: list[Box]) -> Drawing:
     left = min((place.x - place.drawing.width / 2 for place in places), default=0)
     for place in places:
         place.x -= left
-    top, lines, heads, parts = 0, [], [], []
+    top, lines, heads, parts = 0, list[str](), list[str](), list[str]()
     for row in rows:
         bottom = top + max((place.drawing.height for place in row), default=0)
         for place in row:

@@ -63,17 +63,18 @@ class Profile:
                 None, None, 'profile times the CPU only. Call it under tf.device("/CPU:0"), or use Nsight Systems.'
             )
         program, sizes = compiled.program(args)
-        _, graph, plan = program.optimised
+        specialised, graph, plan = program.optimised
         self._title = text.shortened(text.printable(title))
         self._sites, self._numbers = timed_sites(graph, plan), text.kernel_numbers(graph)
         log = Log(self._sites)
         run = program.instrumented(Timer, log.rows, sizes)
         before = {id(x._array): (x._array.array, x.spec.element) for x in args if x.spec.is_variable}
+        most = MOST_RUNS if _is_repeatable(specialised) else 1
         deadline = time.perf_counter() + PATIENCE
         with eagerly():
             self.result = pack(run(*args))
             best, self._runs = log.taken(), 1
-            while self._runs < MOST_RUNS and time.perf_counter() < deadline and _is_repeatable(graph):
+            while self._runs < most and time.perf_counter() < deadline:
                 copies = {key: new_handle(*value) for key, value in before.items()}
                 run(*[copies[id(x._array)] if x.spec.is_variable else x for x in args])
                 best, self._runs = min(best, log.taken(), key=lambda taken: taken[0][0, 1]), self._runs + 1
@@ -152,8 +153,8 @@ class Profile:
 
 def _is_repeatable(graph: Graph) -> bool:
     """Whether nobody could tell that it ran again, on copies of the variables."""
-    hosted = [node.primitive.primitive for node in graph.walk() if isinstance(node.primitive, Host)]
-    return not any(op.effect & Effect.WORLD or isinstance(op, Callback) for op in hosted)
+    ops = [node.primitive.primitive if isinstance(node.primitive, Host) else node.primitive for node in graph.walk()]
+    return not any(op.effect & ~(Effect.READ | Effect.WRITE | Effect.RAISE) or isinstance(op, Callback) for op in ops)
 
 
 def _by_line(kernels: dict[Node, Cost]) -> Iterator[Cost]:

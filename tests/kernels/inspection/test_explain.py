@@ -272,6 +272,12 @@ def test_graphviz_reads_the_dot(oddly_named):
         ]
 
 
+def test_a_line_of_a_notebook_is_named_by_its_cell(monkeypatch):
+    shell = types.SimpleNamespace(compile=types.SimpleNamespace(format_code_name={__file__: ("Cell", "In[3]")}.get))
+    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
+    assert f"In[3]:{dense.__code__.co_firstlineno + 1}  product = x @ x" in str(explained(dense, [4, 4]))
+
+
 def test_a_notebook_gets_html_unless_the_text_is_being_captured(monkeypatch, capsys):
     shown, function = [], tf.function(dense)
     monkeypatch.setitem(sys.modules, "IPython.display", types.SimpleNamespace(display=shown.append))
