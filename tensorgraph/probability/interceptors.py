@@ -45,7 +45,6 @@ def interception(interceptor: Callable[..., Any]) -> Iterator[Any]:
 def interceptable(func: Constructor) -> Constructor:
     """Decorates a function, so that interceptors get its calls as they get those of the built-in constructors."""
 
-    @functools.wraps(func, updated=())
     def constructor(*args: Any, **kwargs: Any) -> Any:
         context = state.trace_context
         for k in reversed(range(len(context))):
@@ -54,7 +53,8 @@ def interceptable(func: Constructor) -> Constructor:
                     return context[k].interceptor(constructor, *args, **kwargs)
         return func(*args, **kwargs)
 
-    return func if getattr(func, "__code__", None) is constructor.__code__ else constructor
+    already = getattr(func, "__code__", None) is constructor.__code__
+    return func if already else functools.update_wrapper(constructor, func, updated=())
 
 
 class Interceptor:

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -150,8 +151,8 @@ class Model:
             if len(leading) < 2 or x.shape != (*leading, *self.variables[name].shape):
                 shape = ", ".join(map(str, ["chains", "draws", *self.variables[name].shape]))
                 raise ValueError(f"The draws of {name!r} must have the shape ({shape}), not {x.shape}.")
-        rows = {name: x.reshape(np.prod(leading), *x.shape[2:]) for name, x in given.items()}
-        found = self._simulate(rows, np.prod(leading), seed)
+        rows = {name: x.reshape(math.prod(leading), *x.shape[2:]) for name, x in given.items()}
+        found = self._simulate(rows, math.prod(leading), seed)
         return {name: x.reshape(*leading, *x.shape[1:]) for name, x in found.items()}
 
     def _simulate(self, given: Values, count: int, seed: Any) -> dict[str, np.ndarray]:

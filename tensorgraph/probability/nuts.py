@@ -164,13 +164,25 @@ def _merge(s: State) -> tuple[Any, Any]:
         return level + 1, ~functools.reduce(tf.logical_and, ahead)
 
     steps = s.steps.read_value()
-    start = tf.constant(0, tf.int64), False
+    start = tf.constant(0, tf.int64), tf.constant(False)
     return tf.while_loop(lambda level, turned: ~turned & (tf.bitwise.right_shift(steps, level) & 1 == 1), join, start)
 
 
-def _turn_around(s: State) -> None:
+def _doubled(s: State, to_accept: Any, to_turn: Any) -> None:
+    """Takes in a finished subtree, whose offer is favoured over the old draw, and chooses the end for the next."""
+    offer = (s.position, s.offered_position), (s.gradient, s.offered_gradient)
+    _assign(*offer, (s.lp, s.offered_lp), (s.energy, s.offered_energy), where=to_accept * s.weight < s.offered_weight)
+    _assign((s.weight, s.weight + s.offered_weight), (s.offered_weight, 0), (s.depth, s.depth + 1))
     ends = (s.q, s.far_q), (s.g, s.far_g), (s.p, s.far_p)
-    _assign(*ends, *[pair[::-1] for pair in ends], (s.first, s.p), (s.step, -s.step))
+    _when(to_turn < 0.5, lambda: _assign(*ends, *[(b, a) for a, b in ends], (s.first, s.p), (s.step, -s.step)))
+
+
+def _finish(s: State, settings: Settings, values: Any, diverged: Any) -> None:
+    acceptance = s.accepted / tf.cast(s.steps, tf.float64)
+    stats = s.lp, s.energy, acceptance, abs(s.step), s.steps, s.depth, diverged
+    s.records[s.done % s.records.shape[0]].assign(tf.concat([values, [tf.cast(x, tf.float64) for x in stats]], 0))
+    _assign((s.done, s.done + 1), (s.steps, 0), (s.offered_weight, 0))
+    _when(s.done <= settings.tune, lambda: _adapt(s, settings, acceptance))
 
 
 def _adapt(s: State, settings: Settings, acceptance: Any) -> None:
@@ -203,37 +215,20 @@ def program(density: Density) -> Any:
     def chain(s: State, settings: Settings, data: Any, normals: Any, uniforms: Any, until: Any) -> None:
         """Goes on until `done` and `used` have reached one of the two numbers in `until`."""
 
-        def finish(diverged: Any) -> None:
-            acceptance = s.accepted / tf.cast(s.steps, tf.float64)
-            stats = s.lp, s.energy, acceptance, abs(s.step), s.steps, s.depth, diverged
-            row = tf.concat([density.values(s.position, data), [tf.cast(x, tf.float64) for x in stats]], 0)
-            s.records[s.done % len(normals)].assign(row)
-            _assign((s.done, s.done + 1), (s.steps, 0))
-            _when(s.done <= settings.tune, lambda: _adapt(s, settings, acceptance))
-
-        def step() -> None:
+        def step(count: Any) -> list[Any]:
             _when(s.steps == 0, lambda: _begin(s, normals[s.done % len(normals)]))
             to_offer, to_accept, to_turn = tf.unstack(uniforms[s.used])
             s.used.assign_add(1)
             diverged = _leapfrog(s, lambda q: density.with_gradient(q, data), to_offer)
             level, turned = _merge(s)
-            doubled = (level > s.depth) & ~diverged
-
-            def accept() -> None:
-                offer = (s.position, s.offered_position), (s.gradient, s.offered_gradient)
-                offer += (s.lp, s.offered_lp), (s.energy, s.offered_energy)
-                _assign(*offer, where=to_accept * s.weight < s.offered_weight)
-                _assign((s.weight, s.weight + s.offered_weight), (s.offered_weight, 0), (s.depth, level))
-                _when(to_turn < 0.5, lambda: _turn_around(s))
-
-            _when(doubled, accept)
-            ended = turned | diverged | (s.depth == settings.max_tree_depth)
+            _when((level > s.depth) & ~diverged, lambda: _doubled(s, to_accept, to_turn))
             _when(
-                ended,
-                lambda: (s.offered_weight.assign(0), finish(diverged)),
+                turned | diverged | (s.depth == settings.max_tree_depth),
+                lambda: _finish(s, settings, density.values(s.position, data), diverged),
                 lambda: _push(s, level, s.first, s.p, s.total),
             )
+            return [count]
 
-        tf.while_loop(lambda _: (s.done < until[0]) & (s.used < until[1]), lambda _: (step(), [_])[1], [0])
+        tf.while_loop(lambda _: (s.done < until[0]) & (s.used < until[1]), step, [0])
 
     return chain

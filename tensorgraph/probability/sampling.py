@@ -98,7 +98,9 @@ def sample(
             raise
         warnings.warn(f"Sampling was interrupted, so each chain has only {draws} draws.", stacklevel=2)
     rows = np.stack([np.concatenate(run.kept)[:draws] for run in runs])
-    stats = {name: rows[..., density.width + k].astype(kind) for k, (name, kind) in enumerate(nuts.STATS.items())}
+    stats: dict[str, Any] = {
+        name: rows[..., density.width + k].astype(kind) for k, (name, kind) in enumerate(nuts.STATS.items())
+    }
     if count := stats["diverging"].sum():
         warnings.warn(
             f"{count} of {chains * draws} draws ended in a divergence, so the draws may miss a part of the posterior. "

@@ -214,6 +214,19 @@ def test_vectors(make, oracle):
     assert ours.support.contains(ours._typical([2, 3])).numpy().all()
 
 
+@pytest.mark.parametrize("size", [1, 5, 12])
+def test_covariances_that_are_tensors(size):
+    random = np.random.default_rng(0)
+    root, x = random.normal(size=(size, 2 * size)), random.normal(size=size)
+    covariance, scale = root @ root.T, tf.constant(np.float64(1))
+    with tf.GradientTape() as tape:
+        tape.watch(scale)
+        found = d.MultivariateNormalFullCovariance(covariance_matrix=scale * covariance).log_prob(x)
+    np.testing.assert_allclose(found, stats.multivariate_normal(cov=covariance).logpdf(x))
+    np.testing.assert_allclose(tape.gradient(found, scale), (x @ np.linalg.solve(covariance, x) - size) / 2)
+    assert np.isnan(d.MultivariateNormalTriL(x, tf.zeros([size, size])).log_prob(0 * x))
+
+
 def test_the_edges_of_vectors():
     found = d.Dirichlet([1, 2, 3]).log_prob([[0, 0.5, 0.5], [0.5, 0, 0.5], [0.5, 0.5, 0.5], [-0.5, 1, 0.5]])
     np.testing.assert_allclose(found, [math.log(60 / 8), -INF, -INF, -INF], 1e-6)

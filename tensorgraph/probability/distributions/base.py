@@ -50,7 +50,7 @@ class Distribution(_Declared):
 
     def __post_init__(self) -> None:
         self.name = self.name or type(self).__name__
-        self.parameters = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}  # type: ignore[arg-type]
+        self.parameters = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         if self._either and sum(self.parameters[key] is not None for key in self._either) != 1:
             raise ValueError(f"{self.name!r} needs exactly one of {' and '.join(self._either)}.")
         given = {key: x for key, x in self.parameters.items() if key not in _OPTIONS and x is not None}

@@ -9,6 +9,8 @@ from tensorgraph.math import lbeta, log
 from tensorgraph.probability.distributions import numerics, supports
 from tensorgraph.probability.distributions.base import Distribution, cast
 
+UNROLLED = 8  # Up to this size a factorization is written out, so that compiled code does not call back to NumPy.
+
 
 class Dirichlet(Distribution):
     """Shares that add up to 1, whose means are in proportion to `concentration`."""
@@ -68,9 +70,10 @@ class _MultivariateNormal(Distribution):
         if any(tf.is_tensor(value) for key, value in self._given.items() if key != "loc"):
             factor = self._matrix()
             inverse = _inverse(factor)
-        else:  # Factorizations call back to NumPy, so those of plain data are kept out of the graph.
+        else:  # Plain data is factorized once, outside the graph.
             with tf.init_scope():
-                factor = type(self)(**self.parameters | {"loc": np.zeros(self.event_shape)})._matrix()
+                parameters: dict[str, Any] = self.parameters | {"loc": np.zeros(self.event_shape)}
+                factor = type(self)(**parameters)._matrix()
                 arrays = factor.numpy(), _inverse(factor).numpy()
             factor, inverse = (cast(array, x.dtype) for array in arrays)
         return tf.linalg.matvec(inverse, x), tf.linalg.diag_part(factor)
@@ -93,7 +96,24 @@ class _MultivariateNormal(Distribution):
 
 
 def _inverse(lower: Any) -> Any:
-    return tf.linalg.triangular_solve(lower, tf.eye(tf.shape(lower)[-1], dtype=lower.dtype))
+    """A singular matrix gives no error, since a sampler may try one."""
+    inverse, diagonal = tf.eye(tf.shape(lower)[-1], dtype=lower.dtype), tf.linalg.diag_part(lower)
+    if (size := lower.shape[-1]) is None or size > UNROLLED:
+        return tf.linalg.triangular_solve(tf.where(diagonal[..., None] == 0, np.nan, lower), inverse)
+    for k in range(size - 1):
+        column = tf.where(np.arange(size) > k, lower[..., k] / diagonal[..., k, None], 0)
+        inverse -= column[..., None] * inverse[..., k, None, :]
+    return inverse / diagonal[..., None]
+
+
+def _cholesky(matrix: Any) -> Any:
+    if (size := matrix.shape[-1]) is None or size > UNROLLED:
+        return tf.linalg.cholesky(matrix)
+    columns = []
+    for k in range(size):
+        columns.append(column := tf.where(np.arange(size) >= k, matrix[..., k] / tf.sqrt(matrix[..., k, k, None]), 0))
+        matrix = matrix - column[..., None] * column[..., None, :]
+    return tf.stack(columns, -1)
 
 
 class MultivariateNormalDiag(_MultivariateNormal):
@@ -132,4 +152,4 @@ class MultivariateNormalFullCovariance(_MultivariateNormal):
     covariance_matrix: Any = None
 
     def _factor(self) -> Any:
-        return None if self.covariance_matrix is None else tf.linalg.cholesky(self.covariance_matrix)
+        return None if self.covariance_matrix is None else _cholesky(self.covariance_matrix)
