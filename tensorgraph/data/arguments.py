@@ -13,7 +13,7 @@ from tensorgraph.data.stages import Element, positive
 from tensorgraph.data.structure import Structure
 from tensorgraph.graph import nest
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import as_dtype, string
+from tensorgraph.graph.dtypes import as_dtype, string, zero_of
 from tensorgraph.graph.errors import OperandError
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.spec import UNKNOWN, Spec, dims_of
@@ -68,7 +68,7 @@ def padding(structure: Structure, shapes: Any, values: Any) -> tuple[list[list[A
             raise ValueError(f"Cannot pad tensors of shape {spec.shape} to {len(shape)} sizes.")
     fills = []
     for spec, value in zip(specs, structure.pick(values) if nest.is_nested(values) else [values] * len(specs)):
-        fills.append(convert((b"" if spec.dtype.kind == "s" else 0) if value is None else value, spec.dtype))
+        fills.append(convert(zero_of(spec.dtype) if value is None else value, spec.dtype))
         if fills[-1].dims:
             raise ValueError(f"A padding value must be a scalar, but has shape {fills[-1].shape}.")
     return sizes, fills

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.formats import messages
-from tensorgraph.graph.dtypes import DType, as_dtype, string
+from tensorgraph.graph.dtypes import DType, as_dtype, string, zero_of
 from tensorgraph.graph.errors import OperandError, UnimplementedError
 from tensorgraph.graph.shapes import TensorShape
 
@@ -92,7 +92,7 @@ def from_proto(proto: Any) -> np.ndarray:
     if len(values) > max(count, 1):
         raise OperandError(f"{len(values)} values are too many for a tensor of shape {shape}.")
     if len(values) == 0:
-        values = np.full(1, b"" if dtype is string else 0, dtype.numpy)
+        values = np.full(1, zero_of(dtype), dtype.numpy)
     if len(values) == 1:
         return np.broadcast_to(values.reshape(()), sizes)
     return np.pad(values, (0, count - len(values)), "edge").reshape(sizes)  # The last value repeats.

@@ -17,7 +17,7 @@ from tensorgraph.graph.basics import require
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import state, using
 from tensorgraph.graph.convert import as_number, convert, to_array
-from tensorgraph.graph.dtypes import DType, bool_, float64, int64
+from tensorgraph.graph.dtypes import DType, bool_, float64, int64, zero_of
 from tensorgraph.graph.errors import DTypeError, OperandError
 from tensorgraph.graph.ir import Value
 from tensorgraph.graph.known import constant_value
@@ -57,7 +57,7 @@ def truth(value: Any) -> Any:
     if (known := constant_value(x)) is not None:
         return bool(known)
     x = x if x.dims == () else views.reshape(x, [])
-    return x if x.dtype is bool_ else x != (b"" if x.dtype.kind == "s" else 0)
+    return x if x.dtype is bool_ else x != zero_of(x.dtype)
 
 
 def is_local(leaf: Any) -> bool:

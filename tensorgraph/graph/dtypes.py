@@ -110,3 +110,8 @@ def as_dtype(type_value: Any) -> DType:
     if type_value not in _BY_KEY:
         raise TypeError(f"Cannot convert {type_value!r} to a DType.")
     return _BY_KEY[type_value]
+
+
+def zero_of(dtype: DType) -> bytes | int:
+    """What a tensor of zeros holds."""
+    return b"" if dtype is string else 0

@@ -22,9 +22,8 @@ from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import slicing, views
+from tensorgraph.primitives.checks import in_words
 from tensorgraph.primitives.deferred import Deferred, static
-
-_KINDS = {"b": "bool", "i": "integer", "f": "float", "c": "complex"}
 
 
 def named(op: Callable[..., Tensor], name: str, doc: str) -> Callable[..., Tensor]:
@@ -38,8 +37,7 @@ def of_kind(value: Any, kinds: str, what: str, hint: DType | None = None) -> Ten
     """Converts an operand whose dtype must be of one of `kinds`, as in `DType.kind`."""
     x = convert(value, hint=hint)
     if x.dtype.kind not in kinds:
-        allowed = " or ".join(name for kind, name in _KINDS.items() if kind in kinds)
-        raise DTypeError(f"{what} must be {allowed}, not {x.dtype.name}.")
+        raise DTypeError(f"{what} must be {in_words(kinds)}, not {x.dtype.name}.")
     return x
 
 
@@ -107,8 +105,7 @@ def as_scalar(size: Any, dtype: DType) -> Tensor:
 def as_axis(axis: Any, rank: int) -> int:
     """One of `rank` axes, counted from the front."""
     if type(axis) is not int:
-        axes = as_sizes(static(axis), 1, "The axis")
-        axis = axes[0]
+        [axis] = as_sizes(static(axis), 1, "The axis")
     if not -rank <= axis < rank:
         raise OperandError(f"Axis {axis} is out of range: it must be in [{-rank}, {rank}).")
     return axis + rank if axis < 0 else axis

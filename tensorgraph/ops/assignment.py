@@ -1,6 +1,5 @@
 """The methods of Variable that read or change a part of it."""
 
-import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +11,9 @@ from tensorgraph.eager.variable import Variable, locked
 from tensorgraph.graph.basics import dims, rank
 from tensorgraph.graph.context import eagerly, state
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.ops import gathering, scattering
-from tensorgraph.ops.arguments import as_indices
+from tensorgraph.ops.arguments import as_indices, positions
 from tensorgraph.ops.elementwise import truncatediv
 from tensorgraph.ops.indexing import getitem, locate
 from tensorgraph.primitives import slicing, variables, views
@@ -51,9 +49,9 @@ def _by_rows(merge: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Callable[...,
         storage = self.handle._array
         with storage.lock, eagerly():  # In place, so that the cost is that of the rows and not of the table.
             check_indices(indices, len(storage.array))
-            rows, positions = np.unique(indices._array, return_inverse=True)
+            rows, places = np.unique(indices._array, return_inverse=True)
             x = EagerTensor(storage.array[rows], self.dtype)
-            merged = merge(x, convert(positions), _for_rows(values, x, indices))
+            merged = merge(x, convert(places), _for_rows(values, x, indices))
             storage.writable()[rows] = merged._array
         return self
 
@@ -86,11 +84,10 @@ def _batch_scatter_update(self: Variable, sparse_delta: Any, use_locking: bool =
 
 @deferrable
 def _set_in_batches(x: Tensor, indices: Tensor, values: Tensor) -> Tensor:
-    leading, count = dims(x)[: rank(indices)], math.prod(dims(x)[: rank(indices)])
-    numbered = views.reshape(views.Iota(int64)(count), leading)
-    positions = gathering.gather(numbered, indices, batch_dims=rank(indices) - 1)
-    flat = views.reshape(x, [count, *dims(x)[len(leading) :]])
-    return views.reshape_like(Scatter(0, "set")(flat, positions, values), x)
+    flat = gathering.merged(x, 0, rank(indices))
+    numbered = views.reshape(positions(dims(flat)[0]), dims(x)[: rank(indices)])
+    places = gathering.gather(numbered, indices, batch_dims=rank(indices) - 1)
+    return views.reshape_like(Scatter(0, "set")(flat, places, values), x)
 
 
 _READS = {

@@ -15,15 +15,10 @@ from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.printing import render
 from tensorgraph.ops.strings import join
-from tensorgraph.primitives import views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.deferred import deferrable, static
-from tensorgraph.primitives.elementwise import cast, where
+from tensorgraph.primitives.elementwise import cast, count_true, where
 from tensorgraph.primitives.reports import Fail
-
-
-def _count(flags: Tensor) -> Tensor:
-    return views.Unbroadcast()(cast(flags, int64))
 
 
 def _check(holds: Tensor, data: Callable[[], list[Any]], summarize: int | None = None) -> None:
@@ -32,7 +27,7 @@ def _check(holds: Tensor, data: Callable[[], list[Any]], summarize: int | None =
     def fail() -> list[Tensor]:
         return Fail()(join([render([part], "", edge) for part in data()], " "))
 
-    branch(_count(~holds) == 0, lambda: [], fail)
+    branch(count_true(~holds) == 0, lambda: [], fail)
 
 
 def _lead(message: Any) -> list[Any]:
@@ -98,7 +93,7 @@ def check_numerics(tensor: Any, message: str, name: Any = None) -> Tensor:
         raise DTypeError(f"check_numerics takes float tensors, not {x.dtype.name}.")
 
     def words() -> list[Any]:
-        nan, infinite = _count(x != x) > 0, _count(abs(x) == np.inf) > 0
+        nan, infinite = count_true(x != x) > 0, count_true(abs(x) == np.inf) > 0
         found = where(nan, where(infinite, convert("Inf and NaN"), "NaN"), "Inf")
         return [message, ": Tensor had", found, "values"]
 
@@ -149,7 +144,7 @@ def _rank(x: Tensor) -> Tensor:
 def _check_rank(x: Any, ranks: Any, compare: Callable[..., Any], words: str, message: Any) -> None:
     x = convert(x)
     found, wanted = _rank(x), cast(convert(ranks), int64)
-    fits = _count(compare(found, wanted)) > 0
+    fits = count_true(compare(found, wanted)) > 0
     known = constant_value(fits)
     shown = wanted if constant_value(wanted) is None and wanted.dims == () else static(wanted)
     problem = "{}The tensor must have rank {}{}, but has rank {}."

@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorgraph.graph.basics import dims, rank
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import as_dtype, bool_, float32, int64, uint64
+from tensorgraph.graph.dtypes import as_dtype, bool_, float32, int64, uint64, zero_of
 from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import shortcuts
@@ -92,7 +92,7 @@ def count_nonzero(
 ) -> Tensor:
     """How many elements are not zero, or for strings not empty."""
     x = convert(input)
-    counted = ew.cast(x != (b"" if x.dtype.kind == "s" else 0), int64)
+    counted = ew.cast(x != zero_of(x.dtype), int64)
     return ew.cast(reduce_sum(counted, axis, bool(keepdims)), as_dtype(dtype))
 
 

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 from tensorgraph.graph.basics import Check, Size, dims, rank
 from tensorgraph.graph.builder import Builder, replay
 from tensorgraph.graph.context import state
-from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import int64
 from tensorgraph.graph.errors import NotYetKnown
 from tensorgraph.graph.ir import Graph, Node
@@ -29,7 +28,7 @@ from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.branch import branch
 from tensorgraph.primitives.call import Call
 from tensorgraph.primitives.deferred import Deferred, deferrable
-from tensorgraph.primitives.elementwise import cast, where
+from tensorgraph.primitives.elementwise import cast, coerce, where
 from tensorgraph.primitives.indexing import Gather, Scatter
 from tensorgraph.primitives.lists import ListGet, ListHas, ListLength, ListNew, ListSet, empty_list
 from tensorgraph.primitives.loop import While, repeat
@@ -301,7 +300,7 @@ def _slice(primitive: slicing.Slice, batch: Batch, x: Tensor, *sizes: Any) -> Te
         windows = list(enumerate(zip(moving, *slicing.thirds(sizes))))
         for axis, (moves, start, count, step) in sorted(windows, key=lambda window: window[1][0]):
             if moves:
-                x = Gather(axis)(x, cast(start, int64) + views.Iota(int64)(count) * _int64(step))
+                x = Gather(axis)(x, cast(start, int64) + views.Iota(int64)(count) * coerce(step, int64))
             else:
                 x = slicing.slice_axis(x, axis, start, count, step)
         return [x]
@@ -324,10 +323,6 @@ def _update(primitive: slicing.Update, batch: Batch, x: Tensor, update: Tensor, 
         return [views.reshape_like(flat, x)]
 
     return batch.call(scattered, x, update, *sizes, defers=False)[0]
-
-
-def _int64(size: Any) -> Tensor:
-    return cast(convert(size, hint=int64), int64)
 
 
 # The rules that take mapped sizes too, and that need primitives which their own files cannot import.

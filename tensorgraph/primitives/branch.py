@@ -119,9 +119,9 @@ def join_branches(condition: Tensor, builders: Sequence[Builder], outputs: Seque
     return If(*[builder.graph for builder in builders])(condition, *operands)
 
 
-def branch(condition: Tensor, *branches: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
+def branch(condition: Tensor | bool, *branches: Callable[[], Sequence[Tensor]]) -> Sequence[Tensor]:
     """The tensors that the first function returns if a bool scalar is true, else those of the second."""
-    if state.builder is None:
+    if state.builder is None or isinstance(condition, bool):
         return branches[0 if condition else 1]()
     builders, outputs = [Builder("then"), Builder("otherwise")], []
     for builder, function in zip(builders, branches):

@@ -17,6 +17,10 @@ NUMBERS, REALS, INEXACT, ANY = "iufc", "iuf", "fc", "biufcs"
 _KIND_NAMES = {"b": "bool", "i": "integer", "f": "float", "c": "complex", "s": "string"}
 
 
+def in_words(kinds: str) -> str:
+    return " or ".join(name for kind, name in _KIND_NAMES.items() if kind in kinds)
+
+
 def common_dtype(primitive: Primitive, kinds: str, *operands: Tensor) -> DType:
     """The one dtype of the operands, which must be of one of `kinds`."""
     dtype = operands[0].dtype
@@ -27,8 +31,7 @@ def common_dtype(primitive: Primitive, kinds: str, *operands: Tensor) -> DType:
                 "Tensors are never converted silently; use tf.cast."
             )
     if dtype.kind not in kinds:
-        allowed = " or ".join(name for kind, name in _KIND_NAMES.items() if kind in kinds)
-        raise DTypeError(f"{primitive.name} takes {allowed} tensors, not {dtype.name}.")
+        raise DTypeError(f"{primitive.name} takes {in_words(kinds)} tensors, not {dtype.name}.")
     return dtype
 
 

@@ -20,7 +20,7 @@ from tensorgraph.loops.expr import Expr, Idx, as_expr, never_negative
 from tensorgraph.loops.nest import likely
 from tensorgraph.primitives.checks import REALS, common_dtype, not_negative, wide, with_rank
 from tensorgraph.primitives.families import Replaceable
-from tensorgraph.primitives.views import EnsureShape
+from tensorgraph.primitives.views import assume_rank
 from tensorgraph.primitives.windows import Geometry
 
 
@@ -45,7 +45,7 @@ class Convolution(Replaceable):
         return with_rank(self, x, self.geometry.rank, what)
 
     def sizes(self, x: Tensor) -> tuple[Any, ...]:
-        return dims(x if x.dims is not None else EnsureShape()(x, *[-1] * self.geometry.rank))
+        return dims(assume_rank(x, self.geometry.rank))
 
     def padded(self, x: Array, kernel: Shape, output: Shape) -> Array:
         """The input with its padding written out, so that the inner loops test nothing."""

@@ -188,6 +188,16 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else Cast(dtype)(x)
 
 
+def coerce(value: Any, dtype: DType) -> Tensor:
+    """Any value as a tensor of this dtype. Python's numbers get there directly, so they lose no digits on the way."""
+    return cast(convert(value, hint=dtype), dtype)
+
+
+def count_true(flags: Tensor) -> Tensor:
+    """Unlike a reduction, it needs no rank."""
+    return Unbroadcast()(cast(flags, dtypes.int64))
+
+
 @dataclass(frozen=True)
 class Bitcast(Pointwise):
     """The same bits, read as a real dtype of the same size."""
@@ -225,7 +235,7 @@ def sign(x: Tensor) -> Tensor:
 
 def _forbid(flags: Tensor, x: Tensor, message: str) -> None:
     """Raises if a flag is set, unless there is no element of `x` for it to apply to."""
-    none = Unbroadcast()(cast(flags, dtypes.int64)) == 0
+    none = count_true(flags) == 0
     if not constant_value(none):
         require(none | (math.prod(dims(x)) == 0), message)
 
@@ -304,10 +314,10 @@ def _comparison(name: str, kinds: str, reference: Callable[..., Any], op: str) -
     return Elementwise(name, kinds, reference, op, result=lambda dtype: dtypes.bool_)
 
 
-def _complex_dtype(dtype: DType) -> DType:
-    if dtype.size < 4:
+def complex_dtype(dtype: DType) -> DType:
+    if dtype.real_dtype.size < 4:
         raise DTypeError(f"The parts of a complex number must be float32 or float64, not {dtype.name}.")
-    return as_dtype(f"complex{16 * dtype.size}")
+    return as_dtype(f"complex{16 * dtype.real_dtype.size}")
 
 
 def _join_parts(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
@@ -387,7 +397,7 @@ invert = Elementwise("invert", "biu", np.invert, lambda x: scalar.apply("xor", x
 left_shift = _shift("left_shift", np.left_shift, "shl")
 right_shift = _shift("right_shift", np.right_shift, "shr")
 
-make_complex: Elementwise = MakeComplex("complex", "f", _join_parts, scalar.pair, result=_complex_dtype)
+make_complex: Elementwise = MakeComplex("complex", "f", _join_parts, scalar.pair, result=complex_dtype)
 imag: Elementwise = Elementwise(
     "imag", "c", np.imag, lambda x: x.args[1], lambda y, x: convert(-1j, x.dtype), result=lambda t: t.real_dtype
 )

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorgraph.graph.backprop import dense
 from tensorgraph.graph.basics import dims, rank, require, same_size
-from tensorgraph.graph.dtypes import DType, as_dtype, int32
+from tensorgraph.graph.dtypes import int32
 from tensorgraph.graph.errors import DTypeError, OperandError
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
@@ -292,10 +292,6 @@ class Eigh(Factorization):
         return [_lower_half(_hermitian(left @ adjoint(v)))]
 
 
-def complex_dtype(dtype: DType) -> DType:
-    return as_dtype(f"complex{16 * dtype.real_dtype.size}")
-
-
 @dataclass(frozen=True)
 class Eig(Factorization):
     """The complex eigenvalues of any square matrix, in no order, and its eigenvectors of length 1."""
@@ -303,8 +299,8 @@ class Eig(Factorization):
     multiple = True
 
     def infer(self, x: Tensor) -> list[Spec]:
-        shape = self.square(x)
-        return [Spec(complex_dtype(x.dtype), shape[:-1]), Spec(complex_dtype(x.dtype), shape)]
+        shape, dtype = self.square(x), ew.complex_dtype(x.dtype)
+        return [Spec(dtype, shape[:-1]), Spec(dtype, shape)]
 
     def reference(self, x: np.ndarray) -> Any:
         return _finite_only(np.linalg.eig, x)

@@ -15,7 +15,6 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.checks import common_dtype
-from tensorgraph.primitives.factorizations import complex_dtype
 from tensorgraph.primitives.families import Linear
 
 
@@ -64,7 +63,7 @@ class Rfft(Fourier):
 
     def infer(self, x: Tensor) -> Spec:
         *rest, length = self.check(x, "f")
-        return Spec(complex_dtype(x.dtype), (*rest, length // 2 + 1))
+        return Spec(ew.complex_dtype(x.dtype), (*rest, length // 2 + 1))
 
     def reference(self, x: np.ndarray) -> np.ndarray:
         return np.fft.rfftn(x, axes=self.axes)

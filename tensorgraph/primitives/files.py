@@ -86,7 +86,7 @@ def open_file(path: Any, mode: str, compression: str = "") -> Iterator[Any]:
 def read_lines(path: str, compression: str) -> Iterator[bytes]:
     with open_file(path, "rb", compression) as file:
         for number, line in enumerate(file):
-            yield ((line if number else line.removeprefix(codecs.BOM_UTF8)).removesuffix(b"\n").replace(b"\r", b""))
+            yield (line if number else line.removeprefix(codecs.BOM_UTF8)).removesuffix(b"\n").replace(b"\r", b"")
 
 
 def read_records(path: str, compression: str) -> Iterator[bytes]:

@@ -20,7 +20,7 @@ from tensorgraph.loops.expr import Expr, Idx, as_expr, as_index
 from tensorgraph.primitives.checks import REALS, common_dtype, wide, with_rank
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.families import Linear
-from tensorgraph.primitives.views import EnsureShape
+from tensorgraph.primitives.views import assume_rank
 from tensorgraph.primitives.windows import Geometry
 
 UNROLLED = 9  # Windows of up to this many elements are written out instead of looped over.
@@ -224,8 +224,7 @@ class AvgPool(Averaging):
         return y / self.counts(x.shape)
 
     def transpose(self, cotangent: Tensor, x: Tensor) -> Tensor:
-        sizes = dims(x if x.dims is not None else EnsureShape()(x, *[-1] * self.geometry.rank))
-        return AvgPoolGrad(self.kernel, self.geometry)(cotangent, *sizes)
+        return AvgPoolGrad(self.kernel, self.geometry)(cotangent, *dims(assume_rank(x, self.geometry.rank)))
 
     def lower(self, shape: Shape, x: Array) -> Array:
         return Array(x.dtype, shape, lambda index: self.divided(self.combined("add", x, index), x.shape, index))

@@ -102,17 +102,18 @@ class ReadAndSkip(Primitive):
 
     def batch(self, batch: Any, handle: Tensor, count: Any) -> Tensor:
         """Each example draws from a stretch of its own."""
-        count = ew.cast(convert(count, hint=int64), int64)
-        state = self(handle, count * batch.size)
-        low, high, key = (slicing.row(state, k) for k in range(3))
-        moved = low + views.Iota(int64)(batch.size) * count * 256
-        carry = ew.cast(ew.cast(moved, uint64) < ew.cast(low, uint64), int64)
-        return slicing.stack([moved, high + carry, views.broadcast_like(key, moved)], 1)
+        count = ew.coerce(count, int64)
+        moved, high, key = _skipped(self(handle, count * batch.size), views.Iota(int64)(batch.size) * count)
+        return slicing.stack([moved, high, views.broadcast_like(key, moved)], 1)
 
     def expand(self, handle: Tensor, count: Any) -> Tensor:
         state = variables.read(handle)
-        low, high, key = (slicing.row(state, k) for k in range(3))
-        moved = low + convert(count, int64) * 256
-        carry = ew.cast(ew.cast(moved, uint64) < ew.cast(low, uint64), int64)
-        variables.assign(handle, slicing.stack([moved, high + carry, key]))
+        variables.assign(handle, slicing.stack(_skipped(state, convert(count, int64))))
         return state
+
+
+def _skipped(state: Tensor, count: Tensor) -> list[Tensor]:
+    """The three parts of a state after so many numbers."""
+    low, high, key = (slicing.row(state, k) for k in range(3))
+    moved = low + count * 256
+    return [moved, high + ew.cast(ew.cast(moved, uint64) < ew.cast(low, uint64), int64), key]

@@ -16,15 +16,9 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Buffer, Part, Shape, Writes, replaced
 from tensorgraph.loops.expr import Expr, Idx
-from tensorgraph.primitives.checks import (
-    ANY,
-    common_dtype,
-    countable,
-    not_negative,
-    with_rank,
-)
+from tensorgraph.primitives.checks import ANY, common_dtype, countable, not_negative, with_rank
 from tensorgraph.primitives.deferred import deferrable
-from tensorgraph.primitives.views import EnsureShape, View, broadcast, reshape, unbroadcast, zeros, zeros_like
+from tensorgraph.primitives.views import View, assume_rank, broadcast, reshape, unbroadcast, zeros, zeros_like
 
 
 def thirds(sizes: Sequence[Any]) -> tuple[Sequence[Any], ...]:
@@ -214,7 +208,7 @@ class Pad(Primitive):
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
         [cotangent], (x, fill, *amounts) = cotangents, node.args
         count = len(amounts) // 2
-        sizes = dims(x if x.dims is not None else EnsureShape()(x, *[-1] * count))
+        sizes = dims(assume_rank(x, count))
         inside = (*amounts[:count], *sizes, *[1] * count)
         border = unbroadcast(Update()(cotangent, zeros(sizes, x.dtype), *inside), fill) if wanted[1] else None
         return [Slice()(cotangent, *inside), border]

@@ -10,7 +10,7 @@ import numpy as np
 from tensorgraph.graph.basics import dims, require
 from tensorgraph.graph.context import hooks
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import int64, variant
+from tensorgraph.graph.dtypes import int64, variant, zero_of
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import UNKNOWN, Dim, Spec, as_operand, is_static
@@ -41,7 +41,7 @@ class ListStack(Linear):
     def execute(self, items: Any, count: int, *sizes: int) -> Sequence[Tensor]:
         element, present = items.spec.element, [x for x in items._array[:count] if x is not None]
         shape = sizes or (present[0].shape if present else _declared(element))
-        result = np.full((count, *shape), b"" if element.dtype.kind == "s" else 0, element.dtype.numpy)
+        result = np.full((count, *shape), zero_of(element.dtype), element.dtype.numpy)
         for index, item in enumerate(items._array[:count]):
             if item is not None:
                 require(item.shape == shape, "Expected a tensor of shape {}, but got shape {}.", shape, item.shape)

@@ -11,21 +11,14 @@ import numpy as np
 from tensorgraph.graph.basics import dims, rank, require, same_size
 from tensorgraph.graph.context import hooks
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import DType, int64
+from tensorgraph.graph.dtypes import DType, int64, zero_of
 from tensorgraph.graph.primitive import Primitive
 from tensorgraph.graph.spec import UNKNOWN, Dim, Dims, Spec, equal
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Array, Shape, is_not, offset, unravel
 from tensorgraph.loops.expr import Expr, Idx, as_expr
-from tensorgraph.primitives.checks import (
-    choose,
-    countable,
-    is_measured,
-    not_negative,
-    wide,
-    with_rank,
-)
+from tensorgraph.primitives.checks import choose, countable, is_measured, not_negative, wide, with_rank
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.families import Linear
 
@@ -94,6 +87,11 @@ class EnsureShape(View):
 
 def ensure_shape(x: Tensor, sizes: Dims | None) -> Tensor:
     return x if sizes is None else EnsureShape()(x, *[-1 if size is UNKNOWN else size for size in sizes])
+
+
+def assume_rank(x: Tensor, count: int) -> Tensor:
+    """Gives a tensor of unknown rank this one, which is checked at run time. Any other stays as it is."""
+    return x if x.dims is not None else EnsureShape()(x, *[-1] * count)
 
 
 @dataclass(frozen=True)
@@ -222,7 +220,7 @@ def broadcast(x: Tensor, sizes: Sequence[Any]) -> Tensor:
 
 
 def zeros(sizes: Sequence[Any], dtype: DType) -> Tensor:
-    return broadcast(convert(b"" if dtype.kind == "s" else 0, dtype), sizes)
+    return broadcast(convert(zero_of(dtype), dtype), sizes)
 
 
 @deferrable
@@ -231,7 +229,7 @@ def broadcast_like(x: Tensor, like: Tensor) -> Tensor:
 
 
 def zeros_like(x: Tensor) -> Tensor:
-    return broadcast_like(convert(b"" if x.dtype.kind == "s" else 0, x.dtype), x)
+    return broadcast_like(convert(zero_of(x.dtype), x.dtype), x)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from tensorgraph.graph.basics import dims
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import float32, int32, int64
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_indices, as_scalar, as_size, as_sizes, positions, smaller
-from tensorgraph.ops.gathering import gather, merged, require_sizes
+from tensorgraph.ops.arguments import as_indices, as_scalar, as_size, as_sizes, positions, require_sizes, smaller
+from tensorgraph.ops.gathering import gather, merged
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.loop import loop

@@ -36,10 +36,6 @@ def _in_floats(image: Any, adjust: Callable[[Tensor], Tensor]) -> Tensor:
     return convert_image_dtype(y, x.dtype, saturate=True)
 
 
-def _like(value: Any, x: Tensor) -> Tensor:
-    return ew.cast(convert(value, hint=x.dtype), x.dtype)
-
-
 def _channels(images: Any, count: int) -> list[Tensor]:
     x = convert(images)
     require(rank(x) > 0 and dims(x)[-1] == count, "Expected {} channels, but got shape {}.", count, dims(x))
@@ -99,7 +95,7 @@ def hsv_to_rgb(images: Any, name: str | None = None) -> Tensor:
 
 def adjust_brightness(image: Any, delta: Any) -> Tensor:
     """Adds `delta`, on the scale of floats."""
-    return _in_floats(image, lambda x: x + _like(delta, x))
+    return _in_floats(image, lambda x: x + ew.coerce(delta, x.dtype))
 
 
 def adjust_contrast(images: Any, contrast_factor: Any) -> Tensor:
@@ -107,7 +103,7 @@ def adjust_contrast(images: Any, contrast_factor: Any) -> Tensor:
 
     def adjust(x: Tensor) -> Tensor:
         mean = reduce_mean(x, [-3, -2], keepdims=True)
-        return (x - mean) * _like(contrast_factor, x) + mean
+        return (x - mean) * ew.coerce(contrast_factor, x.dtype) + mean
 
     return _in_floats(images, adjust)
 
@@ -115,13 +111,14 @@ def adjust_contrast(images: Any, contrast_factor: Any) -> Tensor:
 def adjust_gamma(image: Any, gamma: Any = 1, gain: Any = 1) -> Tensor:
     """gain * image ** gamma, on the scale of floats."""
     require(convert(gamma) >= 0, "gamma must not be negative.")
-    return _in_floats(image, lambda x: _like(gain, x) * x ** _like(gamma, x))
+    return _in_floats(image, lambda x: ew.coerce(gain, x.dtype) * x ** ew.coerce(gamma, x.dtype))
 
 
 @deferrable
 def _adjust_hsv(x: Tensor, turn: Any, factor: Any) -> Tensor:
     hue, saturation, value = _channels(rgb_to_hsv(x), 3)
-    return hsv_to_rgb(_joined((hue + _like(turn, x)) % 1, minimum(ew.relu(saturation * _like(factor, x)), 1), value))
+    hue, saturation = hue + ew.coerce(turn, x.dtype), saturation * ew.coerce(factor, x.dtype)
+    return hsv_to_rgb(_joined(hue % 1, minimum(ew.relu(saturation), 1), value))
 
 
 def adjust_hue(image: Any, delta: Any, name: str | None = None) -> Tensor:

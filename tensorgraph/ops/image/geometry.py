@@ -43,14 +43,8 @@ def transpose(image: Any, name: str | None = None) -> Tensor:
 def rot90(image: Any, k: Any = 1, name: str | None = None) -> Tensor:
     """Turns counter-clockwise by `k` quarters."""
     x, k = as_images(image), as_size(k)
-
-    def turned_if(condition: Any, turned: Tensor, x: Tensor) -> Tensor:
-        if isinstance(condition, Tensor):
-            return branch(condition, lambda: [turned], lambda: [x])[0]
-        return turned if condition else x
-
-    x = turned_if(k % 4 >= 2, reverse(x, [-3, -2]), x)
-    return turned_if(k % 2 == 1, transpose(flip_left_right(x)), x)
+    [half_turned] = branch(k % 4 >= 2, lambda: [reverse(x, [-3, -2])], lambda: [x])
+    return branch(k % 2 == 1, lambda: [transpose(flip_left_right(half_turned))], lambda: [half_turned])[0]
 
 
 @deferrable
@@ -58,10 +52,8 @@ def crop_to_bounding_box(
     image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
 ) -> Tensor:
     """The rectangle of the target size whose top left corner is at the offset."""
-    x, (top, left, height, width) = (
-        as_images(image),
-        as_sizes([offset_height, offset_width, target_height, target_width]),
-    )
+    x = as_images(image)
+    top, left, height, width = as_sizes([offset_height, offset_width, target_height, target_width])
     require((height > 0) & (width > 0), "The target size must be positive, not {}.", (height, width))
     return slicing.slice_axis(slicing.slice_axis(x, rank(x) - 3, top, height), rank(x) - 2, left, width)
 
@@ -71,12 +63,10 @@ def pad_to_bounding_box(
     image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
 ) -> Tensor:
     """Zeros of the target size, with the image's top left corner at the offset."""
-    x, (top, left, height, width) = (
-        as_images(image),
-        as_sizes([offset_height, offset_width, target_height, target_width]),
-    )
+    x = as_images(image)
+    top, left, height, width = as_sizes([offset_height, offset_width, target_height, target_width])
     *batch, _, _, channels = dims(x)
-    canvas, corner = (views.zeros([*batch, height, width, channels], x.dtype), [*[0] * len(batch), top, left, 0])
+    canvas, corner = views.zeros([*batch, height, width, channels], x.dtype), [*[0] * len(batch), top, left, 0]
     return slicing.Update()(canvas, x, *corner, *dims(x), *[1] * rank(x))
 
 
@@ -92,7 +82,7 @@ def resize_with_crop_or_pad(image: Any, target_height: Any, target_width: Any) -
 @deferrable
 def central_crop(image: Any, central_fraction: Any) -> Tensor:
     """Keeps this fraction of the height and of the width, in the middle."""
-    x, fraction = as_images(image), ew.cast(convert(central_fraction, hint=float64), float64)
+    x, fraction = as_images(image), ew.coerce(central_fraction, float64)
     require((fraction > 0) & (fraction <= 1), "central_fraction must be in (0, 1].")
     sizes = [as_scalar(size, float64) for size in dims(x)[-3:-1]]
     top, left = (as_size(ew.cast((size - size * fraction) / 2, int64)) for size in sizes)

@@ -5,14 +5,13 @@ from typing import Any
 
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
-from tensorgraph.graph.dtypes import int32, int64
+from tensorgraph.graph.dtypes import int32
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import larger, smaller
-from tensorgraph.ops.gathering import require_sizes
+from tensorgraph.ops.arguments import larger, positions, require_sizes, smaller
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.deferred import deferrable, static
-from tensorgraph.primitives.factorizations import as_column, offsets
+from tensorgraph.primitives.factorizations import offsets
 from tensorgraph.primitives.indexing import Gather
 from tensorgraph.primitives.reductions import reduce
 
@@ -41,11 +40,7 @@ def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = Non
     x = as_matrices(input)
     lower, upper = (ew.cast(convert(count), int32) for count in (num_lower, num_upper))
     k = offsets(*dims(x)[-2:])
-    return ew.where(((lower < 0) | (-k <= lower)) & ((upper < 0) | (k <= upper)), x, _fill(0, x))
-
-
-def _fill(value: Any, like: Tensor) -> Tensor:
-    return ew.cast(convert(value, hint=like.dtype), like.dtype)
+    return ew.where(((lower < 0) | (-k <= lower)) & ((upper < 0) | (k <= upper)), x, ew.coerce(0, x.dtype))
 
 
 class Band:
@@ -78,7 +73,7 @@ class Band:
         length = self.length(rows, columns)
         wanted = (*batch, *self.rows, length)
         require_sizes(dims(packed), wanted, "These diagonals need shape {}, but got shape {}.", wanted, dims(packed))
-        i, j = as_column(views.Iota(int64)(rows)), views.Iota(int64)(columns)
+        i, j = positions(rows, 0, 2), positions(columns)
         position = (self.high - (j - i)) * length + smaller(i, j) + self.indent(j - i, rows, columns)
         flat = views.reshape(packed, [*batch, self.count * length])
         return _pick(flat, position, (j - i >= self.low) & (j - i <= self.high), elsewhere)
@@ -106,7 +101,7 @@ def diag(
         rows = columns = larger(least_rows, least_columns)
     else:
         rows, columns = least_rows if rows == -1 else rows, least_columns if columns == -1 else columns
-    return band.unpack(x, dims(x)[: -1 - len(band.rows)], rows, columns, _fill(padding_value, x))
+    return band.unpack(x, dims(x)[: -1 - len(band.rows)], rows, columns, ew.coerce(padding_value, x.dtype))
 
 
 @deferrable
@@ -128,10 +123,10 @@ def diag_part(
     if band.count == 1:
         start = max(band.low, 0) + max(-band.low, 0) * columns
         return slicing.slice_axis(flat, len(batch), start, length, columns + 1)
-    which = as_column(band.high - views.Iota(int64)(band.count))
-    along = views.Iota(int64)(length) - band.indent(which, rows, columns)
+    which = band.high - positions(band.count, 0, 2)
+    along = positions(length) - band.indent(which, rows, columns)
     i, j = along - smaller(which, 0), along + larger(which, 0)
-    return _pick(flat, i * columns + j, (along >= 0) & (i < rows) & (j < columns), _fill(padding_value, x))
+    return _pick(flat, i * columns + j, (along >= 0) & (i < rows) & (j < columns), ew.coerce(padding_value, x.dtype))
 
 
 @deferrable

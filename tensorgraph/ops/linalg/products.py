@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert_alike
-from tensorgraph.graph.dtypes import as_dtype, int64
+from tensorgraph.graph.dtypes import as_dtype
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_axis
+from tensorgraph.ops.arguments import as_axis, positions
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import views
 from tensorgraph.primitives.deferred import deferrable, static
@@ -86,7 +86,7 @@ class Term(NamedTuple):
                 rest = [axis for axis in range(len(self.labels)) if axis not in (i, j)]
                 x = views.permute(self.tensor, [i, j, *rest])
                 size = dims(x)[0]
-                x = Gather(0)(views.reshape(x, [size * size, *dims(x)[2:]]), views.Iota(int64)(size) * (size + 1))
+                x = Gather(0)(views.reshape(x, [size * size, *dims(x)[2:]]), positions(size) * (size + 1))
                 return Term(x, [self.labels[axis] for axis in (i, *rest)]).without_repeats()
         return self
 
@@ -151,8 +151,7 @@ def einsum(equation: str, *inputs: Any, optimize: Any = "greedy", name: str | No
 
     terms, most = [], 0
     for text, x in zip(operands, convert_alike(*inputs)):
-        if x.dims is None and "." not in text:
-            x = views.EnsureShape()(x, *[-1] * len(text))
+        x = x if "." in text else views.assume_rank(x, len(text))
         extra = rank(x) - len(text.replace(".", ""))
         fits = extra >= 0 if "." in text else extra == 0
         require(fits, "An operand of shape {} does not fit its labels in {}.", x.dims, equation)

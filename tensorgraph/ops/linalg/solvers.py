@@ -9,7 +9,7 @@ from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import as_dtype, complex128, float64, int32, int64
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_scalar, larger
+from tensorgraph.ops.arguments import as_scalar, larger, positions
 from tensorgraph.ops.linalg.matrices import as_matrices, band_part, diag_part
 from tensorgraph.ops.linalg.products import matmul
 from tensorgraph.primitives import elementwise as ew
@@ -145,7 +145,7 @@ def lu(input: Any, output_idx_type: Any = int32, name: str | None = None) -> Lu:
 def _lu_parts(lower_upper: Any, perm: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The permutation matrix, L and U."""
     x, perm = as_matrices(lower_upper), convert(perm)
-    rows = ew.cast(fz.as_column(perm) == views.Iota(perm.dtype)(dims(x)[-1]), x.dtype)
+    rows = ew.cast(fz.as_column(perm) == positions(dims(x)[-1], dtype=perm.dtype), x.dtype)
     return rows, ew.where(fz.offsets(*dims(x)[-2:]) < 0, x, fz.eye_like(x)), band_part(x, 0, -1)
 
 
@@ -206,7 +206,7 @@ def lstsq(matrix: Any, rhs: Any, l2_regularizer: Any = 0.0, fast: bool = True, n
     `fast` solves the normal equations, which need full rank. Otherwise there is no regularizer.
     """
     a, b = map(as_matrices, convert_alike(matrix, rhs))
-    weight = ew.cast(convert(l2_regularizer, hint=a.dtype), a.dtype)
+    weight = ew.coerce(l2_regularizer, a.dtype)
     if not fast:
         require(weight == 0, "lstsq takes an l2_regularizer only with fast=True.")
         return _pseudo_inverse(a, None) @ b
@@ -220,8 +220,7 @@ def lstsq(matrix: Any, rhs: Any, l2_regularizer: Any = 0.0, fast: bool = True, n
     def wide() -> list[Tensor]:
         return [matmul(a, normal(matmul(a, a, adjoint_b=True), b), adjoint_a=True)]
 
-    is_tall = dims(a)[-2] >= dims(a)[-1]
-    return (branch(is_tall, tall, wide) if isinstance(is_tall, Tensor) else tall() if is_tall else wide())[0]
+    return branch(dims(a)[-2] >= dims(a)[-1], tall, wide)[0]
 
 
 def _square(value: Any) -> Tensor:

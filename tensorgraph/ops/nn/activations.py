@@ -62,7 +62,7 @@ def silu(features: Any, beta: Any = 1.0) -> Tensor:
     x = convert(features)
     if type(beta) in (int, float) and beta == 1:
         return x * special.sigmoid(x)
-    return x * special.sigmoid(x * ew.cast(convert(beta, hint=x.dtype), x.dtype))
+    return x * special.sigmoid(x * ew.coerce(beta, x.dtype))
 
 
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:

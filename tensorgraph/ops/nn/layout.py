@@ -61,7 +61,7 @@ class Layout(NamedTuple):
         return Geometry(strides, dilations, tuple(pairs))
 
     def ranked(self, x: Tensor) -> Tensor:
-        return x if x.dims is not None else views.EnsureShape()(x, *[-1] * (self.axes + 2))
+        return views.assume_rank(x, self.axes + 2)
 
     def apply(self, op: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """Applies an op on [batch, *space, channels] to a tensor with any number of batch axes."""

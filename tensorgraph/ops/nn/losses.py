@@ -9,8 +9,7 @@ from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
 from tensorgraph.graph.dtypes import int32, int64
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_axis, of_kind
-from tensorgraph.ops.gathering import require_sizes
+from tensorgraph.ops.arguments import as_axis, of_kind, positions, require_sizes, with_axis
 from tensorgraph.ops.nn.activations import log_softmax
 from tensorgraph.ops.reductions import reduce_sum
 from tensorgraph.primitives import elementwise as ew
@@ -35,7 +34,7 @@ def _weighted(labels: Tensor, logs: Tensor) -> Any:
 def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: Any = -1, name: str | None = None) -> Tensor:
     """The cross-entropy between the distributions in `labels` and softmax(logits)."""
     logs = log_softmax(logits, axis)
-    terms = _weighted(ew.cast(convert(labels, hint=logs.dtype), logs.dtype), logs)
+    terms = _weighted(ew.coerce(labels, logs.dtype), logs)
     return 0 - reduce("add", terms, [as_axis(axis, rank(terms))])
 
 
@@ -48,7 +47,7 @@ def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any, name: str
     logs, classes = log_softmax(logits), dims(logits)[-1]
     labels = ew.cast(check_indices(labels, classes, "Label"), int32)
     # A comparison instead of a gather, so that the loss and its gradient fuse with the softmax.
-    chosen = views.reshape(labels, [*dims(labels), 1]) == views.Iota(int32)(classes)
+    chosen = with_axis(labels, rank(labels)) == positions(classes, dtype=int32)
     return 0 - reduce("add", ew.where(chosen, logs, 0), [rank(labels)])
 
 
@@ -113,7 +112,7 @@ def _average(losses: Tensor, sample_weight: Any, size: Any) -> Tensor:
     size = ew.cast(convert(size, hint=int64), losses.dtype)
     require(size >= 0, "global_batch_size must not be negative.")
     if sample_weight is not None:
-        weights = ew.cast(convert(sample_weight, hint=losses.dtype), losses.dtype)
+        weights = ew.coerce(sample_weight, losses.dtype)
         if abs(rank(weights) - rank(losses)) == 1 and rank(weights):  # One has a last axis of size 1 more.
             weights = views.reshape(weights, (*dims(weights), 1)[: rank(losses)])
         losses = losses * weights

@@ -91,7 +91,7 @@ def pool(
     """Pooling by "MAX" or "AVG", with windows that may be dilated."""
     require(pooling_type in ("MAX", "AVG"), "pooling_type must be MAX or AVG, not {}.", pooling_type)
     layout = Layout.of(len(window_shape), data_format)
-    kernel, geometry = (layout.spatial(window_shape, "window_shape"), layout.geometry(strides, padding, dilations))
+    kernel, geometry = layout.spatial(window_shape, "window_shape"), layout.geometry(strides, padding, dilations)
     if max(geometry.dilations) == 1:
         return _pool(MaxPool if pooling_type == "MAX" else AvgPool, input, kernel, strides, padding, layout)
 

@@ -65,7 +65,7 @@ def uniform(state: Tensor, shape: Any, minval: Any, maxval: Any, dtype: Any) -> 
         return full_int(state, shape, dtype)
     if minval is None or maxval is None:
         raise ValueError(f"Uniform numbers of dtype {dtype.name} need both minval and maxval.")
-    low, high, unsigned = (convert(minval, dtype), convert(maxval, dtype), uint32 if dtype.size == 4 else uint64)
+    low, high, unsigned = convert(minval, dtype), convert(maxval, dtype), uint32 if dtype.size == 4 else uint64
     valid = reduce("min", low < high)
     require(valid | (math.prod(as_sizes(shape)) == 0), "Uniform integers need minval < maxval.")
     span = ew.where(valid, ew.cast(high - low, unsigned), 1)
@@ -165,7 +165,7 @@ def _reparameterized(alpha: Tensor, x: Tensor) -> Any:
 
 
 def _wide(parameter: Any, sizes: Sequence[Any]) -> Tensor:
-    return views.broadcast(ew.cast(convert(parameter, hint=float64), float64), sizes)
+    return views.broadcast(ew.coerce(parameter, float64), sizes)
 
 
 @deferrable

@@ -9,19 +9,18 @@ from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype, float32, float64, int64
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops.arrays import replaced
-from tensorgraph.ops.arguments import as_axis, as_scalar, as_sizes, larger
+from tensorgraph.ops.arguments import as_axis, as_scalar, as_size, as_sizes, larger, positions
 from tensorgraph.ops.signal.transforms import dct, fitted, irfft, rfft
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import slicing, special, views
 from tensorgraph.primitives.deferred import deferrable
-from tensorgraph.primitives.factorizations import as_column
 from tensorgraph.primitives.indexing import Gather, Scatter
 from tensorgraph.primitives.reductions import reduce
 
 
-def _positions(count: Any, length: Any, step: Any) -> Tensor:
+def _places(count: Any, length: Any, step: Any) -> Tensor:
     """Where in the signal each element of each frame lies."""
-    return as_column(views.Iota(int64)(count) * step) + views.Iota(int64)(length)
+    return positions(count, 0, 2) * step + positions(length)
 
 
 @deferrable
@@ -42,25 +41,25 @@ def frame(
     count = (size + step - 1) // step if pad_end else larger((size - length) // step + 1, 0)
     if pad_end:
         x = slicing.Pad()(x, convert(pad_value, x.dtype), *replaced([0] * 2 * rank(x), rank(x) + axis, length))
-    return Gather(axis)(x, _positions(count, length, step))
+    return Gather(axis)(x, _places(count, length, step))
 
 
 @deferrable
 def overlap_and_add(signal: Any, frame_step: Any, name: str | None = None) -> Tensor:
     """Joins [..., frames, length] into one signal, adding the frames where they overlap."""
-    x, [step] = convert(signal), as_sizes([frame_step])
+    x, step = convert(signal), as_size(frame_step)
     require(rank(x) >= 2, "overlap_and_add needs [..., frames, length], but got shape {}.", x.dims)
     *batch, count, length = dims(x)
     silence = views.zeros([*batch, (count - 1) * step + length], x.dtype)
-    return Scatter(len(batch), "add")(silence, _positions(count, length, step), x)
+    return Scatter(len(batch), "add")(silence, _places(count, length, step), x)
 
 
 def _raised_cosine(window_length: Any, periodic: Any, dtype: Any, level: float) -> Tensor:
-    dtype, [length] = as_dtype(dtype), as_sizes([window_length])
+    dtype, length = as_dtype(dtype), as_size(window_length)
     require(dtype.is_floating, "A window must have a float dtype, not {}.", dtype.name)
     # As in TensorFlow, a window of odd length is always symmetric.
     period = as_scalar(length - 1 + ew.cast(convert(periodic), int64) * (1 - length % 2), float64)
-    wave = special.cos(2 * math.pi * views.Iota(float64)(length) / period)
+    wave = special.cos(2 * math.pi * positions(length, dtype=float64) / period)
     return ew.cast(ew.where(period == 0, 1, level - (1 - level) * wave), dtype)
 
 
@@ -78,8 +77,8 @@ def _fft_length(fft_length: Any, frame_length: Any) -> Any:
     """By default, the first power of two that holds a frame."""
     if fft_length is not None:
         return fft_length
-    powers = 2 ** views.Iota(int64)(62)
-    return reduce("min", ew.where(powers >= as_sizes([frame_length])[0], powers, int64.max))
+    powers = 2 ** positions(62)
+    return reduce("min", ew.where(powers >= as_size(frame_length), powers, int64.max))
 
 
 def stft(
@@ -120,9 +119,9 @@ def inverse_stft_window_fn(
     """The window function with which inverse_stft undoes a stft that used `forward_window_fn`."""
 
     def window_fn(frame_length: Any, dtype: Any) -> Tensor:
-        window, (length, step) = (forward_window_fn(frame_length, dtype=dtype), as_sizes([frame_length, frame_step]))
+        window, (length, step) = forward_window_fn(frame_length, dtype=dtype), as_sizes([frame_length, frame_step])
         energy = reduce("add", frame(window * window, step, step, pad_end=True), [0])
-        return window / Gather(0)(energy, views.Iota(int64)(length) % step)
+        return window / Gather(0)(energy, positions(length) % step)
 
     return window_fn
 
@@ -138,17 +137,15 @@ def linear_to_mel_weight_matrix(
 ) -> Tensor:
     """The matrix that takes a spectrogram to triangular bands, evenly spaced on HTK's mel scale."""
     bands, bins = as_sizes([num_mel_bins, num_spectrogram_bins])
-    rate, low, high = (
-        ew.cast(convert(x, hint=float64), float64) for x in (sample_rate, lower_edge_hertz, upper_edge_hertz)
-    )
+    rate, low, high = (ew.coerce(x, float64) for x in (sample_rate, lower_edge_hertz, upper_edge_hertz))
     require(
         (low >= 0) & (low < high) & (high <= rate / 2),
         "The edges must rise, from 0 at least to sample_rate / 2 at most.",
     )
-    hertz = as_column(views.Iota(float64)(bins) * rate / 2 / as_scalar(bins - 1, float64))
+    hertz = positions(bins, 0, 2, float64) * rate / 2 / as_scalar(bins - 1, float64)
     mel, low, high = (special.log1p(x / 700) for x in (hertz, low, high))
     position = (mel - low) / (high - low) * as_scalar(bands + 1, float64)
-    return ew.cast(ew.relu(1 - abs(position - 1 - views.Iota(float64)(bands))), as_dtype(dtype))
+    return ew.cast(ew.relu(1 - abs(position - 1 - positions(bands, dtype=float64))), as_dtype(dtype))
 
 
 @deferrable

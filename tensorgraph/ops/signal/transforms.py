@@ -9,11 +9,11 @@ from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import complex64, float32, float64
 from tensorgraph.graph.tensor import Tensor
-from tensorgraph.ops.arguments import as_axes, as_scalar, as_sizes, larger
+from tensorgraph.ops.arguments import as_axes, as_scalar, as_sizes, larger, positions
+from tensorgraph.ops.rearranging import roll
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import slicing, special, views
 from tensorgraph.primitives.deferred import deferrable
-from tensorgraph.primitives.factorizations import complex_dtype
 from tensorgraph.primitives.fft import Fft, Irfft, Rfft
 
 
@@ -28,12 +28,6 @@ def fitted(x: Tensor, sizes: Any) -> Tensor:
     return slicing.Slice()(padded, *zeros, *shape, *[1] * rank(x))
 
 
-def _lengths(fft_length: Any, count: int) -> list[Any]:
-    sizes = list(as_sizes(fft_length))
-    require(len(sizes) == count, "fft_length must have {} entries, not {}.", count, len(sizes))
-    return sizes
-
-
 @deferrable
 def _fft(x: Any, count: int, inverse: bool) -> Tensor:
     precise = isinstance(x, np.ndarray) and x.dtype == np.complex128
@@ -43,7 +37,7 @@ def _fft(x: Any, count: int, inverse: bool) -> Tensor:
 @deferrable
 def _rfft(x: Any, count: int, fft_length: Any) -> Tensor:
     x = convert(x, hint=float32)
-    return Rfft(count)(x if fft_length is None else fitted(x, _lengths(fft_length, count)))
+    return Rfft(count)(x if fft_length is None else fitted(x, as_sizes(fft_length, count, "fft_length")))
 
 
 @deferrable
@@ -51,7 +45,7 @@ def _irfft(x: Any, count: int, fft_length: Any) -> Tensor:
     x = convert(x, hint=complex64)
     if fft_length is None:
         return Irfft(count)(x, 2 * (dims(x)[-1] - 1) if rank(x) else 0)
-    *rest, length = _lengths(fft_length, count)
+    *rest, length = as_sizes(fft_length, count, "fft_length")
     return Irfft(count)(fitted(x, [*rest, length // 2 + 1]), length)
 
 
@@ -116,23 +110,19 @@ def irfft3d(input_tensor: Any, fft_length: Any = None, name: str | None = None) 
 
 
 @deferrable
-def _shift(x: Tensor, axes: Any, back: bool) -> Tensor:
-    for axis in as_axes(axes, rank(x)):
-        size = dims(x)[axis]
-        first = size // 2 if back else (size + 1) // 2
-        parts = slicing.slice_axis(x, axis, first, size - first), slicing.slice_axis(x, axis, 0, first)
-        x = views.reshape_like(slicing.Concat(axis)(*parts), x)
-    return x
+def _shift(x: Tensor, axes: Any, direction: int) -> Tensor:
+    axes = as_axes(axes, rank(x))
+    return roll(x, [dims(x)[axis] // 2 * direction for axis in axes], axes)
 
 
 def fftshift(x: Any, axes: Any = None, name: str | None = None) -> Tensor:
     """Moves the zero frequency to the middle of some axes: by default all."""
-    return _shift(convert(x), axes, False)
+    return _shift(convert(x), axes, 1)
 
 
 def ifftshift(x: Any, axes: Any = None, name: str | None = None) -> Tensor:
     """The inverse of fftshift."""
-    return _shift(convert(x), axes, True)
+    return _shift(convert(x), axes, -1)
 
 
 @deferrable
@@ -147,21 +137,16 @@ def dct(
     size = dims(x)[-1]
     # Each type is a weighted sum of x[j] * cos(pi * (j + a) * (k + b) / period): one FFT of twice the period.
     period, a, b = size - (type == 1), 0.5 * (type in (2, 4)), 0.5 * (type in (3, 4))
-    k = views.Iota(float64)(size)
-    before: Any = (
-        1.0
-        if a
-        else 1 - (1 - 0.5 ** (0.5 if norm else 1)) * ew.cast((k == 0) | (k == as_scalar(period, float64)), float64)
-    )
+    k, end, dtype = positions(size, dtype=float64), as_scalar(period, float64), ew.complex_dtype(x.dtype)
+    edge = 0.5 ** (0.5 if norm else 1)
+    before: Any = 1.0 if a else 1 - (1 - edge) * ew.cast((k == 0) | (k == end), float64)
     after: Any = ew.sqrt((2 if b else 2 - ew.cast(k == 0, float64)) / as_scalar(size, float64)) if norm else 2.0
 
     def turn(weight: Any, steps: Tensor) -> Tensor:
-        angle = -math.pi * steps / as_scalar(period, float64)
-        return ew.cast(
-            ew.make_complex(weight * special.cos(angle), weight * special.sin(angle)), complex_dtype(x.dtype)
-        )
+        angle = -math.pi * steps / end
+        return ew.cast(ew.make_complex(weight * special.cos(angle), weight * special.sin(angle)), dtype)
 
-    spectrum = fft(fitted(ew.cast(x, complex_dtype(x.dtype)) * turn(before, b * k), [2 * period]))
+    spectrum = fft(fitted(ew.cast(x, dtype) * turn(before, b * k), [2 * period]))
     return views.move_axis(ew.real(fitted(spectrum, [size]) * turn(after, a * (k + b))), -1, axis)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorgraph.formats.files import is_inside
 from tensorgraph.graph.convert import from_array
-from tensorgraph.graph.dtypes import resource, string
+from tensorgraph.graph.dtypes import resource, zero_of
 from tensorgraph.graph.errors import PermissionDeniedError
 from tensorgraph.graph.ir import Graph, Value
 from tensorgraph.graph.primitive import Effect
@@ -68,7 +68,7 @@ def new_table(node: Node) -> Table:
     key_dtype, value_dtype = decode_attr(node.attr["key_dtype"]), decode_attr(node.attr["value_dtype"])
     shape = decode_attr(node.attr["value_shape"]).as_list() if "value_shape" in node.attr else []
     limits.check(limits.size_in_bytes(shape, value_dtype), limits.BYTES, "bytes in each value of a table")
-    zero = np.array(b"" if value_dtype is string else 0, value_dtype.numpy)
+    zero = np.array(zero_of(value_dtype), value_dtype.numpy)
     default = from_array(np.broadcast_to(zero, shape), value_dtype)
     if node.op in STATIC:
         return Table(key_dtype, value_dtype, default, node.name, False)
