@@ -24,9 +24,8 @@ class _Pooling:
         x = padded(x, self.pad, self.pad, inside)
         if not self.ignore_border:
             over = [k - 1 - (size - 1) % s for size, k, s in zip(sizes(x)[1:], self.kernel, self.stride)]
-            x = padded(
-                x, [0] * self.axes, [max(n, 0) if isinstance(n, int) else tf.maximum(n, 0) for n in over], beyond
-            )
+            over = [max(n, 0) if isinstance(n, int) else tf.maximum(n, 0) for n in over]
+            x = padded(x, [0] * self.axes, over, beyond)
         return pool(x, self.kernel, self.stride, "VALID")
 
 

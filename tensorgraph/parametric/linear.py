@@ -44,36 +44,47 @@ def affine(
     return y + _changed(get("b", outputs, b_init), apply_b) if with_bias else y
 
 
-def _geometry(
-    x: tf.Tensor, outmaps: int, kernel: Any, group: int, channel_last: bool, base_axis: int
-) -> tuple[list[int], int]:
-    """The size of the kernel, and the number of input channels."""
-    spatial = len(x.shape) - base_axis % len(x.shape) - 1
-    if not 1 <= spatial <= 3 or (np.ndim(kernel) and len(kernel) != spatial):
-        raise ValueError(
-            f"An input of shape {x.shape} does not fit the kernel {kernel}: after {base_axis} axes of samples "
-            "come the channels, and one axis for each of the kernel's."
-        )
-    channels = x.shape[-1 if channel_last else base_axis]
-    if channels is None or channels % group or outmaps % group:
-        raise ValueError(f"{channels} input and {outmaps} output channels cannot be split into {group} groups.")
-    return per_axis(kernel, spatial, 1, "kernel"), channels
+class _Filters:
+    """The arguments that a convolution and its transpose share, checked, with a size for each axis of space."""
 
+    def __init__(
+        self,
+        x: tf.Tensor,
+        outmaps: int,
+        kernel: Any,
+        pad: Sizes,
+        stride: Sizes,
+        dilation: Sizes,
+        group: int,
+        channel_last: bool,
+        base_axis: int,
+    ) -> None:
+        self.axes = n = len(x.shape) - base_axis % len(x.shape) - 1
+        if not 1 <= n <= 3 or (np.ndim(kernel) and len(kernel) != n):
+            raise ValueError(
+                f"An input of shape {x.shape} does not fit the kernel {kernel}: after {base_axis} axes of samples "
+                "come the channels, and one axis for each of the kernel's."
+            )
+        channels = x.shape[-1 if channel_last else base_axis]
+        if channels is None or channels % group or outmaps % group:
+            raise ValueError(f"{channels} input and {outmaps} output channels cannot be split into {group} groups.")
+        self.channels, self.group, self.channel_last = channels, group, channel_last
+        self.kernel, self.pad = per_axis(kernel, n, 1, "kernel"), per_axis(pad, n, 0, "pad")
+        self.stride, self.dilation = per_axis(stride, n, 1, "stride"), per_axis(dilation, n, 1, "dilation")
 
-def _kernel(
-    get: Parameters, first: int, second: int, kernel: list[int], channel_last: bool, initializer: Any
-) -> tuple[Any, list[int]]:
-    """`W`, and the order of axes that makes it [*kernel, second, first]."""
-    n = len(kernel)
-    shape, order = [first, second, *kernel], [*range(2, n + 2), 1, 0]
-    if channel_last:
-        shape, order = [first, *kernel, second], [*range(1, n + 2), 0]
+    def weights(self, get: Parameters, first: int, second: int, initializer: Any, rng: Any, change: Change) -> Any:
+        """`W`, which is stored as [first, second / group, *kernel], in the order [*kernel, second / group, first]."""
+        n, kernel, each = self.axes, self.kernel, second // self.group
+        shape, order = [first, each, *kernel], [*range(2, n + 2), 1, 0]
+        if self.channel_last:
+            shape, order = [first, *kernel, each], [*range(1, n + 2), 0]
 
-    def by_keras(_: Any) -> np.ndarray:  # It finds the fans at the end of a shape.
-        return np.transpose(initializer([*kernel, second, first]), np.argsort(order))
+        def by_keras(_: Any) -> np.ndarray:  # It finds the fans at the end of a shape.
+            return np.transpose(initializer([*kernel, each, first]), np.argsort(order))
 
-    is_keras = type(initializer).__module__.startswith("tensorgraph.keras")
-    return get("W", shape, by_keras if is_keras else initializer), order
+        initializer = glorot(second * math.prod(kernel), first, rng) if initializer is None else initializer
+        is_keras = type(initializer).__module__.startswith("tensorgraph.keras")
+        return tf.transpose(_changed(get("W", shape, by_keras if is_keras else initializer), change), order)
 
 
 def convolution(
@@ -99,22 +110,15 @@ def convolution(
     """A convolution over one to three axes, with `W` [outmaps, channels / group, *kernel] and `b` [outmaps]."""
     x = tf.convert_to_tensor(inp)
     get = Parameters(params, name, x.dtype, fix_parameters)
-    kernel, channels = _geometry(x, outmaps, kernel, group, channel_last, base_axis)
-    n = len(kernel)
-    pad, stride, dilation = (
-        per_axis(pad, n, 0, "pad"),
-        per_axis(stride, n, 1, "stride"),
-        per_axis(dilation, n, 1, "dilation"),
-    )
-    w_init = glorot(channels * math.prod(kernel), outmaps, rng) if w_init is None else w_init
-    w, order = _kernel(get, outmaps, channels // group, kernel, channel_last, w_init)
-    w = tf.transpose(_changed(w, apply_w), order)
+    filters = _Filters(x, outmaps, kernel, pad, stride, dilation, group, channel_last, base_axis)
+    w = filters.weights(get, outmaps, filters.channels, w_init, rng, apply_w)
 
     def convolve(x: tf.Tensor) -> tf.Tensor:
-        y = tf.nn.convolution(padded(x, pad, pad), w, stride, "VALID", dilations=dilation)
+        x = padded(x, filters.pad, filters.pad)
+        y = tf.nn.convolution(x, w, filters.stride, "VALID", dilations=filters.dilation)
         return y + _changed(get("b", [outmaps], b_init), apply_b) if with_bias else y
 
-    return channels_last(convolve, x, n, channel_last)
+    return channels_last(convolve, x, filters.axes, channel_last)
 
 
 def deconvolution(
@@ -141,29 +145,22 @@ def deconvolution(
     """The transpose of a convolution, with `W` [channels, outmaps / group, *kernel] and `b` [outmaps]."""
     x = tf.convert_to_tensor(inp)
     get = Parameters(params, name, x.dtype, fix_parameters)
-    kernel, channels = _geometry(x, outmaps, kernel, group, channel_last, base_axis)
-    n = len(kernel)
-    pad, stride, dilation = (
-        per_axis(pad, n, 0, "pad"),
-        per_axis(stride, n, 1, "stride"),
-        per_axis(dilation, n, 1, "dilation"),
-    )
-    extra = per_axis(output_padding, n, 0, "output_padding")
-    w_init = glorot(outmaps * math.prod(kernel), channels, rng) if w_init is None else w_init
-    w, order = _kernel(get, channels, outmaps // group, kernel, channel_last, w_init)
-    w = tf.transpose(_changed(w, apply_w), order)
+    filters = _Filters(x, outmaps, kernel, pad, stride, dilation, group, channel_last, base_axis)
+    extra = per_axis(output_padding, filters.axes, 0, "output_padding")
+    w = filters.weights(get, filters.channels, outmaps, w_init, rng, apply_w)
 
     def spread(x: tf.Tensor) -> tf.Tensor:
         batch, *space, _ = sizes(x)
-        full = [(size - 1) * s + (k - 1) * d + 1 for size, k, s, d in zip(space, kernel, stride, dilation)]
+        axes = zip(space, filters.kernel, filters.stride, filters.dilation)
+        full = [batch, *((size - 1) * s + (k - 1) * d + 1 for size, k, s, d in axes), outmaps // group]
         groups = [
-            tf.nn.conv_transpose(part, filters, [batch, *full, outmaps // group], stride, "VALID", dilations=dilation)
-            for part, filters in zip(tf.split(x, group, -1), tf.split(w, group, -1))
+            tf.nn.conv_transpose(part, own, full, filters.stride, "VALID", dilations=filters.dilation)
+            for part, own in zip(tf.split(x, group, -1), tf.split(w, group, -1))
         ]
-        y = padded(tf.concat(groups, -1), [0] * n, extra)[:, *(slice(p, -p or None) for p in pad)]
+        y = padded(tf.concat(groups, -1), [0] * filters.axes, extra)[:, *(slice(p, -p or None) for p in filters.pad)]
         return y + _changed(get("b", [outmaps], b_init), apply_b) if with_bias else y
 
-    return channels_last(spread, x, n, channel_last)
+    return channels_last(spread, x, filters.axes, channel_last)
 
 
 def embed(

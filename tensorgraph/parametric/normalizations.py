@@ -115,11 +115,8 @@ def group_normalization(
     beta, gamma = _parameters(get, x, _others(x, at), param_init, beta=not no_bias, gamma=not no_scale)
 
     def grouped(t: Any) -> Any:
-        return (
-            t
-            if t is None
-            else tf.reshape(t, [*sizes(t)[:at], num_groups, t.shape[at] // num_groups, *sizes(t)[at + 1 :]])
-        )
+        return tf.reshape(t, [*sizes(t)[:at], num_groups, t.shape[at] // num_groups, *sizes(t)[at + 1 :]])
 
     over = [axis + (axis >= at) for axis in _others(x, batch_axis)]
-    return tf.reshape(normalize(grouped(x), over, eps, grouped(gamma), grouped(beta)), sizes(x))
+    gamma, beta = (None if t is None else grouped(t) for t in (gamma, beta))
+    return tf.reshape(normalize(grouped(x), over, eps, gamma, beta), sizes(x))
