@@ -34,6 +34,7 @@ def normalize(x: Any, axes: Sequence[int], epsilon: float, gamma: Any = None, be
 
 
 def standardize(x: Any, mean: Any, variance: Any, epsilon: float, gamma: Any = None, beta: Any = None) -> Any:
+    """Like `normalize`, by the given moments."""
     scale = tf.math.rsqrt(variance + epsilon)
     y = (x - mean) * (scale if gamma is None else scale * gamma)
     return y if beta is None else y + beta

@@ -8,7 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -25,8 +25,10 @@ from tensorgraph.primitives import slicing, views
 from tensorgraph.primitives.checks import in_words
 from tensorgraph.primitives.deferred import Deferred, static
 
+T = TypeVar("T")
 
-def named(op: Callable[..., Tensor], name: str, doc: str) -> Callable[..., Tensor]:
+
+def named(op: Callable[..., T], name: str, doc: str) -> Callable[..., T]:
     """Gives one of a family of ops its own name and docstring."""
     op.__name__ = op.__qualname__ = name
     op.__doc__ = doc

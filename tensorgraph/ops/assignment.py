@@ -90,11 +90,17 @@ def _set_in_batches(x: Tensor, indices: Tensor, values: Tensor) -> Tensor:
     return views.reshape_like(Scatter(0, "set")(flat, places, values), x)
 
 
-_READS = {
-    "__getitem__": _getitem,
-    "sparse_read": lambda self, indices, name=None: gathering.gather(self, indices),
-    "gather_nd": lambda self, indices, name=None: gathering.gather_nd(self, indices),
-}
+def _sparse_read(self: Variable, indices: Any, name: str | None = None) -> Tensor:
+    """The rows at `indices`."""
+    return gathering.gather(self, indices)
+
+
+def _gather_nd(self: Variable, indices: Any, name: str | None = None) -> Tensor:
+    """The elements or slices at the coordinates in the last axis of `indices`."""
+    return gathering.gather_nd(self, indices)
+
+
+_READS = {"__getitem__": _getitem, "sparse_read": _sparse_read, "gather_nd": _gather_nd}
 UPDATES = {
     "scatter_update": _by_rows(Scatter(0, "set")),
     "scatter_sub": _by_rows(lambda x, indices, values: Scatter(0, "add")(x, indices, -values)),

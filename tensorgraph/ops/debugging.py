@@ -13,6 +13,7 @@ from tensorgraph.graph.errors import DTypeError
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import Tensor
+from tensorgraph.ops.arguments import named
 from tensorgraph.ops.printing import render
 from tensorgraph.ops.strings import join
 from tensorgraph.primitives.branch import branch
@@ -40,30 +41,33 @@ def Assert(condition: Any, data: Any, summarize: int | None = None, name: Any = 
     _check(convert(condition, bool_), lambda: ["Assertion failed:", *listed], summarize)
 
 
-def _comparison(symbol: str, compare: Callable[..., Tensor]) -> Callable[..., None]:
+def _comparison(title: str, symbol: str, compare: Callable[..., Tensor]) -> Callable[..., None]:
     def check(x: Any, y: Any, message: Any = None, summarize: int | None = None, name: Any = None) -> None:
         x, y = convert_alike(x, y)
         words = f"Condition x {symbol} y did not hold.\nx:"
         _check(compare(x, y), lambda: [*_lead(message), words, x, "\ny:", y], summarize)
 
-    check.__doc__ = f"Raises InvalidArgumentError unless x {symbol} y everywhere."
-    return check
+    return named(check, f"assert_{title}", f"Raises InvalidArgumentError unless x {symbol} y everywhere.")
 
 
-def _sign(symbol: str, compare: Callable[..., Tensor]) -> Callable[..., None]:
+def _sign(title: str, symbol: str, compare: Callable[..., Tensor]) -> Callable[..., None]:
     def check(x: Any, message: Any = None, summarize: int | None = None, name: Any = None) -> None:
         x = convert(x)
         _check(compare(x, 0), lambda: [*_lead(message), f"Condition x {symbol} 0 did not hold.\nx:", x], summarize)
 
-    check.__doc__ = f"Raises InvalidArgumentError unless x {symbol} 0 everywhere."
-    return check
+    return named(check, f"assert_{title}", f"Raises InvalidArgumentError unless x {symbol} 0 everywhere.")
 
 
-assert_equal, assert_none_equal = _comparison("==", operator.eq), _comparison("!=", operator.ne)
-assert_less, assert_less_equal = _comparison("<", operator.lt), _comparison("<=", operator.le)
-assert_greater, assert_greater_equal = _comparison(">", operator.gt), _comparison(">=", operator.ge)
-assert_positive, assert_non_negative = _sign(">", operator.gt), _sign(">=", operator.ge)
-assert_negative, assert_non_positive = _sign("<", operator.lt), _sign("<=", operator.le)
+assert_equal = _comparison("equal", "==", operator.eq)
+assert_none_equal = _comparison("none_equal", "!=", operator.ne)
+assert_less = _comparison("less", "<", operator.lt)
+assert_less_equal = _comparison("less_equal", "<=", operator.le)
+assert_greater = _comparison("greater", ">", operator.gt)
+assert_greater_equal = _comparison("greater_equal", ">=", operator.ge)
+assert_positive = _sign("positive", ">", operator.gt)
+assert_non_negative = _sign("non_negative", ">=", operator.ge)
+assert_negative = _sign("negative", "<", operator.lt)
+assert_non_positive = _sign("non_positive", "<=", operator.le)
 
 
 def assert_near(
@@ -184,7 +188,7 @@ def assert_shapes(
 
     A leading `...` or "*" stands for any number of axes. A scalar counts as a vector of one element.
     """
-    named: dict[Any, Any] = {}
+    labelled: dict[Any, Any] = {}
     for x, shape in shapes.items() if isinstance(shapes, dict) else shapes:
         if shape is None or (isinstance(shape, TensorShape) and shape.rank is None):
             continue
@@ -200,16 +204,16 @@ def assert_shapes(
         wanted = wanted if wanted or any(open_ended) else [1]
         for axis, (size, label) in enumerate(zip(_last_sizes(x, len(wanted)), wanted), -len(wanted)):
             if isinstance(label, Tensor) or label not in (None, "."):
-                _check_size(x, axis, size, label, named, _prefix(message), data, summarize)
+                _check_size(x, axis, size, label, labelled, _prefix(message), data, summarize)
 
 
 def _check_size(
-    x: Tensor, axis: int, size: Tensor, label: Any, named: Any, prefix: str, data: Any, summarize: Any
+    x: Tensor, axis: int, size: Tensor, label: Any, labelled: Any, prefix: str, data: Any, summarize: Any
 ) -> None:
     if isinstance(label, Tensor | int | np.integer) or str(label).isdigit():
         expected, meaning = cast(convert(label if isinstance(label, Tensor) else int(label)), int64), ""
     else:
-        expected, meaning = named.setdefault(label, size), f"{label} = "
+        expected, meaning = labelled.setdefault(label, size), f"{label} = "
     problem = "{}Axis {} of the tensor of shape {} must have size {}{}, but has size {}."
     if constant_value(size) is not None and constant_value(expected) is not None:
         size, expected = static(size), static(expected)

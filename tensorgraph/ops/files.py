@@ -66,6 +66,7 @@ class TFRecordWriter:
             self._file = open(path, "wb")  # noqa: SIM115 (it lasts until close)
 
     def write(self, record: Any) -> None:
+        """Appends one record."""
         record = static(record)
         if not isinstance(record, str | bytes):
             raise TypeError(f"A record must be bytes, not {type(record).__name__}.")
@@ -73,9 +74,11 @@ class TFRecordWriter:
         self._put(self._deflate.compress(data) if self._deflate else data)
 
     def flush(self) -> None:
+        """Hands what was written so far to the operating system, so that readers see it."""
         self._put(self._deflate.flush(zlib.Z_SYNC_FLUSH) if self._deflate and self._file else b"", flush=True)
 
     def close(self) -> None:
+        """Completes the file. Closing it again does nothing."""
         if self._file is not None:
             with self._file:
                 self._put(self._deflate.flush() if self._deflate else b"", flush=True)

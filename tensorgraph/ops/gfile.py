@@ -46,14 +46,17 @@ class GFile:
         self._file, self.name, self.mode = _on(name, open, mode, **text), name, mode
 
     def read(self, n: int = -1) -> Any:
+        """The next `n` characters, or bytes in a binary mode. By default, all that is left."""
         return self._file.read(n)
 
     def write(self, file_content: str | bytes) -> None:
+        """Writes text or bytes, whatever the mode."""
         data = file_content.encode() if isinstance(file_content, str) else file_content
         with file_errors(self.name):
             self._file.write(data if "b" in self.mode else data.decode())
 
     def size(self) -> int:
+        """The length of the file in bytes."""
         self._file.flush()
         return stat(self.name).length
 

@@ -16,6 +16,7 @@ class Initializer:
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
+        """An initializer like the one whose `get_config` gave this."""
         return cls(**config)
 
 

@@ -63,18 +63,22 @@ class Generator(AutoTrackable):
 
     @classmethod
     def from_state(cls, state: Any, alg: Any) -> Self:
+        """A generator that starts from three integers, as `state` holds them."""
         return cls(state=state, alg=alg)
 
     @classmethod
     def from_seed(cls, seed: Any, alg: Any = None) -> Self:
+        """A generator that always gives the same numbers. `create_rng_state` says what a seed may be."""
         return cls(state=create_rng_state(seed, alg))
 
     @classmethod
     def from_non_deterministic_state(cls, alg: Any = None) -> Self:
+        """A generator that starts from the operating system's entropy."""
         return cls(state=entropy(), alg=alg)
 
     @classmethod
     def from_key_counter(cls, key: Any, counter: Any, alg: Any) -> Self:
+        """A generator with this key, and a counter given as its low and its high half."""
         return cls(state=[*counter, key], alg=alg)
 
     @property
@@ -84,15 +88,19 @@ class Generator(AutoTrackable):
 
     @property
     def key(self) -> Tensor:
+        """The part of the state that draws leave unchanged."""
         return slicing.row(convert(self.state), 2)
 
     def reset(self, state: Any) -> None:
+        """Goes on from this state, in traced functions too."""
         self.state.assign(_signed(state))
 
     def reset_from_seed(self, seed: Any) -> None:
+        """Starts again as `from_seed` would."""
         self.reset(create_rng_state(seed, None))
 
     def reset_from_key_counter(self, key: Any, counter: Any) -> None:
+        """Starts again as `from_key_counter` would."""
         self.reset([*counter, key])
 
     def skip(self, delta: Any) -> Tensor:
@@ -106,22 +114,27 @@ class Generator(AutoTrackable):
     def uniform(
         self, shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = float32, name: str | None = None
     ) -> Tensor:
+        """Numbers spread evenly over [minval, maxval). For floats, maxval is 1 by default."""
         return distributions.uniform(self.skip(count_of(shape)), shape, minval, maxval, dtype)
 
     def uniform_full_int(self, shape: Any, dtype: Any = uint64, name: str | None = None) -> Tensor:
+        """Integers spread evenly over the whole range of the dtype."""
         return distributions.full_int(self.skip(count_of(shape)), shape, dtype)
 
     def normal(
         self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = float32, name: str | None = None
     ) -> Tensor:
+        """Normally distributed numbers."""
         return distributions.normal(self.skip(count_of(shape)), shape, mean, stddev, dtype)
 
     def truncated_normal(
         self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = float32, name: str | None = None
     ) -> Tensor:
+        """Normally distributed numbers, none further than two standard deviations from the mean."""
         return distributions.truncated_normal(self.skip(count_of(shape)), shape, mean, stddev, dtype)
 
     def binomial(self, shape: Any, counts: Any, probs: Any, dtype: Any = int32, name: str | None = None) -> Tensor:
+        """The successes among `counts` trials of probability `probs`. Both broadcast to `shape`."""
         return distributions.binomial(self.skip(count_of(shape)), shape, counts, probs, dtype)
 
     def make_seeds(self, count: Any = 1) -> Tensor:
