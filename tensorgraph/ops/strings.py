@@ -168,10 +168,11 @@ def ngrams(
     name: Any = None,
 ) -> Tensor:
     """Joins each run of `ngram_width` neighbours along the last axis. Several widths follow one another."""
-    x = convert(data, string)
+    x, ngram_width = convert(data, string), static(ngram_width)
     axis, widths = rank(x) - 1, [ngram_width] if isinstance(ngram_width, int) else ngram_width
     require(min(widths) > 0, "An n-gram needs a positive width, not {}.", widths)
     require(pad_values is not None or padding_width is None, "padding_width needs pad_values.")
+    require(padding_width is None or padding_width > 0, "padding_width must be positive, not {}.", padding_width)
     if preserve_short_sequences:
         raise NotImplementedError("ngrams does not support preserve_short_sequences.")
     grams = []

@@ -11,11 +11,16 @@ from tensorgraph.graph.errors import OperandError
 _POSIX = {
     "alnum": "0-9A-Za-z", "alpha": "A-Za-z", "ascii": r"\x00-\x7f", "blank": r"\t ",
     "digit": "0-9", "graph": "!-~", "lower": "a-z", "print": " -~", "punct": r"!-/:-@\[-`{-~",
-    "space": r"\t-\r ", "upper": "A-Z", "word": r"\w", "cntrl": r"\x00-\x1f\x7f", "xdigit": "0-9A-Fa-f",
+    "space": r"\t-\r ", "upper": "A-Z", "word": "_0-9A-Za-z", "cntrl": r"\x00-\x1f\x7f", "xdigit": "0-9A-Fa-f",
 }  # fmt: skip
-_ESCAPE = r"\\[pP](?:\{\w+\}|\w)|\\x\{[0-9a-fA-F]+\}|\\."
-_OUTSIDE = re.compile(rf"\\Q.*?(?:\\E|\Z)|{_ESCAPE}|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]|\$", re.DOTALL)
-_INSIDE = re.compile(rf"{_ESCAPE}|\[:\w+:\]|[\[&|~]", re.DOTALL)
+_PERL = {
+    "d": "0-9", "s": r"\t\n\f\r ", "w": _POSIX["word"], "D": r"\x00-/:-\U0010ffff",
+    "S": r"\x00-\x08\v\x0e-\x1f!-\U0010ffff", "W": r"\x00-/:-@\[-^`{-\U0010ffff",
+}  # fmt: skip
+_CLASS, _ESCAPE = r"\\[pP](?:\{\w+\}|\w)|\\[dswDSW]", r"\\x\{[0-9a-fA-F]+\}|\\."
+_BRACKETS = r"\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]"
+_OUTSIDE = re.compile(rf"\\Q.*?(?:\\E|\Z)|({_CLASS})|{_ESCAPE}|{_BRACKETS}|\$|\{{(?=,)|[^\x00-\x7f]", re.DOTALL)
+_INSIDE = re.compile(rf"({_CLASS}|\[:\w+:\])(-?)|{_ESCAPE}|[\[&|~]", re.DOTALL)
 
 
 @functools.lru_cache(256)
@@ -29,8 +34,10 @@ def compiled(pattern: str) -> re.Pattern[str]:
         if token.startswith(r"\Q"):
             return re.escape(token[2:].removesuffix(r"\E"))
         if token.startswith("["):
-            return "[" + _INSIDE.sub(_members, token[1:])
-        return f"[{_members(match)}]" if token[1] in "pP" else _members(match)
+            text = "[" + _INSIDE.sub(_inside, token[1:])
+        else:
+            text = f"[{_members(token)}]" if match[1] else _literal(token)
+        return text if token.isascii() else f"(?u:{text})"  # So that (?i) reaches beyond ASCII.
 
     try:
         return re.compile(_OUTSIDE.sub(translate, pattern), re.ASCII)
@@ -38,18 +45,24 @@ def compiled(pattern: str) -> re.Pattern[str]:
         raise OperandError(f"Invalid pattern {pattern!r}: {error.msg}.") from None
 
 
-def _members(match: re.Match[str]) -> str:
-    """What stands for a token inside a character class."""
-    token = match[0]
+def _inside(match: re.Match[str]) -> str:
+    """What stands for a token between brackets. A hyphen after a class is itself, and starts no range."""
+    return _members(match[1]) + re.escape(match[2]) if match[1] else _literal(match[0])
+
+
+def _members(token: str) -> str:
+    """The characters of a named class, as they are written between brackets."""
     if token.startswith("[:"):
         if token[2:-2] not in _POSIX:
             raise re.error(f"unknown class {token}")
         return _POSIX[token[2:-2]]
+    return _PERL.get(token[1]) or _category(token[2:].strip("{}"), token[1] == "p")
+
+
+def _literal(token: str) -> str:
     if token.startswith(r"\x{"):
         return f"\\U{int(token[3:-1], 16):08x}"
-    if token.startswith((r"\p", r"\P")):
-        return _category(token[2:].strip("{}"), token[1] == "p")
-    return token if len(token) > 1 else "\\" + token
+    return token if len(token) > 1 else re.escape(token)
 
 
 @functools.cache

@@ -23,6 +23,11 @@ CASES = {
     "dollar": (lambda x: S.regex_replace(x, "$", "!"), "a\n", b"a\n!"),
     "groups": (lambda x: S.regex_replace(x, r"(\w)(\w)", r"\2\1\0\\"), "é ab", "é baab\\".encode()),
     "categories": (lambda x: S.regex_replace(x, r"\p{L}|[\pP]", "_"), "é1,", b"_1_"),
+    "hyphen-after-class": (lambda x: S.regex_replace(x, r"[\w-.]+@", "_"), "a-b.c@d, e", b"_d, e"),
+    "hyphen-after-posix": (lambda x: S.regex_replace(x, "[[:space:]-x]", "_"), "a -x", b"a___"),
+    "vertical-tab": (lambda x: S.regex_replace(x, r"\s", "_") + S.regex_replace(x, r"[\S]", "_"), " \v", b"_\v _"),
+    "no-lower-count": (lambda x: S.regex_replace(x, "a{,2}", "_"), "aa a{,2}", b"aa _"),
+    "any-case": (lambda x: S.regex_replace(x, r"(?i)é+|[ä\d]", "_"), "Éé Ä ٣", "_ _ ٣".encode()),
     "full-match": (lambda x: S.regex_full_match(x, "(?i)a."), ["abc", "AB"], [False, True]),
     "join-order": (lambda x: S.reduce_join(x) + S.reduce_join(x, [0, 1]), GRID, b"abcdacbd"),
     "join-keeps": (lambda x: S.reduce_join(x, -2, True, "."), GRID, [[b"a.c", b"b.d"]]),
@@ -33,6 +38,7 @@ CASES = {
     "decode": (lambda x: S.unicode_decode(x, "UTF-8"), b"a\xc3\xa9\xff", [97, 233, 65533]),
     "encode": (lambda x: S.unicode_encode(x, "UTF-8"), [[97, 233]], ["aé".encode()]),
     "ngrams": (lambda x: S.ngrams(x, [1, 2], "_", ("<", ">")), ["a", "b"], [b"a", b"b", b"<_a", b"a_b", b"b_>"]),
+    "ngrams-numpy-width": (lambda x: S.ngrams(x, np.int64(2)), ["a", "b"], [b"a b"]),
     "hash": (
         lambda x: S.to_hash_bucket_fast(x, 2**16),
         [bytes(range(n)) for n in (0, 3, 7, 16, 32, 64, 65, 250)],
@@ -60,6 +66,7 @@ def test_strings(name, mode):
         (lambda: S.substr("abc", 4, 1), "out of range"),
         (lambda: S.regex_replace("a", "(", ""), "Invalid pattern"),
         (lambda: S.length("a", "WORD"), "unit"),
+        (lambda: S.ngrams(["a"], 2, pad_values="_", padding_width=0), "padding_width"),
     ],
 )
 def test_bad_strings(call, words):
