@@ -98,6 +98,15 @@ def test_sqrtm_at_the_edges():
     np.testing.assert_allclose(roots, [np.ones((2, 2)), [[1, 2], [0, 1]], np.full((2, 2), np.nan)], atol=1e-6)
 
 
+def test_hue_turns_in_images_with_negative_values():
+    turned = tf.image.adjust_hue([[[-0.5, -0.2, -0.9], [0.5, -0.2, -0.9]]], 0.2)
+    np.testing.assert_allclose(turned, [[[-0.9, -0.2, -0.46], [-0.48, 0.5, -0.9]]], atol=1e-6)
+
+
+def test_total_variation_of_bytes_does_not_wrap_around():
+    assert tf.image.total_variation(np.uint8([[[3], [1]], [[255], [0]]])) == 2 + 255 + 252 + 1
+
+
 BAD = [
     (lambda: tf.nn.conv2d(IMAGES, W, [2, 1, 1, 1], "SAME"), "strides must be 1 for the batch"),
     (lambda: tf.nn.conv2d(IMAGES, W, [1, 1, 1], "SAME"), "strides must have 1, 2 or 4 entries"),

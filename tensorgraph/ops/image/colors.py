@@ -11,7 +11,7 @@ from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.arguments import as_scalar, of_kind
 from tensorgraph.ops.casts import saturate_cast
 from tensorgraph.ops.elementwise import divide_no_nan, maximum, minimum
-from tensorgraph.ops.reductions import reduce_mean
+from tensorgraph.ops.reductions import reduce_mean, reduce_min
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import slicing
 from tensorgraph.primitives.deferred import deferrable
@@ -122,8 +122,13 @@ def _adjust_hsv(x: Tensor, turn: Any, factor: Any) -> Tensor:
 
 
 def adjust_hue(image: Any, delta: Any, name: str | None = None) -> Tensor:
-    """Turns the hue of RGB images by a fraction of the circle."""
-    return _in_floats(image, lambda x: _adjust_hsv(x, delta, 1))
+    """Turns the hue of RGB images by a fraction of the circle. A pixel keeps its least and its greatest value."""
+
+    def adjust(x: Tensor) -> Tensor:
+        lift = ew.relu(-reduce_min(x, -1, keepdims=True))  # HSV has no place for negative values.
+        return _adjust_hsv(x + lift, delta, 1) - lift
+
+    return _in_floats(image, adjust)
 
 
 def adjust_saturation(image: Any, saturation_factor: Any, name: str | None = None) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert, convert_alike
-from tensorgraph.graph.dtypes import float32
+from tensorgraph.graph.dtypes import float32, int64
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops.image.colors import convert_image_dtype
 from tensorgraph.ops.image.geometry import as_images
@@ -34,7 +34,8 @@ def image_gradients(image: Any) -> tuple[Tensor, Tensor]:
 @deferrable
 def total_variation(images: Any, name: str | None = None) -> Tensor:
     """For each image, the sum of the absolute differences between neighbouring pixels."""
-    down, right = _steps(as_images(images))
+    x = as_images(images)
+    down, right = _steps(ew.cast(x, int64) if x.dtype.is_unsigned else x)  # A step down would wrap around.
     return reduce_sum(abs(down), _IMAGE) + reduce_sum(abs(right), _IMAGE)
 
 
