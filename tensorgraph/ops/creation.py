@@ -200,6 +200,13 @@ def one_hot(
 @deferrable
 def sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool_, name: str | None = None) -> Tensor:
     """For each length, a row that is true at that many leading positions."""
-    x = ew.cast(convert(lengths), int64)
+    x = convert(lengths)
+    if convert(x if maxlen is None else maxlen).dtype.is_floating:  # Then a length of 1.5 covers two positions.
+        x, maxlen = _rounded_up(x), None if maxlen is None else _rounded_up(convert(maxlen))
+    x = ew.cast(x, int64)
     width = larger(as_size(reduce("max", x)), 0) if maxlen is None else as_size(maxlen)
     return ew.cast(positions(width) < with_axis(x, rank(x)), as_dtype(dtype))
+
+
+def _rounded_up(x: Tensor) -> Tensor:
+    return ew.cast(-ew.floor(-x) if x.dtype.is_floating else x, int64)
