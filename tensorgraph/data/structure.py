@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from tensorgraph.graph import nest
 from tensorgraph.graph.context import state
-from tensorgraph.graph.convert import convert
+from tensorgraph.graph.convert import ConversionError, convert
 from tensorgraph.graph.dtypes import resource
 from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import Spec, dims_of
@@ -26,7 +26,14 @@ class Structure(NamedTuple):
     def of(cls, value: Any) -> tuple[list[Tensor], "Structure"]:
         """The tensors of an element, and its type. Tuples and dicts are structure, but a list is a tensor."""
         leaves, tree = nest.split(_without_lists(value), expand_composites=True)
-        tensors = list(map(convert, leaves))
+        tensors: list[Tensor] = []
+        try:
+            tensors.extend(map(convert, leaves))
+        except (TypeError, ValueError) as error:
+            if type(key := (None, *tree.paths()[len(tensors)])[-1]) is not str:
+                raise
+            advice = "For a table with gaps or dates, use tf.estimator.inputs.pandas_input_fn."
+            raise ConversionError(f"In the column {key!r}: {error} {advice}") from None
         return tensors, cls(tree, tuple(x.spec.forgetting(lambda size: True) for x in tensors))
 
     @classmethod

@@ -243,7 +243,7 @@ def grow_forest(
         distinct = list(pool.map(_rank, columns))
         absent = np.array([len(values) for values in distinct])  # The rank of a missing value.
         ranks = columns.view(np.uint32)
-        ranks = ranks.astype(np.min_scalar_type(ranks.max()), copy=False)  # Deep nodes mostly wait for memory.
+        ranks = ranks.astype(np.uint16) if ranks.max() < 2**16 else ranks  # Deep nodes mostly wait for memory.
         ranks = ranks, np.asfortranarray(ranks)
         numbers = np.concatenate([np.append(values, np.float32(np.nan)) for values in distinct])
         starts = np.cumsum(absent + 1) - (absent + 1)

@@ -42,6 +42,8 @@ def _text_or_integer(key: str, dtype: Any) -> Any:
 
 def vocabulary(words: Any, what: str) -> tuple[Any, ...]:
     """Distinct strings or integers. Gaps are left out, so that a Series' `unique()` will do."""
+    if isinstance(words, str):
+        raise ValueError(f"{what} must be a list of strings or of integers, not the string {words!r}.")
     words = [word for word in (sorted(words) if isinstance(words, set) else words) if not is_missing(word)]
     array = as_array(words)
     if not words or (array.dtype.kind == "f" and (array % 1).any()):

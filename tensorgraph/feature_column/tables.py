@@ -33,7 +33,7 @@ def as_array(values: Any) -> Any:
         array = np.array([row + [None] * (width - len(row)) for row in rows], object)
     items = [None if is_missing(item) else item for item in array.ravel().tolist()]
     if all(item is None or _is_number(item) for item in items):
-        whole = all(isinstance(item, numbers.Integral | np.bool_) for item in items)
+        whole = items and all(isinstance(item, numbers.Integral | np.bool_) for item in items)
         return np.array(items, np.int64 if whole else np.float64).reshape(array.shape)
     texts = [b"" if item is None else item if isinstance(item, bytes) else str(item).encode() for item in items]
     return np.array(texts, object).reshape(array.shape)
