@@ -6,6 +6,7 @@ Both have their default settings. On the small sets, the score is the mean over 
 "Fit" is `train` on arrays in memory, with writing its checkpoint, against `fit`. The kernel is compiled beforehand.
 "One row" is the median of `next(forest.predict(lambda: {"x": row}))`, which gives every prediction of the head,
 against `predict(row)` with `n_jobs=1`, which is the quickest that scikit-learn is for one row. The rows differ.
+The last column is that speed-up if the `input_fn` makes a Dataset of the row.
 The second table fits a tenth of MNIST and all of it. Memory is the peak that `train` allocates, by tracemalloc.
 """
 
@@ -53,9 +54,13 @@ def compare(x, y, test_x, test_y, trees, threads, seed, scratch):
     def one_row(row):
         return next(ours.predict(lambda: {"x": row}))
 
+    def in_dataset(row):
+        return next(ours.predict(lambda: tf.data.Dataset.from_tensors({"x": row})))
+
     rows, theirs.n_jobs = test_x[:100, None], 1
     np.testing.assert_allclose([one_row(row)[key][0] for row in rows[:5]], answers[:5], rtol=1e-5)
-    latencies = [[timed(one_row, row) for row in rows], [timed(theirs.predict, row) for row in rows[:30]]]
+    calls = (one_row, rows), (in_dataset, rows), (theirs.predict, rows[:30])
+    latencies = [[timed(call, row) for row in some] for call, some in calls]
     return *scores, *fits, *map(statistics.median, latencies)
 
 
@@ -85,13 +90,17 @@ def main():
     mnist = [each for images, labels in parts for each in (images.reshape(-1, 784).astype(np.float32), labels)]
     splits["MNIST" if args.mnist else "MNIST subset"] = [mnist]
     print(f"{args.trees} trees on {args.threads} threads. Each pair is ours, and then scikit-learn's.\n")
-    print("| Data | Accuracy or R² | Fit (s) | Speed-up | One row (us) | Speed-up |\n" + "| --- " * 6 + "|")
+    print(
+        "| Data | Accuracy or R² | Fit (s) | Speed-up | One row (us) | Speed-up | With a Dataset |\n"
+        + "| --- " * 7
+        + "|"
+    )
     with tempfile.TemporaryDirectory() as scratch:
         for name, folds in splits.items():
             runs = [compare(*fold, args.trees, args.threads, seed, scratch) for seed, fold in enumerate(folds)]
-            scores, (fits, rows) = np.mean(runs, 0)[:2], np.median(runs, 0)[2:].reshape(2, 2)
+            scores, (*fits, plain, dataset, theirs) = np.mean(runs, 0)[:2], np.median(runs, 0)[2:]
             cells = [f"{scores[0]:.4f}, {scores[1]:.4f}", f"{fits[0]:.2f}, {fits[1]:.2f}", f"{fits[1] / fits[0]:.1f}x"]
-            cells += [f"{rows[0] * 1e6:.0f}, {rows[1] * 1e6:.0f}", f"{rows[1] / rows[0]:.0f}x"]
+            cells += [f"{plain * 1e6:.0f}, {theirs * 1e6:.0f}", f"{theirs / plain:.0f}x", f"{theirs / dataset:.0f}x"]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
             assert scores[0] >= scores[1] - (0.02 if name == "diabetes" else 0.01) or args.trees < 100, name
         size, trees = len(mnist[0]), max(args.trees // 3, 1)

@@ -206,7 +206,9 @@ class Estimator:
             if (first := next(batches, None)) is None:
                 raise ValueError("The input for training is empty.")
             self._loaded = False
-            self._seen = {key: [(x := feature(first[0], key)).dtype.name, list(x.shape[1:])] for key in self._keys}
+            self._seen = {
+                key: [(x := feature(first[0], key, slice(1))).dtype.name, list(x.shape[1:])] for key in self._keys
+            }
             self._fit(itertools.chain([first], batches), list(hooks or ()))
         self._loaded = _stamp(self._listing)
         return self

@@ -1,6 +1,5 @@
 """`tf.estimator.export`: what an exported model takes, and the signatures that follow from it."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -63,7 +62,7 @@ def signatures(predict: Callable[[Any], Any], head: Any, receiver: Any) -> dict[
     if not isinstance(specs, Mapping) or not all(isinstance(spec, tf.TensorSpec) for spec in specs.values()):
         raise TypeError(f"Expected a ServingInputReceiver that receives a dict of TensorSpecs, but got {receiver!r}.")
 
-    def traced(outputs: Callable[[Any], Any], method: str | None = None) -> Any:
+    def traced(outputs: Callable[..., Any], method: str | None = None) -> Any:
         def serve(received: dict[str, Any]) -> Any:
             return outputs(predict(receiver._features(received)))
 
@@ -72,20 +71,22 @@ def signatures(predict: Callable[[Any], Any], head: Any, receiver: Any) -> dict[
         concrete._method_name = method
         return concrete
 
-    def of_head(head: Any, own: Callable[[Any], Any]) -> dict[str, Any]:
-        found = {}
-        for kind in head._kinds if isinstance(receiver, _Parsing) else ():
-            found[kind] = traced(functools.partial(lambda kind, p: head._served(kind, own(p)), kind), _METHODS[kind])
-        found["predict"] = traced(own)
-        return {DEFAULT: next(iter(found.values()))} | found
+    def of_head(head: Any, own: Callable[..., Any]) -> dict[str, Any]:
+        """The first is its default."""
+        kinds = head._kinds if isinstance(receiver, _Parsing) else ()
+        served = {kind: traced(lambda p, kind=kind: head._served(kind, own(p)), _METHODS[kind]) for kind in kinds}
+        return served | {"predict": traced(own)}
 
     if not isinstance(head, MultiHead):
-        return of_head(head, lambda predictions: predictions)
-    found = {"predict": traced(lambda predictions: {"/".join(key): x for key, x in predictions.items()})}
-    for part in head._heads:
-        own = functools.partial(lambda name, p: {key: x for (of, key), x in p.items() if of == name}, part.name)
-        found |= {part.name if key == DEFAULT else f"{part.name}/{key}": f for key, f in of_head(part, own).items()}
-    return {DEFAULT: found[head._heads[0].name if isinstance(receiver, _Parsing) else "predict"]} | found
+        found = of_head(head, lambda predictions: predictions)
+        return {DEFAULT: next(iter(found.values()))} | found
+    found = dict.fromkeys([DEFAULT, "predict"], traced(lambda p: {"/".join(key): x for key, x in p.items()}))
+    for part in reversed(head._heads):
+        own = of_head(part, lambda p, name=part.name: {key: x for (of, key), x in p.items() if of == name})
+        found |= {f"{part.name}/{key}": signature for key, signature in own.items()}
+        if isinstance(receiver, _Parsing):
+            found[DEFAULT] = found[part.name] = next(iter(own.values()))
+    return found
 
 
 __getattr__ = absent(__name__)

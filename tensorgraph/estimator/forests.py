@@ -10,12 +10,14 @@ import tensorgraph as tf
 from tensorgraph.estimator.config import RunConfig
 from tensorgraph.estimator.estimator import Batch, Estimator
 from tensorgraph.estimator.heads import RegressionHead, classification_head
-from tensorgraph.feature_column.checks import require
+from tensorgraph.feature_column.checks import feature, require
 from tensorgraph.feature_column.columns import BucketizedColumn, Categorical, EmbeddingColumn
 from tensorgraph.feature_column.makers import at_least
+from tensorgraph.feature_column.tables import row_count
 
 _ARRAYS = "roots", "tests", "thresholds", "lefts", "leaves", "values", "importances"
 _LARGEST = float(np.finfo(np.float32).max)
+_PIECE = 2048  # So many rows are prepared at once, which keeps the copies small.
 _LEAST_LIKELY = 1e-7  # The probability of a class that no tree votes for, so that its logit is finite.
 
 
@@ -85,27 +87,33 @@ class Forest(Estimator):
         super()._read(path)
 
     def _matrix(self, features: Any) -> Any:
-        """The infinities are kept for missing values."""
-        x = tf.concat([_numbers(column, features) for column in self._columns], 1)
-        return tf.where(x > _LARGEST, _LARGEST, tf.where(x < -_LARGEST, -_LARGEST, x))
+        return tf.concat([_numbers(column, features) for column in self._columns], 1)
+
+    def _gathered(self, batches: Iterator[Batch]) -> list[Any]:
+        """The inputs by columns, the labels and the weights of all rows that have any, and the number of batches."""
+        pieces, labels, weights = [], [], []
+        for features, given in batches:
+            y = self._head._labels(given)
+            own = np.asarray(self._head._weights(features, y))[:, 0]
+            row_count({key: features[key] for key in self._keys if key in features}, y)
+            for start in range(0, len(own), _PIECE):
+                rows = slice(start, start + _PIECE)
+                x = self._matrix({key: feature(features, key, rows) for key in self._keys})
+                pieces.append(np.asarray(x)[own[rows] > 0].T)
+            labels.append(np.asarray(y)[own > 0])
+            weights.append(own[own > 0])
+        if not (size := sum(map(len, weights))):
+            raise ValueError("The input for training has no row with a weight above zero.")
+        columns = np.concatenate(pieces, 1, out=np.empty((self._width, size), np.float32))
+        return [columns, np.concatenate(labels), np.concatenate(weights, dtype=float), len(labels)]
 
     def _fit(self, batches: Iterator[Batch], hooks: list[Any]) -> None:
         from tensorgraph.estimator.growing import grow_forest
 
         if hooks:
             raise NotImplementedError("A forest is grown all at once, so it takes no hooks.")
-        parts = []
-        for features, labels in batches:
-            x, y = self._matrix(features), self._head._labels(labels)
-            weights = np.asarray(self._head._weights(features, x))[:, 0]
-            kept = slice(None) if weights.all() else weights > 0
-            parts.append((np.asarray(x)[kept].T, np.asarray(y)[kept], weights[kept]))
-        step, weights = int(self._step) + len(parts), np.concatenate([part[2] for part in parts], dtype=float)
-        if not len(weights):
-            raise ValueError("The input for training has no row with a weight above zero.")
-        firsts, targets = self._targets(np.concatenate([part[1] for part in parts]))
-        columns = np.concatenate([part[0] for part in parts], 1, out=np.empty((self._width, len(weights)), np.float32))
-        del parts, x
+        columns, labels, weights, steps = self._gathered(batches)
+        (firsts, targets), step = self._targets(labels), int(self._step) + steps
         seed = next((seed for seed in (self._seed, self.config.tf_random_seed) if seed is not None), None)
         seed = int(tf.random.uniform([], 0, 2**62, tf.int64)) if seed is None else seed % 2**64
         seeds, tries = (
@@ -133,6 +141,7 @@ class Forest(Estimator):
     def _mean_of_leaves(self, features: Any) -> Any:
         roots, tests, thresholds, lefts, leaves, values, _ = (self._variables[f"forest/{name}"] for name in _ARRAYS)
         x = self._matrix(features)
+        x = tf.where(abs(x) > _LARGEST, tf.sign(x) * _LARGEST, x)  # The infinities are kept for missing values.
         # A test reads from the first half if missing values go left, and otherwise from the second.
         halves = tf.concat([tf.where(tf.math.is_nan(x), side, x) for side in (-np.inf, np.inf)], 1)
         flat, starts = tf.reshape(halves, [-1]), tf.range(tf.shape(x, tf.int64)[0]) * (2 * self._width)

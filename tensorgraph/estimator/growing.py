@@ -21,6 +21,7 @@ from tensorgraph.kernels import cache, settings
 
 SMALL = 1500  # A node with so few rows reads them from a copy by rows, which stays in the cache for its subtree.
 BUCKETS = 256  # The most that a histogram has, besides the one for missing values.
+_LARGEST = np.finfo(np.float32).max  # An infinity counts as this.
 _compiling = threading.Lock()
 _inner = register_jitable(_nrt=False, error_model="numpy")  # It allocates nothing, so it need not count references.
 
@@ -189,7 +190,7 @@ def _kernel(signature: Any) -> Any:
 
 def _rank(column: np.ndarray) -> np.ndarray:
     """Overwrites floats with their ranks, in which NaN comes last. Returns the distinct numbers."""
-    distinct = np.unique(column)
+    distinct = np.unique(np.clip(column, -_LARGEST, _LARGEST, out=column))
     column.view(np.uint32)[:] = np.searchsorted(distinct, column)
     return distinct[~np.isnan(distinct)]
 
@@ -205,7 +206,7 @@ def grow_forest(
     tries: int,
     least: int,
 ) -> list[Tree]:
-    """A tree for each seed. `columns` is float32[features, rows], finite or NaN, and is overwritten.
+    """A tree for each seed. `columns` is float32[features, rows], and is overwritten.
 
     A row has `targets` in the outputs from its label on, and zero in the others. Its weight is positive.
     """
@@ -230,7 +231,7 @@ def grow_forest(
         feature, sums = np.where(is_leaf, 0, nodes["feature"]), totals[:count][is_leaf]
         low, high = (numbers[starts[feature] + np.where(is_leaf, 0, nodes[side])] for side in ("below", "above"))
         middle = low / 2 + high / 2  # It is NaN if only missing values go right, and may have been rounded up.
-        threshold = np.where(np.isnan(high), np.finfo(np.float32).max, np.where(middle < high, middle, low))
+        threshold = np.where(np.isnan(high), _LARGEST, np.where(middle < high, middle, low))
         return Tree(
             (feature + width * nodes["missing_right"]).astype(np.int32),
             np.where(is_leaf, np.inf, threshold).astype(np.float32),

@@ -16,15 +16,15 @@ def require(holds: Any, problem: str, shown: Any = None) -> None:
     tf.cond(tf.reduce_all(holds), lambda: None, fail)
 
 
-def feature(features: Any, key: str) -> Any:
+def feature(features: Any, key: str, rows: slice | None = None) -> Any:
     """The tensor of a column, which has a row for each example."""
     if not isinstance(features, Mapping):
         raise ValueError(f"The features must be a dict of columns, such as dict(frame), to find {key!r} in.")
     if key not in features:
         raise ValueError(f"The column {key!r} is missing. The features are {', '.join(map(repr, features))}.")
-    if (x := tf.convert_to_tensor(features[key])).shape.rank == 0:
+    if getattr(features[key], "ndim", None) == 0:
         raise ValueError(f"The column {key!r} is a scalar, but needs a row for each example. Batch the dataset.")
-    return x
+    return tf.convert_to_tensor(features[key] if rows is None else features[key][rows])
 
 
 def as_matrix(x: Any, what: str, width: int | None = None) -> Any:
