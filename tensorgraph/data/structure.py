@@ -4,6 +4,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from tensorgraph.graph import nest
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import ConversionError, convert
@@ -26,14 +28,7 @@ class Structure(NamedTuple):
     def of(cls, value: Any) -> tuple[list[Tensor], "Structure"]:
         """The tensors of an element, and its type. Tuples and dicts are structure, but a list is a tensor."""
         leaves, tree = nest.split(_without_lists(value), expand_composites=True)
-        tensors: list[Tensor] = []
-        try:
-            tensors.extend(map(convert, leaves))
-        except (TypeError, ValueError) as error:
-            if type(key := (None, *tree.paths()[len(tensors)])[-1]) is not str:
-                raise
-            advice = "For a table with gaps or dates, use tf.estimator.inputs.pandas_input_fn."
-            raise ConversionError(f"In the column {key!r}: {error} {advice}") from None
+        tensors = list(map(convert, leaves))
         return tensors, cls(tree, tuple(x.spec.forgetting(lambda size: True) for x in tensors))
 
     @classmethod
@@ -97,8 +92,16 @@ def _without_lists(value: Any) -> Any:
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if isinstance(value, Mapping):
         kind = OrderedDict if isinstance(value, OrderedDict) else dict
-        return kind((key, _without_lists(item)) for key, item in value.items())
+        return kind((key, _column(key, item)) for key, item in value.items())
     return _Nothing() if value is None else convert(value) if isinstance(value, list) else value
+
+
+def _column(key: Any, item: Any) -> Any:
+    try:
+        return convert(item) if hasattr(item, "dtypes") or isinstance(item, np.ndarray) else _without_lists(item)
+    except ValueError as error:
+        advice = "For a table with gaps or dates, use tf.estimator.inputs.pandas_input_fn."
+        raise ConversionError(f"In the column {key!r}: {error} {advice}") from None
 
 
 class Opaque:

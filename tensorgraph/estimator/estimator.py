@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 import tempfile
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -21,9 +22,10 @@ from tensorgraph.estimator import export
 from tensorgraph.estimator.config import ModeKeys, RunConfig
 from tensorgraph.estimator.heads import Head, Words, call, picked, spelt, unspelt
 from tensorgraph.feature_column.checks import feature
-from tensorgraph.feature_column.columns import parse_spec, sorted_columns
+from tensorgraph.feature_column.columns import sorted_columns, sources
 from tensorgraph.feature_column.makers import at_least
 from tensorgraph.feature_column.tables import as_array, as_columns, is_table, row_count
+from tensorgraph.training.epochs import is_endless
 
 Batch = tuple[Any, Any]
 
@@ -46,7 +48,7 @@ def _stamp(path: str) -> Any:
 class Estimator:
     """The base of the estimators. An `input_fn` gives a Dataset of `(features, labels)`, or one such pair."""
 
-    _needs_training = False  # Or else its first variables make a model too.
+    _is_forest = False  # Then it reads all of its input at once, takes missing values, and is nothing until trained.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError("There is no model_fn. Give DNNEstimator a Head of your own, or use tf.training.")
@@ -59,10 +61,11 @@ class Estimator:
         if len(folders) > 1:
             raise ValueError(f"model_dir is {model_dir}, but that of the RunConfig is {config.model_dir}.")
         self._head, self._columns = head, sorted_columns(feature_columns)
-        self._keys = list(dict.fromkeys(key for column in self._columns for key, _ in column._sources()))
+        self._keys = list(sources(self._columns, {}))
         self.model_dir = folders.pop() if folders else tempfile.mkdtemp(prefix="estimator-")
         self.config, self.params = config.replace(model_dir=self.model_dir), {}  # type: ignore[var-annotated]
         self._words: dict[Any, np.ndarray] = {}  # For each prediction that is text, what its ids stand for.
+        self._loading = threading.Lock()
         self._listing = os.path.join(self.model_dir, "checkpoint")
         self._loaded: Any = None  # The stamp of what the variables hold: None for a new model, and False if unsure.
         self._start()
@@ -107,16 +110,15 @@ class Estimator:
         """Makes the variables those of a checkpoint, by default the latest. It reads nothing if they are."""
         path = checkpoint_path and os.fsdecode(checkpoint_path)
         stamp = _stamp(f"{path}.index" if path else self._listing)
-        if stamp != self._loaded or (path and stamp is None):
-            self._loaded = False
-            if stamp and not path:
-                listing: Any = tf.train.get_checkpoint_state(self.model_dir)
-                path = listing.model_checkpoint_path
-            if path:
-                self._restore(path)
-            else:
-                self._start()
-            self._loaded = stamp
+        with self._loading:
+            if stamp != self._loaded or (path and stamp is None):
+                self._loaded = False
+                if path or stamp:
+                    listing: Any = None if path else tf.train.get_checkpoint_state(self.model_dir)
+                    self._restore(path or listing.model_checkpoint_path)
+                else:
+                    self._start()
+                self._loaded = stamp
         if stamp is None and required:
             raise ValueError(f"There is no trained model in {self.model_dir}. Call train first.")
 
@@ -166,7 +168,7 @@ class Estimator:
         if not isinstance(data, tf.data.Dataset | Iterator):
             return itertools.repeat(self._pair(data, mode, True), (mode == ModeKeys.TRAIN and not whole and steps) or 1)
         is_dataset = isinstance(data, tf.data.Dataset)
-        if whole and is_dataset and steps is None and data.cardinality() == tf.data.INFINITE_CARDINALITY:
+        if whole and steps is None and is_endless(data):
             raise ValueError("The dataset is endless. Leave out `repeat`, or give `steps`.")
         return (self._pair(batch, mode, not is_dataset) for batch in itertools.islice(data, steps))
 
@@ -202,7 +204,7 @@ class Estimator:
             return self
         steps = steps if steps is None else at_least(1, steps, "steps")
         with self._seeded(int(self._step) + 1):
-            batches = self._batches(input_fn, ModeKeys.TRAIN, steps, self._needs_training)
+            batches = self._batches(input_fn, ModeKeys.TRAIN, steps, self._is_forest)
             if (first := next(batches, None)) is None:
                 raise ValueError("The input for training is empty.")
             self._loaded = False
@@ -214,7 +216,7 @@ class Estimator:
         return self
 
     def _ready(self, checkpoint_path: Any) -> None:
-        self._load(checkpoint_path, self._needs_training)
+        self._load(checkpoint_path, self._is_forest)
         if self._loaded is None:
             warnings.warn(f"There is no trained model in {self.model_dir}, so a new one answers.", stacklevel=3)
 
@@ -288,17 +290,6 @@ class Estimator:
             else:
                 yield arrays
 
-    def _receivers(self) -> list[Any]:
-        """For the features in the shapes that training gave them, and for Examples."""
-        seen, specs = json.loads(self._facts.numpy())["inputs"], {}
-        parsed = parse_spec(self._columns, {key: tf.as_dtype(dtype) for key, (dtype, _) in seen.items()})
-        for key, how in parsed.items():
-            shape = seen[key][1] if isinstance(how, tf.io.FixedLenFeature) else [None] * len(seen[key][1])
-            specs[key] = tf.TensorSpec([None, *shape], how.dtype)
-            if self._needs_training and how.default_value is None and how.dtype == tf.float32:
-                parsed[key] = how._replace(default_value=np.full(how.shape, np.nan, np.float32))
-        return [export.build_parsing_serving_input_receiver_fn(parsed)(), export.ServingInputReceiver(specs, specs)]
-
     def export_saved_model(
         self,
         export_dir_base: Any,
@@ -315,7 +306,11 @@ class Estimator:
             raise NotImplementedError("A SavedModel is written in binary form only.")
         self._load(checkpoint_path, required=True)
         signatures: dict[str, Any] = {}
-        for receiver in [serving_input_receiver_fn()] if serving_input_receiver_fn else self._receivers():
+        if serving_input_receiver_fn is None:
+            receivers = export.receivers(self._columns, json.loads(self._facts.numpy())["inputs"], self._is_forest)
+        else:
+            receivers = [serving_input_receiver_fn()]
+        for receiver in receivers:
             signatures |= export.signatures(self._predictions, self._head, receiver)
         (base := Path(os.fsdecode(export_dir_base))).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="temp-", dir=base) as draft:  # A server must never see half of it.

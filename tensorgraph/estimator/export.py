@@ -3,8 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import tensorgraph as tf
 from tensorgraph.estimator.heads import MultiHead
+from tensorgraph.feature_column.columns import parsable, sources
 from tensorgraph.feature_column.tables import as_array
 from tensorgraph.graph.absent import absent
 from tensorgraph.keras.configs import converted
@@ -43,7 +46,7 @@ class _Parsing(ServingInputReceiver):
 def build_raw_serving_input_receiver_fn(features: Mapping[str, Any], default_batch_size: int | None = None) -> Any:
     """The model takes tensors like these, which may be TensorSpecs, tensors or arrays, with any number of rows."""
     like = {
-        key: x if hasattr(x, "dtype") and not hasattr(x, "__array__") else tf.convert_to_tensor(as_array(x))
+        key: x if isinstance(getattr(x, "dtype", None), str | tf.DType) else tf.convert_to_tensor(as_array(x))
         for key, x in features.items()
     }
     specs = {key: tf.TensorSpec([default_batch_size, *x.shape[1:]], x.dtype) for key, x in like.items()}
@@ -54,6 +57,19 @@ def build_parsing_serving_input_receiver_fn(feature_spec: Any, default_batch_siz
     """The model takes serialized Examples, and parses them as `make_parse_example_spec` says."""
     specs = {"examples": tf.TensorSpec([default_batch_size], tf.string)}
     return lambda: _Parsing(lambda received: tf.io.parse_example(received["examples"], feature_spec), specs)
+
+
+def receivers(columns: Any, seen: dict[str, Any], takes_gaps: bool) -> list[ServingInputReceiver]:
+    """One for Examples and one for tensors, from the dtype and the shape of a row that each feature had in training."""
+    dtypes, parsed, specs = {key: tf.as_dtype(dtype) for key, (dtype, _) in seen.items()}, {}, {}
+    for key, ways in sources(columns, dtypes).items():
+        how = next((way for way in ways if way.dtype.is_floating == dtypes[key].is_floating), ways[0])
+        is_fixed, row = isinstance(how, tf.io.FixedLenFeature), seen[key][1]
+        specs[key] = tf.TensorSpec([None, *(row if is_fixed else [None] * len(row))], how.dtype)
+        if takes_gaps and is_fixed and how.default_value is None and how.dtype.is_floating:
+            how = how._replace(default_value=np.full(how.shape, np.nan, np.float32))
+        parsed[key] = parsable(how)
+    return [build_parsing_serving_input_receiver_fn(parsed)(), ServingInputReceiver(specs, specs)]
 
 
 def signatures(predict: Callable[[Any], Any], head: Any, receiver: Any) -> dict[str, Any]:

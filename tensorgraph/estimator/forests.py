@@ -17,7 +17,7 @@ from tensorgraph.feature_column.tables import row_count
 
 _ARRAYS = "roots", "tests", "thresholds", "lefts", "leaves", "values", "importances"
 _LARGEST = float(np.finfo(np.float32).max)
-_PIECE = 2048  # So many rows are prepared at once, which keeps the copies small.
+_PIECE = 2**18  # So many values are prepared at once, which keeps the copies small.
 _LEAST_LIKELY = 1e-7  # The probability of a class that no tree votes for, so that its logit is finite.
 
 
@@ -44,7 +44,7 @@ def _numbers(column: Any, features: Any) -> Any:
 
 
 class Forest(Estimator):
-    _needs_training = True
+    _is_forest = True
     _head: Any
 
     def _set_trees(
@@ -89,33 +89,31 @@ class Forest(Estimator):
     def _matrix(self, features: Any) -> Any:
         return tf.concat([_numbers(column, features) for column in self._columns], 1)
 
-    def _gathered(self, batches: Iterator[Batch]) -> list[Any]:
-        """The inputs by columns, the labels and the weights of all rows that have any, and the number of batches."""
-        pieces, labels, weights = [], [], []
-        for features, given in batches:
-            y = self._head._labels(given)
-            own = np.asarray(self._head._weights(features, y))[:, 0]
-            row_count({key: features[key] for key in self._keys if key in features}, y)
-            for start in range(0, len(own), _PIECE):
-                rows = slice(start, start + _PIECE)
-                x = self._matrix({key: feature(features, key, rows) for key in self._keys})
-                pieces.append(np.asarray(x)[own[rows] > 0].T)
-            labels.append(np.asarray(y)[own > 0])
-            weights.append(own[own > 0])
-        if not (size := sum(map(len, weights))):
+    def _gathered(self, batches: list[Batch]) -> list[Any]:
+        """The inputs by columns, the labels and the weights, of the rows that have any weight."""
+        labels = [self._head._labels(given) for _, given in batches]
+        weights = [self._head._weights(features, y).numpy()[:, 0] for (features, _), y in zip(batches, labels)]
+        if not (kept := np.concatenate(weights) > 0).any():
             raise ValueError("The input for training has no row with a weight above zero.")
-        columns = np.concatenate(pieces, 1, out=np.empty((self._width, size), np.float32))
-        return [columns, np.concatenate(labels), np.concatenate(weights, dtype=float), len(labels)]
+        columns, end = np.empty((self._width, kept.sum()), np.float32), 0
+        piece = max(_PIECE // self._width, 256)
+        for (features, _), y, own in zip(batches, labels, weights):
+            row_count({key: features[key] for key in self._keys}, y)
+            for rows in (slice(start, start + piece) for start in range(0, len(own), piece)):
+                x = np.asarray(self._matrix({key: feature(features, key, rows) for key in self._keys}))[own[rows] > 0]
+                columns[:, end : end + len(x)], end = x.T, end + len(x)
+        return [columns, np.concatenate(labels)[kept], np.concatenate(weights, dtype=float)[kept]]
 
     def _fit(self, batches: Iterator[Batch], hooks: list[Any]) -> None:
         from tensorgraph.estimator.growing import grow_forest
 
         if hooks:
             raise NotImplementedError("A forest is grown all at once, so it takes no hooks.")
-        columns, labels, weights, steps = self._gathered(batches)
-        (firsts, targets), step = self._targets(labels), int(self._step) + steps
+        columns, labels, weights = self._gathered(read := list(batches))
+        (firsts, targets), step = self._targets(labels), int(self._step) + len(read)
+        del read
         seed = next((seed for seed in (self._seed, self.config.tf_random_seed) if seed is not None), None)
-        seed = int(tf.random.uniform([], 0, 2**62, tf.int64)) if seed is None else seed % 2**64
+        seed = tf.random.uniform([], 0, 2**62, tf.int64).numpy() if seed is None else seed % 2**64
         seeds, tries = (
             np.random.SeedSequence(seed).spawn(self._n_trees),
             self._tries or self._default_tries(self._width),
@@ -125,7 +123,7 @@ class Forest(Estimator):
         )
         roots = np.cumsum([0, *(len(tree.left) for tree in trees[:-1])], dtype=np.int32)
         lefts = np.concatenate([tree.left + root for tree, root in zip(trees, roots)])
-        gains = sum(tree.gains / (tree.gains.sum() or 1) for tree in trees)
+        gains: Any = sum(tree.gains / (tree.gains.sum() or 1) for tree in trees)
         arrays = {
             "tests": np.concatenate([tree.test for tree in trees]),
             "thresholds": np.concatenate([tree.threshold for tree in trees]),

@@ -115,7 +115,7 @@ def _partition(node: Any, column: Any, missing: int, rows: Any, spare: Any) -> i
     limit, lefts, rights, below, above = node.below, 0, 0, 0, missing
     for i in range(len(rows)):
         rows[lefts] = spare[rights] = row = rows[i]
-        rank = np.int64(column[row])
+        rank = int(column[row])
         right = node.missing_right if rank == missing else int(rank > limit)
         lefts, rights = lefts + 1 - right, rights + right
         below, above = max(below, rank if rank <= limit else 0), min(above, rank if rank > limit else missing)
@@ -191,7 +191,8 @@ def _kernel(signature: Any) -> Any:
 def _rank(column: np.ndarray) -> np.ndarray:
     """Overwrites floats with their ranks, in which NaN comes last. Returns the distinct numbers."""
     distinct = np.unique(np.clip(column, -_LARGEST, _LARGEST, out=column))
-    column.view(np.uint32)[:] = np.searchsorted(distinct, column)
+    few = len(distinct) < 1024  # Then searching is quicker than sorting again.
+    column.view(np.uint32)[:] = np.searchsorted(distinct, column) if few else np.unique(column, return_inverse=True)[1]
     return distinct[~np.isnan(distinct)]
 
 
@@ -243,7 +244,7 @@ def grow_forest(
     try:
         distinct = list(pool.map(_rank, columns))
         absent = np.array([len(values) for values in distinct])  # The rank of a missing value.
-        ranks = columns.view(np.uint32)
+        ranks: Any = columns.view(np.uint32)
         ranks = ranks.astype(np.uint16) if ranks.max() < 2**16 else ranks  # Deep nodes mostly wait for memory.
         ranks = ranks, np.asfortranarray(ranks)
         numbers = np.concatenate([np.append(values, np.float32(np.nan)) for values in distinct])

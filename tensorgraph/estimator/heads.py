@@ -443,7 +443,7 @@ class MultiHead(Head):
         return {(head.name, key): x for head, own in self._split(logits) for key, x in unspelt(head, own).items()}
 
     def metrics(self, regularization_losses: Any = None) -> dict[str, Any]:
-        metrics = {}
+        metrics: dict[str, Any] = {}
         for head in self._heads:
             own, suffix = head.metrics(), f"/{head.name}"
             keys = self._keys[head.name] = {key: key.removesuffix(suffix) + suffix for key in own}

@@ -65,7 +65,7 @@ class NumericColumn(Column):
     size = property(lambda self: math.prod(self.shape))
 
     def _sources(self) -> list[tuple[str, Any]]:
-        dtype = tf.int64 if self.dtype.is_integer else tf.float32
+        dtype = tf.int64 if self.dtype.is_integer else tf.float64 if self.dtype == tf.float64 else tf.float32
         return [(self.key, tf.io.FixedLenFeature(self.shape, dtype, self.default_value))]
 
     def _values(self, features: Any) -> Any:
@@ -94,7 +94,7 @@ class BucketizedColumn(Categorical):
     def _values(self, features: Any) -> Any:
         """The number of each value's bucket, or NaN."""
         x = self.source_column._values(features)
-        passed = tf.reduce_sum(tf.cast(x[..., None] >= np.float32(self.boundaries), tf.float32), -1)
+        passed = tf.reduce_sum(tf.cast(x[..., None] >= np.array(self.boundaries, np.float32), tf.float32), -1)
         return tf.where(tf.math.is_nan(x), x, passed)
 
     def _lookup(self, features: Any) -> tuple[Any, Any]:
@@ -295,11 +295,15 @@ def sorted_columns(feature_columns: Any) -> list[Any]:
     return columns
 
 
-def parse_spec(columns: Any, dtypes: Any) -> dict[str, Any]:
-    """A feature that only a cross reads has the dtype that `dtypes` gives for its key, or else is text."""
-    sources = [source for column in columns for source in column._sources()]
-    spec: dict[str, Any] = {}
-    for key, how in sources:
-        if how is not None and spec.setdefault(key, how) != how:
-            raise ValueError(f"The columns parse {key!r} in two ways: {spec[key]} and {how}.")
-    return {key: _listed(dtypes.get(key, tf.string)) for key, _ in sources} | spec
+def sources(columns: Any, seen: Any) -> dict[str, list[Any]]:
+    """For each key, the ways in which it is read. If only a cross reads it, it is of its `seen` dtype, or else text."""
+    found: dict[str, list[Any]] = {}
+    for key, how in (source for column in columns for source in column._sources()):
+        ways = found.setdefault(key, [])
+        ways += [] if how is None or how in ways else [how]
+    return {key: ways or [_listed(seen.get(key, tf.string))] for key, ways in found.items()}
+
+
+def parsable(how: Any) -> Any:
+    """An Example holds no float64."""
+    return how._replace(dtype=tf.float32) if how.dtype == tf.float64 else how

@@ -21,7 +21,7 @@ class DenseFeatures(tf.Module):
                     f"Wrap the categorical column {column.name!r} in an embedding_column or indicator_column."
                 )
             if isinstance(column, EmbeddingColumn):
-                options = {"trainable": trainable and column.trainable, "name": "embedding_weights"}
+                options: Any = {"trainable": trainable and column.trainable, "name": "embedding_weights"}
                 self.embeddings[column.name] = tf.Variable(_first_embeddings(column), **options)
 
     def __call__(self, features: Any) -> Any:

@@ -192,4 +192,7 @@ def embedding_column(
 def make_parse_example_spec(feature_columns: Any) -> dict[str, Any]:
     """What `tf.io.parse_example` needs to read the features of these columns. Categories come padded."""
     listed = [column for each in feature_columns for column in columns.sorted_columns([each])]
-    return columns.parse_spec(listed, {})
+    for key, ways in (found := columns.sources(listed, {})).items():
+        if len(ways) > 1:
+            raise ValueError(f"The columns parse {key!r} in two ways: {ways[0]} and {ways[1]}.")
+    return {key: columns.parsable(how) for key, [how] in found.items()}

@@ -57,7 +57,8 @@ def test_binary_metrics_are_scikit_learns(tmp_path):
     assert_has(found, expected)
     assert predictions["classes"][:, 0].tolist() == np.where(p > 0.5, b"yes", b"no").tolist()
     assert {key: x.shape[1] for key, x in predictions.items()} == {
-        "logits": 1, "logistic": 1, "probabilities": 2, "class_ids": 1, "classes": 1, "all_class_ids": 2, "all_classes": 2,
+        "logits": 1, "logistic": 1, "probabilities": 2, "class_ids": 1, "classes": 1,
+        "all_class_ids": 2, "all_classes": 2,
     }  # fmt: skip
 
 

@@ -115,9 +115,10 @@ def test_an_error_names_the_column(column, values, problem):
     assert "'né à'" in str(caught.value)
 
 
-def test_a_dataset_names_the_column_that_cannot_be_a_tensor():
+@pytest.mark.parametrize("kind", [list, np.array, pd.Series])
+def test_a_dataset_names_the_column_that_cannot_be_a_tensor(kind):
     with pytest.raises(ValueError, match="'né à'"):
-        tf.data.Dataset.from_tensor_slices((dict(pd.DataFrame({"n": [1, 2], "né à": ["a", None]})), [0, 1]))
+        tf.data.Dataset.from_tensor_slices(({"n": [1, 2], "né à": kind(["a", None])}, [0, 1]))
 
 
 @pytest.mark.parametrize(
