@@ -7,7 +7,6 @@ from typing import Any
 
 from tensorgraph.graph.basics import Check, Constant
 from tensorgraph.graph.ir import Graph, Node, Value
-from tensorgraph.graph.primitive import Effect
 from tensorgraph.loops.cost import work
 from tensorgraph.loops.nest import Nest
 from tensorgraph.passes.boundary import Host
@@ -83,11 +82,11 @@ def _tasks(nodes: Sequence[Node]) -> tuple[Task, ...]:
         in_place = getattr(node.primitive, "reuses", False) or isinstance(node.primitive, ListSet)
         for value in [*(variables if in_python else assigned), *node.args[:in_place]]:
             after += readers.pop(value, ())
-        if is_effect := any(map(_is_effect, inside)):
+        if is_effect := any(isinstance(inner.primitive, Check | Host | While) for inner in inside):
             after += assignments
         nest = getattr(node.primitive, "work", None)
-        plain = isinstance(nest, Nest) and not is_effect
-        cost = sum(map(work, nest.stages)) if isinstance(nest, Nest) else None if nest or len(inside) > 1 else 0
+        plain = isinstance(nest, Nest)
+        cost = sum(map(work, nest.stages)) if plain else None if nest or len(inside) > 1 else 0
         known = cost if isinstance(cost, int) and not isinstance(node.primitive, Host) else None
         tasks.append(task := Task(index, _name(node), known, tuple(dict.fromkeys(after)), not plain))
         writers |= dict.fromkeys([*node.outputs, *assigned], task)
@@ -105,12 +104,6 @@ def assigned_by(node: Node) -> list[Value]:
     """The variables that a kernel writes."""
     stored = node.primitive.stored() if isinstance(node.primitive, Kernel) else ()
     return [x for buffer, x in zip(node.primitive.buffers, node.args) if buffer in stored] if stored else []
-
-
-def _is_effect(node: Node) -> bool:
-    if isinstance(node.primitive, Kernel):
-        return any(origin.primitive.effect & (Effect.RAISE | Effect.WORLD) for origin in node.primitive.origins)
-    return isinstance(node.primitive, Check | Host | While)
 
 
 def _name(node: Node) -> str:
