@@ -172,14 +172,13 @@ def ngrams(
     axis, widths = rank(x) - 1, [ngram_width] if isinstance(ngram_width, int) else ngram_width
     require(min(widths) > 0, "An n-gram needs a positive width, not {}.", widths)
     require(pad_values is not None or padding_width is None, "padding_width needs pad_values.")
-    require(padding_width is None or padding_width > 0, "padding_width must be positive, not {}.", padding_width)
     if preserve_short_sequences:
         raise NotImplementedError("ngrams does not support preserve_short_sequences.")
     grams = []
     for width in widths:
         padded = x
         if pad_values is not None:
-            sizes = (*dims(x)[:-1], min(width - 1, padding_width or width))
+            sizes = (*dims(x)[:-1], min(width - 1, width if padding_width is None else padding_width))
             ends = pad_values if isinstance(pad_values, list | tuple) else [pad_values] * 2
             left, right = (views.broadcast(convert(end, string), sizes) for end in ends)
             padded = slicing.Concat(axis)(left, x, right)

@@ -39,6 +39,7 @@ CASES = {
     "encode": (lambda x: S.unicode_encode(x, "UTF-8"), [[97, 233]], ["aé".encode()]),
     "ngrams": (lambda x: S.ngrams(x, [1, 2], "_", ("<", ">")), ["a", "b"], [b"a", b"b", b"<_a", b"a_b", b"b_>"]),
     "ngrams-numpy-width": (lambda x: S.ngrams(x, np.int64(2)), ["a", "b"], [b"a b"]),
+    "ngrams-no-padding": (lambda x: S.ngrams(x, 2, pad_values="_", padding_width=0), ["a", "b"], [b"a b"]),
     "hash": (
         lambda x: S.to_hash_bucket_fast(x, 2**16),
         [bytes(range(n)) for n in (0, 3, 7, 16, 32, 64, 65, 250)],
@@ -66,7 +67,7 @@ def test_strings(name, mode):
         (lambda: S.substr("abc", 4, 1), "out of range"),
         (lambda: S.regex_replace("a", "(", ""), "Invalid pattern"),
         (lambda: S.length("a", "WORD"), "unit"),
-        (lambda: S.ngrams(["a"], 2, pad_values="_", padding_width=0), "padding_width"),
+        (lambda: S.ngrams(["a"], 2, padding_width=1), "padding_width"),
     ],
 )
 def test_bad_strings(call, words):
