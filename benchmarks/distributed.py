@@ -42,11 +42,7 @@ def fastest(work, rounds):
     return min(times)
 
 
-def with_tensorgraph(args):
-    import tensorgraph as tf
-
-    tf.config.threading.set_intra_op_parallelism_threads(1)
-    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+def train_lenet(tf, strategy, args):
     weights, *data = problem(args)
     with strategy.scope():
         p, optimizer = list(map(tf.Variable, weights)), tf.optimizers.SGD(RATE)
@@ -69,14 +65,27 @@ def with_tensorgraph(args):
         for batch in dataset:
             train(batch)
 
+    epoch()
+    return {"change": (p[6] - weights[6]).numpy().tolist(), "step": fastest(epoch, args.epochs) / args.steps}
+
+
+def with_tensorgraph(args):
+    import tensorgraph as tf
+
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    result = train_lenet(tf, strategy, args)
+    if strategy.num_replicas_in_sync == 1:
+        return result
+    args.batch //= strategy.num_replicas_in_sync
+    result["apart"] = train_lenet(tf, tf.distribute.get_strategy(), args)["step"]  # Both cores busy, but no messages.
+
     @tf.function
     def exchange(x, count):
         for _ in tf.range(count):
             strategy.reduce("SUM", x, None)
 
-    epoch()
-    result = {"change": (p[6] - weights[6]).numpy().tolist(), "step": fastest(epoch, args.epochs) / args.steps}
-    for size, count in [(1, 200), (WEIGHTS, 50), (LARGE, 5)] * (strategy.num_replicas_in_sync > 1):
+    for size, count in [(1, 200), (WEIGHTS, 50), (LARGE, 5)]:
         x, repeats = tf.zeros([size]), tf.constant(count)
         result[size] = fastest(lambda x=x, repeats=repeats: exchange(x, repeats), 1 + args.epochs) / count
     return result if tf.distribute.is_chief() else None
@@ -114,12 +123,12 @@ def with_torch(args):
     return None if args.rank else result
 
 
-def estimate(step, costs, workers, latency=0.0, bandwidth=math.inf):
+def estimate(costs, workers, latency=0.0, bandwidth=math.inf):
     """The speed-up over one worker, if each keeps its batch: log2(n) rounds, in which the gradients pass twice.
 
     A round costs all of what two workers lose in a step beyond moving bytes: two messages, and waiting for each other.
     """
-    moving = max(costs[str(WEIGHTS)] - costs["1"], 0)
+    step, moving = costs["apart"], max(costs[str(WEIGHTS)] - costs["1"], 0)
     each_round = max(costs["step"] - step - moving, costs["1"]) + 2 * latency
     passing = 2 * (workers - 1) / workers * (moving + 4 * WEIGHTS / bandwidth)
     return workers * step / (step + math.log2(workers) * each_round + passing)
@@ -138,8 +147,8 @@ def main():
         result = {"tensorgraph": with_tensorgraph, "torch": with_torch}[args.library](args)
         return result and print(json.dumps(result))
 
-    def run(commands, batch=args.batch, **settings):
-        options = [f"--batch={batch}", f"--steps={args.steps}", f"--epochs={args.epochs}"]
+    def run(commands, **settings):
+        options = [f"--batch={args.batch}", f"--steps={args.steps}", f"--epochs={args.epochs}"]
         environment = os.environ | ONE_THREAD | settings
         jobs = [subprocess.Popen([*command, *options], env=environment, stdout=subprocess.PIPE) for command in commands]
         outputs = [job.communicate()[0] for job in jobs]
@@ -154,7 +163,7 @@ def main():
             command = [args.peers_python, __file__, "--library=torch", f"--ranks={ranks}", f"--meet={folder}/meet"]
             return run([[*command, f"--rank={rank}"] for rank in range(ranks)])
 
-    one, memory, tcp, half = ours(1), ours(2), ours(2, **TCP), ours(1, batch=args.batch // 2)["step"]
+    one, memory, tcp = ours(1), ours(2), ours(2, **TCP)
     peer_one, peer_two = theirs(1), theirs(2)
     print(f"{f'images/s, batches of {args.batch}':36}{'1 worker':>10}{'2 workers':>11}{'speed-up':>10}{'vs DDP':>8}")
     rows = {
@@ -168,11 +177,10 @@ def main():
         a, b = (args.batch / result["step"] for result in pair)
         print(f"{name:36}{a:10,.0f}{b:11,.0f}{b / a:9.2f}x{peer_two['step'] / pair[1]['step']:7.1f}x")
 
-    print(f"\nA step on {args.batch // 2} images takes {1e6 * half:,.0f} us by itself. Between two workers:")
-    print(f"{'us':16}{'that step':>10}{'sum of 4 B':>12}{f'{4 * WEIGHTS // 1024} KiB':>10}{'4 MiB':>10}")
+    titles = ["step apart", "together", "sum of 4 B", f"{4 * WEIGHTS // 1024} KiB", "4 MiB"]
+    print(f"\n{'us, 2 workers':16}" + "".join(f"{title:>12}" for title in titles))
     for name, costs in {"shared memory": memory, "TCP on loopback": tcp}.items():
-        step, tiny, gradients, large = (1e6 * costs[str(key)] for key in ("step", 1, WEIGHTS, LARGE))
-        print(f"{name:16}{step:10,.0f}{tiny:12,.1f}{gradients:10,.0f}{large:10,.0f}")
+        print(f"{name:16}" + "".join(f"{1e6 * costs[str(key)]:12,.0f}" for key in ("apart", "step", 1, WEIGHTS, LARGE)))
 
     counts = [2, 4, 8, 16, 32, 64]
     print(f"\nAn estimate, not a measurement: the speed-up with {args.batch // 2} images for each worker")
@@ -180,7 +188,7 @@ def main():
     links = {"shared memory": [memory], "TCP on loopback": [tcp]}
     links["TCP, assuming 10 Gbit/s and 50 us"] = [tcp, NETWORK_LATENCY, NETWORK_BYTES]
     for name, (costs, *network) in links.items():
-        print(f"{name:36}" + "".join(f"{estimate(half, costs, n, *network):7.1f}" for n in counts))
+        print(f"{name:36}" + "".join(f"{estimate(costs, n, *network):7.1f}" for n in counts))
 
 
 if __name__ == "__main__":

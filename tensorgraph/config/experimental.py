@@ -1,6 +1,7 @@
 """Settings of GPUs, and the older spellings that programs still open with."""
 
 from tensorgraph.eager.devices import (
+    LogicalDeviceConfiguration,
     get_device_details,
     get_memory_growth,
     get_memory_info,
@@ -8,6 +9,7 @@ from tensorgraph.eager.devices import (
     list_logical_devices,
     list_physical_devices,
     reset_memory_stats,
+    set_logical_device_configuration,
     set_memory_growth,
     set_visible_devices,
 )
@@ -15,6 +17,7 @@ from tensorgraph.graph.absent import absent
 from tensorgraph.kernels.settings import enable_tensor_float_32_execution, tensor_float_32_execution_enabled
 
 __all__ = [
+    "VirtualDeviceConfiguration",
     "enable_op_determinism",
     "enable_tensor_float_32_execution",
     "get_device_details",
@@ -25,9 +28,12 @@ __all__ = [
     "list_physical_devices",
     "reset_memory_stats",
     "set_memory_growth",
+    "set_virtual_device_configuration",
     "set_visible_devices",
     "tensor_float_32_execution_enabled",
 ]
+VirtualDeviceConfiguration = LogicalDeviceConfiguration
+set_virtual_device_configuration = set_logical_device_configuration
 
 
 def enable_op_determinism() -> None:

@@ -70,7 +70,7 @@ def _sum_over(workers: Any, x: Tensor, purpose: str) -> Tensor:
     if x.dtype.kind not in "biufc":
         raise TypeError(f"Only numbers can pass between workers, not a {x.dtype.name} tensor.")
     if x.dtype.is_complex:
-        return casts.complex_(*[_sum_over(workers, part(x), purpose) for part in (casts.real, casts.imag)])
+        return casts.complex_(_sum_over(workers, casts.real(x), purpose), _sum_over(workers, casts.imag(x), purpose))
     wide = uint8 if x.dtype.is_bool else float32 if x.dtype.is_floating and x.dtype.size == 2 else x.dtype
     return cast(AllReduce(purpose, workers)(cast(x, wide)), x.dtype)
 

@@ -47,6 +47,11 @@ class DistributedDataset(Dataset):
     def __iter__(self) -> DistributedIterator:
         return DistributedIterator._wrap(super().__iter__()._handle, self._structure)
 
+    def _then(self, *args: Any, **kwargs: Any) -> Dataset:
+        raise TypeError(
+            "A distributed dataset can only be iterated over. Transform the dataset before distributing it."
+        )
+
 
 @dataclass(eq=False)
 class Parts(Stage):
@@ -111,7 +116,7 @@ def _in_steps(strategy: Any, datasets: Sequence[Dataset], is_own: bool) -> Distr
     """From datasets of one replica's batches."""
     workers, replicas, structure = strategy._workers, len(strategy._numbers), datasets[0]._structure
     each = replicas // len(datasets)  # The replicas that one dataset serves.
-    counts = [int(dataset.cardinality()) for dataset in datasets]
+    counts = [int(dataset.cardinality().numpy()) for dataset in datasets]
     if workers is not None:
         counts = [count for theirs in workers.share(counts, "distribute a dataset") for count in theirs]
     known = UNKNOWN not in counts
@@ -137,7 +142,7 @@ def can_read_alike(workers: Any, dataset: Dataset) -> bool:
     if _is_sharded_by_hand(dataset):
         return False
     found = seeds_of(dataset._handle._array)
-    mine = int(dataset.cardinality()), [(seeds.pair, seeds.passes) for seeds in found]
+    mine = int(dataset.cardinality().numpy()), [(seeds.pair, seeds.passes) for seeds in found]
     counts, orders = zip(*workers.share(mine, "distribute a dataset"))
     for seeds, (pair, passes) in zip(found, orders[0]):
         seeds.pair, seeds.passes = pair, passes
@@ -153,7 +158,8 @@ def _checked(dataset: Any) -> Dataset:
 
 
 def _is_sharded_by_hand(dataset: Dataset) -> bool:
-    return dataset.options().experimental_distribute.auto_shard_policy == AutoShardPolicy.OFF
+    options: Any = dataset.options()
+    return options.experimental_distribute.auto_shard_policy == AutoShardPolicy.OFF
 
 
 def from_global_batches(strategy: Any, dataset: Dataset) -> DistributedDataset:

@@ -176,6 +176,10 @@ class Strategy:
             return dataset
         return _inputs().from_global_batches(self, dataset)
 
+    def _for_all_replicas(self) -> contextlib.AbstractContextManager[None]:
+        """A block in which one replica assigns to every copy of a variable."""
+        return contextlib.nullcontext() if place().index is None else at(self._across)
+
     def _check_alike(self, variables: Sequence[Variable]) -> None:
         for variable in variables if self._workers else ():
             if variable.distribute_strategy is None:
@@ -267,4 +271,4 @@ def in_cross_replica_context() -> bool:
 
 def experimental_set_strategy(strategy: Strategy | None) -> None:
     """Enters a strategy's scope from now on in this thread, or with None leaves it."""
-    state.trace_context = context_at(OUTSIDE if strategy in (None, DEFAULT) else strategy._across)  # type: ignore[union-attr]
+    state.trace_context = context_at(OUTSIDE if strategy in (None, DEFAULT) else strategy._across)

@@ -22,11 +22,6 @@ def is_endless(dataset: Iterable[Any]) -> bool:
     return isinstance(dataset, tf.data.Dataset) and int(dataset.cardinality().numpy()) == tf.data.INFINITE_CARDINALITY
 
 
-def has_position(dataset: Iterable[Any]) -> bool:
-    """Whether a snapshot can hold its iterator. That of a distributed dataset would fit only one worker."""
-    return isinstance(dataset, tf.data.Dataset) and not isinstance(dataset, tf.distribute.DistributedDataset)
-
-
 def empty(dataset: Iterable[Any], purpose: str) -> ValueError:
     if isinstance(dataset, Iterator):
         return ValueError(f"The {purpose} data is empty. An iterator serves only one pass: use a Dataset or a list.")
@@ -99,7 +94,8 @@ class Epochs:
             setattr(self, name, serializer(name, getattr(self, name)))
         if not serializer("started", self._batches is not None):
             return
-        if has_position(self.dataset):
+        # The iterator of a distributed dataset would fit only one worker, so its batches are counted instead.
+        if isinstance(self.dataset, tf.data.Dataset) and not isinstance(self.dataset, tf.distribute.DistributedDataset):
             self._batches = serializer("iterator", iter(self.dataset) if serializer.loading else self._batches)
             flat = serializer("ahead", None if self._ahead is None else tf.nest.flatten(self._ahead))
             self._ahead = flat and tf.nest.pack_sequence_as(self.dataset.element_spec, flat)

@@ -75,6 +75,39 @@ def test_each_replica_stays_on_its_device(devices):
     subprocess.run(command, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True, timeout=400)
 
 
+def test_what_build_assigns_reaches_every_replica(strategy):
+    class Scale(layers.Layer):
+        def build(self, shape):
+            self.w = self.add_weight((), "zeros")
+            self.w.assign(2.0)
+
+        def call(self, x):
+            return self.w * x
+
+    assert local(strategy, strategy.run(Scale(), (tf.ones([]),))).tolist() == [2] * 3
+
+
+@pytest.mark.parametrize(("save_freq", "steps"), [("epoch", 9), (2, 10)])
+def test_fit_resumes_from_a_backup(strategy, tmp_path, save_freq, steps):
+    def fit(*callbacks):
+        with strategy.scope():
+            model = tf.keras.Sequential([tf.keras.Input([3]), layers.Dense(3, kernel_initializer="zeros")])
+            model.compile("adam", "mse", run_eagerly=True)
+        return model.fit(training_cases.X, training_cases.X, 8, 3, 0, callbacks, shuffle=False)
+
+    def fail(batch, logs):
+        if batch == 1 and list(tmp_path.glob("backup-1.*")):
+            raise KeyboardInterrupt
+
+    backup = tf.keras.callbacks.BackupAndRestore
+    with pytest.raises(KeyboardInterrupt):
+        fit(backup(tmp_path, save_freq), tf.keras.callbacks.LambdaCallback(on_train_batch_end=fail))
+    resumed = fit(backup(tmp_path, save_freq))
+    assert (resumed.epoch, int(resumed.model.optimizer.iterations), list(tmp_path.iterdir())) == ([1, 2], steps, [])
+    if save_freq == "epoch":
+        assert resumed.history["loss"] == fit().history["loss"][1:]
+
+
 def test_replicas_draw_their_own_numbers(strategy):
     with strategy.scope():
         mirrored = tf.random.Generator.from_seed(1)
@@ -157,6 +190,7 @@ def test_a_checkpoint_has_the_position_in_global_batches(strategy, tmp_path):
         (lambda s: tf.distribute.MirroredStrategy(["CPU:3"]), RuntimeError, "no device CPU:3"),
         (lambda s: s.experimental_distribute_dataset(tf.data.Dataset.range(3)), ValueError, "Call batch first"),
         (lambda s: s.experimental_distribute_dataset([1]), TypeError, "Only a tf.data.Dataset"),
+        (lambda s: s.experimental_distribute_dataset(training_cases.batches([1])).take(1), TypeError, "Transform the"),
         (lambda s: s.run(lambda: s.run(int)), RuntimeError, "inside a replica"),
         (lambda s: s.run(lambda: [0] * int(replica_cases.number(tf))), ValueError, "different structures"),
         (lambda s: s.reduce("MAX", 1.0, None), ValueError, "not a valid ReduceOp"),

@@ -62,6 +62,7 @@ def fit(strategy, folder):
     model.compile(tf.optimizers.SGD(0.1, 0.5), "mse", metrics=["root_mean_squared_error"], run_eagerly=True)
     callbacks = [tf.keras.callbacks.CSVLogger(folder / "log.csv"), tf.keras.callbacks.TensorBoard(folder)]
     callbacks.append(tf.keras.callbacks.ModelCheckpoint(folder / "model.keras"))
+    callbacks.append(tf.keras.callbacks.BackupAndRestore(folder))
     history = model.fit(
         X, Y, 8, 2, verbose=0, shuffle=False, validation_data=batches(X, Y), callbacks=callbacks
     ).history

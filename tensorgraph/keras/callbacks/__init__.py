@@ -1,6 +1,7 @@
 """Callbacks: objects that `fit`, `evaluate` and `predict` tell of their progress."""
 
 from tensorgraph.graph.absent import absent
+from tensorgraph.keras.callbacks.backups import BackupAndRestore
 from tensorgraph.keras.callbacks.base import Callback, CallbackList, History, LambdaCallback, ProgbarLogger
 from tensorgraph.keras.callbacks.loggers import CSVLogger, TensorBoard
 from tensorgraph.keras.callbacks.steering import (
@@ -12,7 +13,7 @@ from tensorgraph.keras.callbacks.steering import (
 )
 
 __all__ = [
-    "CSVLogger", "Callback", "CallbackList", "EarlyStopping", "History", "LambdaCallback", "LearningRateScheduler",
-    "ModelCheckpoint", "ProgbarLogger", "ReduceLROnPlateau", "TensorBoard", "TerminateOnNaN",
+    "BackupAndRestore", "CSVLogger", "Callback", "CallbackList", "EarlyStopping", "History", "LambdaCallback",
+    "LearningRateScheduler", "ModelCheckpoint", "ProgbarLogger", "ReduceLROnPlateau", "TensorBoard", "TerminateOnNaN",
 ]  # fmt: skip
 __getattr__ = absent(__name__)

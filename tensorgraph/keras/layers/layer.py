@@ -81,7 +81,7 @@ def _mark(layer: "Layer", trainable: bool) -> None:
 def _building(build: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(build)
     def wrapped(self: "Layer", *args: Any, **kwargs: Any) -> None:
-        with tf.init_scope():
+        with tf.init_scope(), tf.distribute.get_strategy()._for_all_replicas():  # Only the first one gets here.
             build(self, *args, **kwargs)
         self.built = True
         for inner in () if self._trainable else self._all_layers():  # It may have got parts since it was frozen.

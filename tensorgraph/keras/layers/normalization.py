@@ -74,7 +74,7 @@ class BatchNormalization(Standardizing):
     def call(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:
         def normalized(training: bool) -> Any:
             x, weights = tf.cast(inputs, self.dtype), (self.gamma, self.beta, self.moving_mean, self.moving_variance)
-            options = self.momentum, self.epsilon, training, mask, self.synchronized
+            options: Any = self.momentum, self.epsilon, training, mask, self.synchronized
             return computations.batch_normalize(x, self._others, *weights, *options)
 
         return if_training(self.trainable and training, lambda: normalized(True), lambda: normalized(False))

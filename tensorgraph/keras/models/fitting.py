@@ -22,6 +22,7 @@ class Fitting(Updater):
     def run(self, epochs: int) -> None:
         self.model.stop_training = False
         self.callbacks.on_train_begin({})
+        self.epoch = self.callbacks.params.pop("resumed_epoch", self.epoch)
         if self.epoch < epochs:
             self._trainer = Trainer(self, (epochs, "epoch"), out=None)
             self._trainer.extend(self._end_epoch, name="callbacks", trigger=(1, "epoch"))

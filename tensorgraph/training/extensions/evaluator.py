@@ -8,7 +8,7 @@ import numpy as np
 
 import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
-from tensorgraph.training.epochs import as_arguments, empty, has_position, is_endless, length
+from tensorgraph.training.epochs import as_arguments, empty, is_endless, length
 from tensorgraph.training.extension import PRIORITY_WRITER, Extension
 from tensorgraph.training.replicas import prepared, rows
 from tensorgraph.training.reporter import Means, Reporter, Step, by_name, report, strategy_for
@@ -84,5 +84,6 @@ class Evaluator(Extension):
 
     def serialize(self, serializer: Serializer) -> None:
         # The spent iterator knows how often its dataset has been shuffled.
-        if serializer("started", self._batches is not None and has_position(self.dataset)):
+        divided = isinstance(self.dataset, tf.distribute.DistributedDataset)
+        if serializer("started", isinstance(self._batches, tf.data.Iterator) and not divided):
             self._batches = serializer("iterator", iter(self.dataset) if serializer.loading else self._batches)
