@@ -96,7 +96,7 @@ class Settings(NamedTuple):
     @classmethod
     def of(cls, tune: int, target_accept: float, max_tree_depth: int) -> "Settings":
         """The first window only finds the bulk of the posterior. The others double, and each ends with a new mass."""
-        ends, length, last = ([75], 25, tune - 50) if tune >= 150 else ([tune * 15 // 100], tune, tune * 9 // 10)
+        ends, length, last = [5], 10, tune - max(min(tune // 4, 50), tune // 10)
         while ends[-1] < last:
             ends.append(ends[-1] + length if ends[-1] + 3 * length <= last else last)
             length *= 2

@@ -16,7 +16,7 @@ from tensorgraph.probability.draws import Draws
 from tensorgraph.probability.model import Model, whole_number
 from tensorgraph.probability.posterior import Posterior, generator
 
-SLICE_SECONDS = 0.05
+SLICE_SECONDS = 0.02
 UNIFORM_ROWS = 2**13
 
 
