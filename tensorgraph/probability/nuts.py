@@ -1,6 +1,6 @@
 """The No-U-Turn Sampler as one While, of which each iteration is one leapfrog step.
 
-It is Hoffman and Gelman's sampler with Betancourt's multinomial choice of a point, and Stan's schedule of adaptation.
+It is Hoffman and Gelman's sampler with Betancourt's multinomial choice of a point, and Stan's tests for a U-turn.
 In place of recursion, a trajectory counts its points in binary: a stack has one finished subtree for each set bit, and
 each carry merges two subtrees and tests them for a U-turn. So the log density appears once in the graph.
 
@@ -95,7 +95,7 @@ class Settings(NamedTuple):
 
     @classmethod
     def of(cls, tune: int, target_accept: float, max_tree_depth: int) -> "Settings":
-        """The first window only finds the bulk of the posterior. The others double, and each ends with a new mass."""
+        """Each window but the first ends with a new mass. After the last, only the step size adapts."""
         ends, length, last = [5], 10, tune - max(min(tune // 4, 50), tune // 10)
         while ends[-1] < last:
             ends.append(ends[-1] + length if ends[-1] + 3 * length <= last else last)
