@@ -388,6 +388,30 @@ def python_numbers_and_tables(n):
     return total, k
 
 
+@program(INTS)
+def datasets_that_are_made_in_the_header_of_a_loop(n):
+    n = tf.cast(n, tf.int64)
+    total, half = n, 0.0
+    for x in tf.data.Dataset.range(n):
+        total += x
+    for y in tf.data.Dataset.range(3, output_type=tf.float32):
+        half += y / 2
+    for a, b in tf.data.Dataset.zip(tf.data.Dataset.range(n), tf.data.Dataset.range(2, 5)):
+        total += a * b
+    return total, half, tf.stack([x * n for x in tf.data.Dataset.range(3)])
+
+
+@program(INTS)
+def own_functions_with_the_names_of_builtins(n):
+    def reversed(x):
+        return -x
+
+    total = 0
+    for x in reversed(tf.range(n)):
+        total += x
+    return tf.convert_to_tensor(total)
+
+
 @program(VECTORS)
 def lists_with_other_names(xs):
     kept, pair = [], []
@@ -607,7 +631,15 @@ def test_maximum_iterations():
             n -= 1
         return n
 
-    assert [int(count(tf.constant(n))) for n in (2, 10)] == [0, 7]
+    @tf.function
+    def by_position(n):
+        while n > 0:
+            tf.autograph.experimental.set_loop_options(10, False, 3)
+            n -= 1
+        return n
+
+    for function in (count, by_position):
+        assert [int(function(tf.constant(n))) for n in (2, 10)] == [0, 7]
 
 
 def test_each_raise_keeps_its_own_branch():

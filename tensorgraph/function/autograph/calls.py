@@ -51,7 +51,7 @@ def callee(function: Any) -> Any:
 def iterated(function: Any) -> Any:
     """A callee whose result goes straight to a loop."""
     if state.builder is not None:
-        if _is_ours(function) and function.__name__.strip("_") == "range" and inspect.isfunction(function):
+        if _is_ours(function) and function.__qualname__ == "range_":  # tf.range, and not Dataset.range.
             return iterables.tensor_range(function)
         if type(function) is type and function in overloads.ITERATED:
             return overloads.ITERATED[function]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorgraph.function.autograph.iterables import counted
+from tensorgraph.function.autograph.iterables import counted, is_streamed
 from tensorgraph.function.autograph.places import Place
-from tensorgraph.function.autograph.statements import branch_on, count_through, is_symbolic
+from tensorgraph.function.autograph.statements import branch_on, count_through, drain, is_symbolic
 from tensorgraph.function.control_flow import choose
 from tensorgraph.function.notices import warn
 from tensorgraph.function.staging import RAISED_AT, UNREAD, truth
@@ -98,6 +98,8 @@ def each(found: Place, iterable: Any, body: Callable[[Any], Any]) -> None:
     items = counted(iterable)
     if items is not None and (items.known is None or items.known > _UNROLLED):
         count_through([found], items, body)
+    elif is_streamed(iterable):
+        drain([found], iterable, body)
     else:
         for item in items or iterable:
             body(item)

@@ -58,6 +58,11 @@ def is_dataset(value: Any) -> bool:
     return state.builder is not None and hasattr(type(value), "_symbolic_iterator")
 
 
+def is_streamed(value: Any) -> bool:
+    """Whether a loop finds the end only by asking for the next item."""
+    return is_dataset(value) or type(value) is Enumerated
+
+
 def _integer_range(start: Any, limit: Any, delta: Any, dtype: Any) -> Counted | None:
     bounds = [convert(x) for x in ((0, start, delta) if limit is None else (start, limit, delta))]
     if dtype is None:

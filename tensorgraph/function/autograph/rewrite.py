@@ -219,9 +219,13 @@ class _Function(ast.NodeTransformer):
     def _loop_options(self, node: Any) -> list[Any]:
         """The flags that stop a loop, and the limit that `set_loop_options` gives it."""
         calls = [s.value for s in node.body if isinstance(s, ast.Expr) and isinstance(s.value, ast.Call)]
-        keywords = [k for c in calls if _is_named(c.func, "set_loop_options") for k in c.keywords]
-        limits = [copy.deepcopy(k.value) for k in keywords if k.arg == "maximum_iterations"]
-        return [tuple(node.flags), thunk(limits[0]) if limits else None]
+        limits = [
+            limit
+            for c in calls
+            if _is_named(c.func, "set_loop_options")
+            for limit in (*c.args[2:3], *(k.value for k in c.keywords if k.arg == "maximum_iterations"))
+        ]
+        return [tuple(node.flags), thunk(copy.deepcopy(limits[0])) if limits else None]
 
     def visit_While(self, node: ast.While) -> Any:
         if not hasattr(node, "flags"):
@@ -325,7 +329,8 @@ class _Function(ast.NodeTransformer):
         """What a loop goes through. A range, a zip and the like then need not make their items."""
         if not isinstance(node, ast.Call) or not _is_named(node.func, "range", "enumerate", "zip", "reversed"):
             return self.visit(node)
-        node.args = [(self.visit if _is_named(node.func, "range") else self._iterable)(x) for x in node.args]
+        is_builtin = path(node.func) in {"enumerate", "zip", "reversed"} - self._own  # Others need real arguments.
+        node.args = list(map(self._iterable if is_builtin else self.visit, node.args))
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         node.func = ast.copy_location(call("iterated", self.visit(node.func)), node.func)
         return node

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorgraph.function.autograph.iterables import Counted, Enumerated, counted, is_dataset
+from tensorgraph.function.autograph.iterables import Counted, Enumerated, counted, is_streamed
 from tensorgraph.function.autograph.jumps import RETURNED
 from tensorgraph.function.autograph.places import Assigned, Name, Part, Place, State, is_built
 from tensorgraph.function.control_flow import choose
@@ -178,7 +178,7 @@ def for_(
     iterable: Any, body: Callable[[Any], Any], get_state: Callable[[], State], stops: Sequence[str], limit: Any
 ) -> None:
     items = counted(iterable)
-    streamed = is_dataset(iterable) or type(iterable) is Enumerated
+    streamed = is_streamed(iterable)
     if items is None and not stops and not streamed:
         for item in iterable:
             body(item)
@@ -187,7 +187,7 @@ def for_(
     if items is not None:
         count_through(state.places(), items, body, lambda: _going(state, stops), limit)
     elif streamed:
-        _drain(state.places(), iterable, body, lambda: _going(state, stops), limit)
+        drain(state.places(), iterable, body, lambda: _going(state, stops), limit)
     else:
         _unroll(state, iterable, body, stops)
 
@@ -203,7 +203,9 @@ def count_through(
     loop_on(places, items.count > 0, step, limit)
 
 
-def _drain(places: Sequence[Place], source: Any, body: Callable[[Any], Any], more: Block, limit: Any) -> None:
+def drain(
+    places: Sequence[Place], source: Any, body: Callable[[Any], Any], more: Block = lambda: True, limit: Any = None
+) -> None:
     """Each iteration fetches the element of the next, unless it is the last."""
     numbered = type(source) is Enumerated
     iterator = (source.iterator if numbered else source)._symbolic_iterator()
