@@ -672,3 +672,14 @@ def test_layer_built_inside_a_loop():
 
     assert run(tf.ones(2), tf.constant(2)).numpy().tolist() == [9, 9]
     assert isinstance(model.w, tf.Variable)
+
+
+def test_a_loop_over_a_range_makes_no_tensor_of_it():
+    @tf.function
+    def first_above(limit):
+        for i in tf.range(tf.constant(2**60, tf.int64)):
+            if i > limit:
+                break
+        return i
+
+    assert int(first_above(tf.constant(3, tf.int64))) == 4

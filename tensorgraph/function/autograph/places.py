@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorgraph.eager.variable import Variable
 from tensorgraph.function.autograph.iterables import is_dataset
+from tensorgraph.function.autograph.jumps import RESULT
 from tensorgraph.function.notices import warn
 from tensorgraph.function.staging import DATA, UNDEFINED, Mismatch
 from tensorgraph.function.tensor_list import TensorList
@@ -58,7 +59,7 @@ class Name(Place):
     def __init__(self, name: str, cell: types.CellType | None, scope: dict[str, Any]) -> None:
         self.name, self._cell, self._scope = name, cell, scope
         self.identity = name, id(scope if cell is None else cell)
-        self.label = "The return value" if name == "ag__result" else f"`{name}`"
+        self.label = "The return value" if name == RESULT else f"`{name}`"
 
     def get(self) -> Any:
         try:
@@ -90,7 +91,7 @@ class Name(Place):
     def reject(self, mismatch: Mismatch) -> None:
         """Unsets the variable. If it is read after all, the trace turns Python's NameError into this one."""
         trace = current_trace()
-        if trace is None or self.name == "ag__result":
+        if trace is None or self.name == RESULT:
             raise mismatch.error
         trace.unmerged[self.name] = mismatch.error
         self.put(UNDEFINED)

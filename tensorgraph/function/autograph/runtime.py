@@ -1,5 +1,7 @@
 """All that converted code uses. It knows this module as `ag__`."""
 
+# ruff: noqa: F401
+
 from tensorgraph.function.autograph.calls import callee, iterated
 from tensorgraph.function.autograph.expressions import (
     add,
@@ -21,40 +23,7 @@ from tensorgraph.function.autograph.expressions import (
     unzip,
     when,
     written,
-)  # fmt: skip
+)
 from tensorgraph.function.autograph.places import Attribute, Contents, Item, State
 from tensorgraph.function.autograph.statements import for_, going, if_, while_
 from tensorgraph.function.staging import UNREAD
-
-__all__ = [
-    "UNREAD",
-    "Attribute",
-    "Contents",
-    "Item",
-    "State",
-    "add",
-    "and_",
-    "attribute",
-    "callee",
-    "chain",
-    "collect",
-    "condition",
-    "discarded",
-    "each",
-    "for_",
-    "going",
-    "if_",
-    "if_else",
-    "is_in",
-    "item",
-    "iterated",
-    "not_",
-    "or_",
-    "or_unread",
-    "raised",
-    "result",
-    "unzip",
-    "when",
-    "while_",
-    "written",
-]  # fmt: skip

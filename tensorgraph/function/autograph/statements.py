@@ -2,12 +2,14 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorgraph.function.autograph.iterables import Counted, Enumerated, counted, is_streamed
 from tensorgraph.function.autograph.jumps import RETURNED
 from tensorgraph.function.autograph.places import Assigned, Name, Part, Place, State, is_built
+from tensorgraph.function.autograph.syntax import RUNTIME
 from tensorgraph.function.control_flow import choose
 from tensorgraph.function.staging import UNDEFINED, UNREAD, Mismatch, stage_branches, stage_loop, truth
 from tensorgraph.function.trace import current_trace
@@ -29,11 +31,7 @@ def going(*flags: Any) -> Any:
     if any(value is True for value in values):
         return False
     symbolic = [value for value in values if value is not False]
-    return ~_any(symbolic) if symbolic else True
-
-
-def _any(conditions: list[Tensor]) -> Tensor:
-    return conditions[0] if len(conditions) == 1 else conditions[0] | _any(conditions[1:])
+    return ~functools.reduce(operator.or_, symbolic) if symbolic else True
 
 
 def _was_built(place: Place, before: Any) -> bool:
@@ -51,7 +49,7 @@ def branch_on(places: Sequence[Place], condition: Tensor, then: Block, otherwise
     places = _with_assigned(places)
     before = {place: place.get() for place in places}
     carried = [place for place in places if place.carried]
-    flags = [place for place in places if isinstance(place, Name) and place.name.startswith("ag__")]
+    flags = [place for place in places if isinstance(place, Name) and place.name.startswith(RUNTIME)]
     unmerged = getattr(current_trace(), "unmerged", {})
     built: dict[Place, Any] = {}
     new = [place for place in places if isinstance(place, Part) and before[place] is UNDEFINED]

@@ -102,6 +102,13 @@ def root(node: Any) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+def receiver(node: ast.AST, methods: tuple[str, ...]) -> Any:
+    """The object, if this is a call of one of these methods."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in methods:
+        return node.func.value
+    return None
+
+
 def load(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
 
