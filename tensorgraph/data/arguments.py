@@ -55,13 +55,17 @@ def batch_size_of(batch_size: Any, drop_remainder: Any) -> Any:
     return positive(size, "batch_size") if size is not None and known(drop_remainder) else UNKNOWN
 
 
+def _is_one_size(shape: Any) -> bool:
+    return isinstance(shape, int | np.integer) or (isinstance(shape, Tensor) and shape.dims == ())
+
+
 def padding(structure: Structure, shapes: Any, values: Any) -> tuple[list[list[Any]], list[Tensor]]:
     """For each tensor of an element, the sizes to pad it to (-1 for the longest), and the filling."""
     specs = structure.specs
     if shapes is None and any(spec.dims is None for spec in specs):
         raise ValueError(f"padded_shapes must be given, since a rank in {structure.element_spec} is unknown.")
     given = [spec.shape for spec in specs] if shapes is None else structure.pick(shapes)
-    listed = [[shape] if isinstance(shape, int) else shape for shape in given]
+    listed = [[shape] if _is_one_size(shape) else shape for shape in given]
     sizes = [[-1 if size is None else size for size in shape] for shape in listed]
     for spec, shape in zip(specs, sizes):
         if spec.dims is not None and len(spec.dims) != len(shape):

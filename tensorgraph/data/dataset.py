@@ -75,6 +75,12 @@ class Dataset(Opaque, Trackable):
         made._options, made._reshuffles = self._options, self._reshuffles
         return made
 
+    def _made_of(self, parts: Sequence["Dataset"]) -> "Dataset":
+        """For a new dataset that has several sources: it takes after all of them."""
+        self._options = functools.reduce(Options.merge, (part._options for part in parts))
+        self._reshuffles = any(part._reshuffles for part in parts)
+        return self
+
     def _reorder(self, make: Callable[..., Stage], *operands: Any) -> "Dataset":
         return self._then(lambda stage, *xs: stage.reordered(lambda order: make(order, *xs)), *operands)
 
@@ -181,14 +187,13 @@ class Dataset(Opaque, Trackable):
         handles = _handles(parts)
         structure = Structure.declared(tree.build(part.element_spec for part in parts))
         made = _source(structure, lambda handles: combining.zipped([h._array for h in handles]), handles)
-        made._options = functools.reduce(Options.merge, (part._options for part in parts))
-        made._reshuffles = any(part._reshuffles for part in parts)
-        return made
+        return made._made_of(parts)
 
     def concatenate(self, dataset: "Dataset", name: Any = None) -> "Dataset":
         """These elements, and then those of `dataset`."""
         [other], both = _handles([dataset]), _common([self, dataset])
-        return self._then(lambda stage, h: combining.Concatenate(stage, h._array), other, gives=both)
+        made = self._then(lambda stage, h: combining.Concatenate(stage, h._array), other, gives=both)
+        return made._made_of([self, dataset])
 
     def enumerate(self, start: Any = 0, name: Any = None) -> "Dataset":
         """Pairs of a count and an element."""
@@ -213,7 +218,7 @@ class Dataset(Opaque, Trackable):
         def make(choices: Stage, handles: list[Tensor]) -> Stage:
             return combining.Choose(choices, tuple(h._array for h in handles), stop_on_empty_dataset)
 
-        return choice_dataset._then(make, handles, gives=_common(datasets))
+        return choice_dataset._then(make, handles, gives=_common(datasets))._made_of([choice_dataset, *datasets])
 
     @staticmethod
     def sample_from_datasets(
@@ -424,7 +429,9 @@ class Dataset(Opaque, Trackable):
         """The same rows in batches of another size."""
         if convert(batch_size).dims:
             raise NotImplementedError("rebatch takes one batch size, not a list of them.")
-        return self.unbatch().batch(batch_size, drop_remainder)
+        rows, size = grouping.row_count([spec.dims for spec in self._structure.specs]), known(batch_size)
+        is_even = rows and size and rows % size == 0  # Then nothing remains, and the size is known.
+        return self.unbatch().batch(batch_size, True if is_even else drop_remainder)
 
     def window(
         self, size: Any, shift: Any = None, stride: Any = 1, drop_remainder: Any = False, name: Any = None
@@ -498,6 +505,7 @@ class Dataset(Opaque, Trackable):
         return self._then(make, length, shapes, fills, gives=batches)
 
     def ragged_batch(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not supported: use `padded_batch`."""
         raise NotImplementedError("tensorgraph has no ragged or sparse tensors; use padded_batch.")
 
     sparse_batch = ragged_batch
@@ -532,7 +540,7 @@ class Dataset(Opaque, Trackable):
         return self._options.merge(Options())
 
     def with_options(self, options: Options, name: Any = None) -> "Dataset":
-        """The same elements. Every option is a hint."""
+        """The same elements, with these options set."""
         made = self._then(lambda stage: stage)
         made._options = self._options.merge(options)
         return made

@@ -54,17 +54,21 @@ class Optional(Opaque):
 
     @classmethod
     def from_value(cls, value: Any) -> "Optional":
+        """One that holds this element."""
         tensors, structure = Structure.of(value)
         return cls._wrap(new_object("Optional", list, tensors), structure)
 
     @classmethod
     def empty(cls, element_spec: Any) -> "Optional":
+        """One that holds no element of this type."""
         return cls._wrap(Handle(None, OBJECT), Structure.declared(element_spec))
 
     def has_value(self, name: Any = None) -> Tensor:
+        """A bool scalar."""
         return on_host("Optional.has_value", lambda h: [_FLAGS[h._array is not None]], [_FLAG], self._handle)[0]
 
     def get_value(self, name: Any = None) -> Any:
+        """The element. Raises InvalidArgumentError if there is none."""
         return self._structure.tree.build(Callback("get_value", _value, self._structure.specs)(self._handle))
 
 

@@ -78,7 +78,7 @@ class Interleave(Stage):
 
     source: Stage
     open: Callable[[Element], Stage]
-    cycle: int = 1
+    cycle: int
     block: int = 1
 
     def start(self) -> State:

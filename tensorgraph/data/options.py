@@ -1,11 +1,11 @@
-"""Options of a pipeline. All are hints: results always come in a fixed order, and nothing needs tuning."""
+"""Options of a pipeline. Nearly all are hints: results always come in a fixed order, and nothing needs tuning."""
 
 import enum
 from typing import Any, ClassVar, Self
 
 
 class AutoShardPolicy(enum.IntEnum):
-    """How a dataset would be divided among workers."""
+    """How workers divide a dataset. With OFF each reads its own; with any other they split each batch."""
 
     OFF, AUTO, FILE, DATA, HINT = -1, 0, 1, 2, 3
 
@@ -37,6 +37,8 @@ class Settings:
 
 
 class ThreadingOptions(Settings):
+    """Hints about the threads of a pipeline."""
+
     _names = "max_intra_op_parallelism private_threadpool_size"
 
 

@@ -147,6 +147,7 @@ class OpaqueSpec:
 
     @classmethod
     def from_value(cls, value: Opaque) -> Self:
+        """The type of this object."""
         return cls(value.element_spec)
 
     def __tf_flatten__(self) -> tuple[Structure, tuple[TensorSpec]]:

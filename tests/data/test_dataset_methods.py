@@ -47,6 +47,8 @@ CASES = {
     "enumerate-endless": (lambda: D.range(2).repeat().enumerate(2).take(3), [(2, 0), (3, 1), (4, 0)]),
     "skip-all": (lambda: D.range(3).skip(-1), []),
     "rebatch": (lambda: D.range(7).batch(4).rebatch(3), [[0, 1, 2], [3, 4, 5], [6]]),
+    "pad-to-numpy-size": (lambda: ragged(3).padded_batch(2, np.int64(3)), [[[0, 0, 0], [0, 1, 0]]]),
+    "pad-to-scalar-tensor": (lambda: ragged(3).padded_batch(2, i64(3)), [[[0, 0, 0], [0, 1, 0]]]),
     "window-gaps": (lambda: D.range(7).window(2, 4), [[0, 1], [4, 5]]),
     "window-stride": (lambda: D.range(7).window(3, 2, 2), [[0, 2, 4], [2, 4, 6], [4, 6], [6]]),
     "window-dict": (
@@ -268,3 +270,22 @@ def test_fixed_length_records_from_files_in_turn(tmp_path):
     (tmp_path / "b").write_bytes(b"HccFF")
     files = D.list_files(tmp_path / "*", shuffle=False)
     assert plain(tf.data.FixedLengthRecordDataset(files, 2, 1, 2, num_parallel_reads=2)) == [b"aa", b"cc", b"bb"]
+
+
+@pytest.mark.parametrize(("drop", "size", "rows"), [(True, 2, 2), (True, 3, None), (False, 2, None)])
+def test_rebatch_knows_its_size_if_nothing_can_remain(drop, size, rows):
+    assert D.range(9).batch(4, drop).rebatch(size).element_spec == Spec([rows], tf.int64)
+
+
+def test_options_pass_from_every_source():
+    options = tf.data.Options()
+    options.dataset_name = "second"
+    first, second = D.range(2), D.range(3).with_options(options)
+    for both in [
+        D.zip(first, second),
+        first.concatenate(second),
+        D.sample_from_datasets([first, second]),
+        D.choose_from_datasets([first, second], D.range(2)),
+    ]:
+        assert both.options().dataset_name == "second"
+    assert first.options().dataset_name is None
