@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 
 class AutoShardPolicy(enum.IntEnum):
-    """How workers divide a dataset. With OFF each reads its own; with any other they split each batch."""
+    """With OFF, workers do not divide a dataset: each uses all of it. The other policies are hints."""
 
     OFF, AUTO, FILE, DATA, HINT = -1, 0, 1, 2, 3
 
