@@ -97,11 +97,12 @@ class Writer:
         self.serving, self.assets = ServingGraph(), AssetFiles()
         self._names: dict[int, str] = {}  # Of the functions written, by the ids of their graphs.
         self._problems: list[str] = []
-        self._captured: dict[int, Any] = self._find_variables() | self._find_tables()
-
-    def _find_variables(self) -> dict[int, Variable]:
-        """By the ids of their handles. Those that no attribute leads to are attached to the root."""
+        self.warnings: list[str] = []
         traces = [trace for obj in self.graph.objects for trace in _traces(obj)]
+        self._captured: dict[int, Any] = self._find_variables(traces) | self._find_tables(traces)
+
+    def _find_variables(self, traces: list[ConcreteFunction]) -> dict[int, Variable]:
+        """By the ids of their handles. Those that no attribute leads to are attached to the root."""
         tracked = {id(obj.handle): obj for obj in self.graph.objects if isinstance(obj, Variable)}
         known = {id(variable.handle): variable for trace in traces for variable in trace.variables}
         handles = {id(x): x for trace in traces for x in trace.captured_inputs if x.spec.is_variable}
@@ -114,10 +115,10 @@ class Writer:
             self.graph.attach(CAPTURED, list(loose.values()))
         return tracked | loose
 
-    def _find_tables(self) -> dict[int, SavedTable]:
+    def _find_tables(self, traces: list[ConcreteFunction]) -> dict[int, SavedTable]:
         """By the ids of their handles."""
         tables = {}
-        for trace in [trace for obj in self.graph.objects for trace in _traces(obj)]:
+        for trace in traces:
             for outer, inner in zip(trace.captured_inputs[::-1], trace.graph.inputs[::-1]):
                 is_new = isinstance(outer, Handle) and not outer.spec.is_variable and id(outer) not in tables
                 if is_new and (uses := table_uses(trace.graph, inner)):
@@ -137,11 +138,10 @@ class Writer:
         if self._problems:
             raise Unsaveable("\n".join(["The model was not saved, because of these functions:", *self._problems]))
         if self.library.custom_ops:
-            warnings.warn(
+            self.warnings.append(
                 f"The model uses the custom ops {', '.join(map(repr, sorted(self.library.custom_ops)))}, and is saved "
                 "with their names but not their code. Only tensorgraph can run it, in a program that has defined them "
-                "or has their plug-in installed. TensorFlow cannot.",
-                stacklevel=3,
+                "or has their plug-in installed. TensorFlow cannot."
             )
         meta_graph = self.serving.finish(self.library)
         self._add_gradients(meta_graph.graph_def.library)
@@ -165,7 +165,7 @@ class Writer:
             node.function.function_spec.CopyFrom(encode_parameters(inspect.Signature(), None))
         elif isinstance(obj, Function):
             node.function.function_spec.CopyFrom(encode_parameters(obj.parameters.signature, obj.input_signature))
-            traces = [trace for trace in _traces(obj) if _has_storable_arguments(trace, self.graph.paths[number])]
+            traces = [trace for trace in _traces(obj) if self._is_storable(trace, self.graph.paths[number])]
             node.function.concrete_functions.extend(map(self._add_trace, traces))
         elif isinstance(obj, ConcreteFunction):
             specs = [x for x in nest.flatten(obj.structured_input_signature) if isinstance(x, TensorSpec)]
@@ -181,6 +181,14 @@ class Writer:
         else:
             node.user_object.identifier = "signature_map" if obj is self.signatures else _identifier(obj)
             node.user_object.version.producer = node.user_object.version.min_consumer = 1
+
+    def _is_storable(self, trace: ConcreteFunction, path: str) -> bool:
+        try:
+            encode_structure(trace.structured_input_signature)
+        except TypeError as error:
+            self.warnings.append(f"One trace of {path} is left out because of its arguments: {error}.")
+            return False
+        return True
 
     def _add_trace(self, trace: ConcreteFunction) -> str:
         if id(trace.graph) not in self._names:
@@ -259,15 +267,6 @@ def _identifier(obj: Any) -> str:
     return next((name for kind, name in kinds if isinstance(obj, kind)), "trackable_dict_wrapper")
 
 
-def _has_storable_arguments(trace: ConcreteFunction, path: str) -> bool:
-    try:
-        encode_structure(trace.structured_input_signature)
-    except TypeError as error:
-        warnings.warn(f"One trace of {path} is left out because of its arguments: {error}.", stacklevel=6)
-        return False
-    return True
-
-
 def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOptions | None = None) -> None:
     """Writes an object's variables and traced functions, and those of all that it holds, as a SavedModel.
 
@@ -282,6 +281,8 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
     with saving() as writes:
         with at(ALONE if mirrored else OUTSIDE):
             writer, model = _described(obj, graph, signatures)
+        for warning in writer.warnings:
+            warnings.warn(warning, stacklevel=2)
         arrays = writer.graph.arrays()
         if writes:
             layout.write(folder, model, arrays, writer.assets.files)

@@ -322,11 +322,12 @@ def test_all_that_cannot_be_saved_is_named_and_the_old_model_stays(reload, tmp_p
     assert int(tf.saved_model.load(tmp_path / "model").v) == 1
 
 
-def test_a_trace_for_a_python_object_is_left_out_with_a_warning(reload):
+def test_a_trace_for_a_python_object_is_left_out_with_a_warning(tmp_path):
     f, token = tf.function(lambda x, other: x + 1), tf.Module()
     f(tf.constant(1), token), f(tf.constant(1), None)
-    with pytest.warns(UserWarning, match="trace of f"):
-        assert int(reload(module(f=f)).f(1, None)) == 2
+    with pytest.warns(UserWarning, match="trace of f") as caught:
+        tf.saved_model.save(module(f=f), tmp_path)
+    assert caught[0].filename == __file__ and int(tf.saved_model.load(tmp_path).f(1, None)) == 2
 
 
 def test_unknown_ops_are_listed_and_spare_other_functions(reload, tmp_path):
