@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from tensorgraph.graph.errors import DataLossError
+from tensorgraph.formats.files import damaged
 
 DESCRIPTORS = resources.files(__package__).joinpath("descriptors.pb").read_bytes()
 
@@ -39,4 +39,4 @@ def parse(kind: Any, data: bytes, origin: object) -> Any:
     try:
         return kind.FromString(data)
     except DecodeError:
-        raise DataLossError(None, None, f"{origin} is damaged: it holds no valid {kind.__name__}.") from None
+        raise damaged(origin, f"it holds no valid {kind.__name__}") from None

@@ -15,12 +15,13 @@ from tensorgraph.graph.dtypes import bfloat16, string
 from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.savedmodel import layout, limits
-from tensorgraph.savedmodel.flows import Flow, Output, graph_nodes
+from tensorgraph.savedmodel.flows import Flow, graph_nodes
 from tensorgraph.savedmodel.functions import Library
+from tensorgraph.savedmodel.legacy import signature_defs, tensors_of
 from tensorgraph.savedmodel.load import choose_graph, load
 from tensorgraph.savedmodel.objects import VARIABLE_VALUE
 from tensorgraph.savedmodel.restoring import stored_objects
-from tensorgraph.savedmodel.signatures import DEFAULT_SERVING_SIGNATURE_DEF_KEY
+from tensorgraph.savedmodel.signatures import pick_signature
 
 
 def _say(line: str) -> None:
@@ -43,7 +44,7 @@ def show(folder: Path, tags: Sequence[str] | None) -> None:
 @limits.readable
 def _description(graph: Any, bundle: Any) -> list[str]:
     lines = [f"Tags: {', '.join(graph.meta_info_def.tags) or 'none'}"]
-    signatures = {key: value for key, value in sorted(graph.signature_def.items()) if not key.startswith("__")}
+    signatures = signature_defs(graph)
     for key, signature in signatures.items():
         lines.append(f"Signature {key}")
         for side, infos in [("input ", signature.inputs), ("output", signature.outputs)]:
@@ -56,10 +57,7 @@ def _description(graph: Any, bundle: Any) -> list[str]:
     library, nodes = Library(graph.graph_def.library.function), graph_nodes(graph.graph_def)
     functions = [library[name] for name in graph.object_graph_def.concrete_functions]
     for signature in () if functions else signatures.values():
-        ends = [
-            [Output.named(x.name) for x in side.values() if x.name] for side in (signature.inputs, signature.outputs)
-        ]
-        functions.append(library[Flow("the graph", nodes, ends[0], ends[1])])
+        functions.append(library[Flow("the graph", nodes, tensors_of(signature.inputs), tensors_of(signature.outputs))])
     counts = collections.Counter(node.op for node in library.reached(functions))
     lines.append(f"Ops: {counts.total()}")
     return lines + [f"  {op}: {n}{'' if library.has_op(op) else ' (unsupported)'}" for op, n in sorted(counts.items())]
@@ -74,19 +72,6 @@ def _variables(graph: Any, bundle: Any) -> Iterator[str]:
     for key, name in names.items():
         dtype, sizes = bundle.describe(key)
         yield _typed(name.removesuffix(" ()"), dtype.name, TensorShape(sizes))
-
-
-def pick_signature(model: Any, key: str | None, called: object) -> tuple[str, Any]:
-    """The key and the function of a loaded model's signature: by default serving_default, or the only one."""
-    signatures = getattr(model, "signatures", {})
-    if key is None:
-        key = next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SERVING_SIGNATURE_DEF_KEY
-    if key not in signatures:
-        raise ValueError(f"{called} has no signature {key!r}. It has: {', '.join(signatures) or 'none'}.")
-    function = signatures[key]
-    if not hasattr(function, "structured_input_signature"):
-        function()  # It says what the model lacks.
-    return key, function
 
 
 def run(folder: Path, inputs: Sequence[str], key: str | None, tags: Sequence[str] | None, out: Path | None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tensorgraph.savedmodel.attributes import decode_attr
 from tensorgraph.savedmodel.limits import damaged
 from tensorgraph.savedmodel.opdefs import OPDEFS
 
@@ -33,6 +34,10 @@ class Node(NamedTuple):
     after: Sequence[str] = ()  # The nodes that must run first.
     attr: Mapping[str, Any] = {}  # Messages.
     parts: Mapping[str, Any] = {}  # In a rebuilt If or While, the Flows that stand for function attributes.
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An attribute as a Python value."""
+        return decode_attr(self.attr[name]) if name in self.attr else default
 
     @property
     def needs(self) -> list[str]:

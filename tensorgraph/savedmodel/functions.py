@@ -13,7 +13,7 @@ from tensorgraph.graph.errors import InvalidArgumentError, OpError
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.primitives.loop import While
 from tensorgraph.savedmodel import limits
-from tensorgraph.savedmodel.attributes import FunctionName, decode_attr
+from tensorgraph.savedmodel.attributes import FunctionName
 from tensorgraph.savedmodel.flows import ROUTING, Flow, Node, Output, function_flow
 from tensorgraph.savedmodel.importing import RULES, dereferenced, unsupported
 from tensorgraph.savedmodel.rebuilding import rebuilt
@@ -133,7 +133,7 @@ class StoredFunction:
             raise self.library.lacking([self])
         rule = RULES[node.op]
         try:
-            attrs = {name: decode_attr(node.attr[name]) for name in rule.attrs if name in node.attr} | dict(node.parts)
+            attrs = {name: node.get(name) for name in rule.attrs if name in node.attr} | dict(node.parts)
             attrs |= {name: x for name, x in [("library", self.library), ("node", node)] if name in rule.attrs}
             inputs[rule.references :] = map(dereferenced, inputs[rule.references :])
             return rule.function(*inputs, **{name: self._resolved(value) for name, value in attrs.items()})

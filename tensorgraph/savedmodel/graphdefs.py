@@ -11,7 +11,6 @@ from tensorgraph.graph.spec import dims_of
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.primitives.views import ensure_shape
 from tensorgraph.savedmodel import exporting, forms, functions  # noqa: F401
-from tensorgraph.savedmodel.attributes import decode_attr
 from tensorgraph.savedmodel.flows import Flow, Node, Output, graph_nodes
 from tensorgraph.savedmodel.functiondefs import top_level_nodes
 from tensorgraph.savedmodel.serving import GRAPH_VERSION
@@ -68,8 +67,7 @@ def import_graph_def(
 def _fed(node: Node, value: Any) -> Tensor:
     if not node.op.startswith("Placeholder"):
         return convert(value)
-    dtype = decode_attr(node.attr["dtype"])
+    dtype = node.get("dtype")
     if dtype.kind == "h":
         return getattr(value, "handle", value)
-    shape = decode_attr(node.attr["shape"]) if "shape" in node.attr else None
-    return ensure_shape(convert(value, dtype), dims_of(shape) or None)  # Old graphs have [] for any shape.
+    return ensure_shape(convert(value, dtype), dims_of(node.get("shape")) or None)  # Old graphs have [] for any shape.

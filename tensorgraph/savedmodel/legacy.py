@@ -14,12 +14,11 @@ from tensorgraph.graph.context import note_variable
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.dtypes import as_dtype
 from tensorgraph.graph.errors import FailedPreconditionError
-from tensorgraph.graph.shapes import TensorShape, TensorSpec
+from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import Spec, dims_of
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.primitives import variables
 from tensorgraph.savedmodel.assets import Asset
-from tensorgraph.savedmodel.attributes import decode_attr
 from tensorgraph.savedmodel.flows import Flow, Node, Output, graph_nodes
 from tensorgraph.savedmodel.forms.state import restored_slice
 from tensorgraph.savedmodel.forms.tables import TABLES, new_table
@@ -35,6 +34,16 @@ VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 def has_saved_variables(meta_graph: Any) -> bool:
     is_restored = meta_graph.saver_def.restore_op_name or "variables" in meta_graph.collection_def
     return bool(is_restored) and any(node.op in VARIABLES for node in meta_graph.graph_def.node)
+
+
+def signature_defs(meta_graph: Any) -> dict[str, Any]:
+    """Without those that only a loader runs."""
+    return {key: value for key, value in sorted(meta_graph.signature_def.items()) if not key.startswith("__")}
+
+
+def tensors_of(infos: Mapping[str, Any]) -> list[Output]:
+    """The plain inputs or outputs of a SignatureDef, in the order of their keys."""
+    return [Output.named(infos[key].name) for key in sorted(infos) if infos[key].name]
 
 
 class LoadedGraph(AutoTrackable):
@@ -55,7 +64,7 @@ class LoadedGraph(AutoTrackable):
 class GraphReader:
     def __init__(self, meta_graph: Any, library: Library, asset: Callable[[str], Asset]) -> None:
         self.message, self.library, self.nodes = meta_graph, library, graph_nodes(meta_graph.graph_def)
-        self.signatures = {key: value for key, value in sorted(meta_graph.signature_def.items()) if key[:2] != "__"}
+        self.signatures = signature_defs(meta_graph)
         packed = [item.value for item in self._collection("saved_model_assets", "any_list")]
         files = meta_graph.asset_file_def or [messages.parse(messages.AssetFileDef, x, "An asset") for x in packed]
         self.assets = {Output.named(file.tensor_info.name): asset(file.filename) for file in files}
@@ -63,8 +72,7 @@ class GraphReader:
         self.state: dict[str, Any] = {}  # Tables and variables, or the error that using one raises.
         for node in self.nodes.values():
             if node.op in (*VARIABLES, *TABLES):
-                shared = decode_attr(node.attr["shared_name"]) if "shared_name" in node.attr else ""
-                key = self.owners[Output(node.name)] = shared or node.name
+                key = self.owners[Output(node.name)] = node.get("shared_name") or node.name
                 self.state.setdefault(key, new_table(node) if node.op in TABLES else _unset_variable(node))
 
     def load(self, bundle: Any) -> LoadedGraph:
@@ -152,13 +160,12 @@ class GraphReader:
         return Reference(state) if self.nodes[x.node].op.startswith("Variable") else state
 
     def _offered(self) -> list[StoredFunction]:
-        return [self._cut(_outputs(s.inputs), _outputs(s.outputs)) for s in self.signatures.values()]
+        return [self._cut(tensors_of(s.inputs), tensors_of(s.outputs)) for s in self.signatures.values()]
 
     def _spec(self, x: Output, name: str, info: Any = None) -> TensorSpec:
         node = self.nodes.get(x.node)
         if node and node.op.startswith("Placeholder"):
-            shape = decode_attr(node.attr["shape"]) if "shape" in node.attr else None
-            return TensorSpec(shape, decode_attr(node.attr["dtype"]), name)
+            return TensorSpec(node.get("shape"), node.get("dtype"), name)
         if info is None:
             raise ValueError(f"Only a placeholder can be fed, and the graph has none called {x.node!r}.")
         shape = tensors.shape_from_proto(info.tensor_shape) if info.HasField("tensor_shape") else None
@@ -170,9 +177,9 @@ class GraphReader:
         def trace() -> SavedTrace:
             if not all(info.name for info in (*inputs.values(), *outputs.values())):
                 raise unsupported("a sparse or ragged tensor in a signature")
-            feeds = _outputs(inputs)
+            feeds = tensors_of(inputs)
             specs = {name: self._spec(x, name, inputs[name]) for name, x in zip(sorted(inputs), feeds)}
-            body = functools.partial(self._call, self._cut(feeds, _outputs(outputs)))
+            body = functools.partial(self._call, self._cut(feeds, tensors_of(outputs)))
             return SavedTrace(body, ((), specs), {name: TensorSpec(None) for name in outputs}, ANY_ARGUMENTS)
 
         return concrete_or_failing(key, trace, ANY_ARGUMENTS)
@@ -186,15 +193,10 @@ class GraphReader:
         return SavedTrace(body, (tuple(specs), {}), results, ANY_ARGUMENTS).concrete("pruned")
 
 
-def _outputs(infos: Mapping[str, Any]) -> list[Output]:
-    return [Output.named(infos[key].name) for key in sorted(infos) if infos[key].name]
-
-
 def _used(flow: Flow) -> set[Output]:
     return {*flow.results, *(x for node in flow.needed.values() for x in node.inputs)}
 
 
 def _unset_variable(node: Node) -> Tensor:
-    dtype, is_open = decode_attr(node.attr["dtype"]), node.op == "Variable" or "shape" not in node.attr
-    shape = TensorShape(None) if is_open else decode_attr(node.attr["shape"])
+    dtype, shape = node.get("dtype"), None if node.op == "Variable" else node.get("shape")
     return variables.new_handle(np.zeros((), dtype.numpy), Spec(dtype, dims_of(shape)))

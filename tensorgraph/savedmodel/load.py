@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorgraph.eager.tracking import AutoTrackable
 from tensorgraph.eager.variable import Variable
-from tensorgraph.formats import tensors
+from tensorgraph.formats import files, tensors
 from tensorgraph.formats.bundles import Bundle
 from tensorgraph.graph import nest
 from tensorgraph.graph.context import eagerly, note_variable
@@ -253,7 +253,7 @@ class ObjectReader:
 
 def choose_graph(model: Any, tags: str | Iterable[str] | None, folder: Path) -> Any:
     if not model.meta_graphs:
-        raise DataLossError(None, None, f"{folder / layout.MODEL} is damaged: it holds no graph.")
+        raise files.damaged(folder / layout.MODEL, "it holds no graph")
     wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
     graphs = [graph for graph in model.meta_graphs if wanted in (None, set(graph.meta_info_def.tags))]
     if len(graphs) != 1:

@@ -17,9 +17,11 @@ class CheckpointReader:
         self._bundle = open_bundle(as_path(prefix))
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
+        """Whether there is a tensor of this key."""
         return os.fsdecode(tensor_str) in self._bundle
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
+        """The tensor of this key, as a NumPy value."""
         return self._bundle.read(os.fsdecode(tensor_str))[()]
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:

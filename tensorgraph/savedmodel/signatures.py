@@ -95,13 +95,27 @@ class SignatureMap(Mapping):
         return f"<signatures: {', '.join(self)}>"
 
 
+def working(function: Any) -> ConcreteFunction:
+    """A loaded signature. One that could not be loaded raises the error that says what the model lacks."""
+    if not isinstance(function, ConcreteFunction):
+        function()
+    return function
+
+
+def pick_signature(model: Any, key: str | None, called: object) -> tuple[str, Any]:
+    """The key and the function of a loaded model's signature: by default serving_default, or the only one."""
+    signatures = getattr(model, "signatures", {})
+    if key is None:
+        key = next(iter(signatures)) if len(signatures) == 1 else DEFAULT_SERVING_SIGNATURE_DEF_KEY
+    if key not in signatures:
+        raise ValueError(f"{called} has no signature {key!r}. It has: {', '.join(signatures) or 'none'}.")
+    return key, working(signatures[key])
+
+
 def choose_signatures(given: Any, members: Mapping[str, Any]) -> dict[str, Signature]:
     """Those given, else those that a model was loaded with, else its one function that can serve."""
     if given is None and isinstance(members.get(ATTRIBUTE), SignatureMap):
-        given = members[ATTRIBUTE]
-        for function in given.values():
-            if not isinstance(function, ConcreteFunction):
-                function()  # It says what the model lacks.
+        given = {key: working(function) for key, function in members[ATTRIBUTE].items()}
     if given is not None:
         named = given if isinstance(given, Mapping) else {DEFAULT_SERVING_SIGNATURE_DEF_KEY: given}
         return {key: Signature(key, function) for key, function in named.items()}

@@ -19,6 +19,7 @@ from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.tensor import EagerTensor, Tensor
 from tensorgraph.kernels.executable import Runner
 from tensorgraph.primitives.deferred import Deferred
+from tensorgraph.savedmodel.signatures import working
 from tensorgraph.serving.failures import brief, invalid, without_paths
 
 Arrays = dict[str, np.ndarray]
@@ -30,8 +31,7 @@ _ONE_VALUE_EACH = ((1,), (None, 1))  # TF Serving checks no shapes, and its own 
 
 class Signature:
     def __init__(self, function: Any, method: str, folder: Path) -> None:
-        if not hasattr(function, "structured_input_signature"):
-            function()  # It says what the model lacks.
+        function = working(function)
         self.inputs = {spec.name: spec for spec in nest.flatten(function.structured_input_signature)}
         self.outputs, self.method = sorted(function.structured_outputs), method
         self.writes = any(node.primitive.effect & Effect.WRITE for node in function.graph.walk())

@@ -197,3 +197,15 @@ def test_a_missing_index_is_named_at_once(tmp_path):
     (hub_module(tmp_path / "module") / "variables" / "variables.index").unlink()
     with pytest.raises(tf.errors.NotFoundError, match=r"variables\.index"):
         tf.saved_model.load(tmp_path / "module")
+
+
+def test_scatter_division_of_integers_truncates():
+    variable = tf.Variable([9, -9, 8])
+    nodes = [
+        node("v", "Placeholder", [], dtype=tf.resource),
+        constant("rows", [0, 1]),
+        constant("by", np.int32([2, 2])),
+        node("divide", "ResourceScatterDiv", ["v", "rows", "by"]),
+    ]
+    imported(nodes, "divide", v=variable)
+    assert variable.numpy().tolist() == [4, -4, 8]

@@ -19,6 +19,12 @@ from tensorgraph.primitives.lists import ListLength, ListNew
 from tensorgraph.primitives.reductions import reduce
 from tensorgraph.savedmodel.importing import loads
 
+
+def divide(x: Tensor, y: Tensor) -> Tensor:
+    """In the operands' own dtype."""
+    return elementwise.truncatediv(x, y) if x.dtype.is_integer else x / y
+
+
 # The op's inputs are the function's first arguments.
 PLAIN: dict[str, Callable[..., Any]] = {
     "Ceil": maths.ceil, "Round": maths.round, "Sign": maths.sign, "Square": maths.square,
@@ -38,7 +44,7 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "SegmentSum": maths.segment_sum, "SegmentProd": maths.segment_prod, "SegmentMean": maths.segment_mean,
     "SegmentMax": maths.segment_max, "SegmentMin": maths.segment_min,
     "TruncateDiv": elementwise.truncatediv, "TruncateMod": elementwise.truncatemod, "Mod": elementwise.truncatemod,
-    "Div": lambda x, y: elementwise.truncatediv(x, y) if x.dtype.is_integer else x / y,
+    "Div": divide,
     "Angle": maths.angle, "Erfinv": maths.erfinv, "Ndtri": maths.ndtri, "NextAfter": maths.nextafter,
     "BesselI0": maths.bessel_i0, "BesselI0e": maths.bessel_i0e, "BesselI1": maths.bessel_i1,
     "BesselI1e": maths.bessel_i1e, "Betainc": maths.betainc, "Igamma": maths.igamma, "Igammac": maths.igammac,

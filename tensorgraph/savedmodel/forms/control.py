@@ -23,7 +23,6 @@ from tensorgraph.primitives.branch import If, branch
 from tensorgraph.primitives.custom import CustomGradient
 from tensorgraph.primitives.host import Raise
 from tensorgraph.primitives.loop import While, loop
-from tensorgraph.savedmodel.attributes import decode_attr
 from tensorgraph.savedmodel.exporting import Gradient, library, number, ops, saves
 from tensorgraph.savedmodel.functions import Library, StoredFunction
 from tensorgraph.savedmodel.importing import ALL, dereferenced, loads
@@ -108,7 +107,7 @@ def _counts(body: StoredFunction, start: Tensor) -> bool:
     if not node or node.op not in ("Add", "AddV2") or not start.dtype.is_integer or start.dims != ():
         return False
     variable, step = flow.origin(node.inputs[0]), flow.needed.get(flow.origin(node.inputs[1]).node)
-    is_one = step is not None and step.op == "Const" and np.array_equal(decode_attr(step.attr["value"]), 1)
+    is_one = step is not None and step.op == "Const" and np.array_equal(step.get("value"), 1)
     return is_one and variable == flow.arguments[0] and constant_value(start) == 0
 
 

@@ -86,8 +86,5 @@ def cast(x: Tensor, *, DstT: DType, Truncate: bool = False) -> Tensor:
 
 @loads("Bitcast")
 def bitcast(x: Tensor, *, type: DType) -> Tensor:
-    return (
-        ew.Bitcast(type)(x)
-        if type.size == x.dtype.size and x.dtype.kind != "c" != type.kind
-        else casts.bitcast(x, type)
-    )
+    is_plain = type.size == x.dtype.size and not (type.is_complex or x.dtype.is_complex)
+    return ew.Bitcast(type)(x) if is_plain else casts.bitcast(x, type)

@@ -8,7 +8,7 @@ from tensorgraph.graph.dtypes import DType, float32, int32
 from tensorgraph.graph.spec import Spec
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops.arrays import replaced
-from tensorgraph.ops.arguments import larger
+from tensorgraph.ops.arguments import is_same, larger
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import factorizations, fft, slicing, views
 from tensorgraph.primitives.matmul import MatMul
@@ -60,7 +60,7 @@ def _fitted(x: Tensor, lengths: Sequence[Any]) -> Tensor:
     """With the last axes cut or padded to these lengths."""
     for axis, length in enumerate(lengths, rank(x) - len(lengths)):
         size = dims(x)[axis]
-        if not (type(size) is type(length) is int and size == length):
+        if not is_same(size, length):
             amounts = replaced([0] * 2 * rank(x), rank(x) + axis, larger(length - size, 0))
             x = slicing.slice_axis(slicing.Pad()(x, views.zeros([], x.dtype), *amounts), axis, 0, length)
     return x

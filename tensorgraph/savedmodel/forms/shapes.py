@@ -15,7 +15,7 @@ from tensorgraph.graph.shapes import TensorShape
 from tensorgraph.graph.spec import UNKNOWN, Spec, dims_of
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import creation
-from tensorgraph.ops.arguments import as_axis
+from tensorgraph.ops.arguments import as_axis, with_axis
 from tensorgraph.ops.shapes import squeeze as squeezed
 from tensorgraph.primitives import elementwise as ew
 from tensorgraph.primitives import slicing, views
@@ -97,12 +97,7 @@ def save_reshape(primitive: views.Reshape, x: Tensor, *sizes: Any) -> Tensor:
 
 
 loads("Reshape")(lambda x, sizes: views.reshape(x, sizes_of(sizes)))
-
-
-@loads("ExpandDims")
-def expand_dims(x: Tensor, axis: Tensor) -> Tensor:
-    position = as_axis(axis, rank(x) + 1)
-    return views.reshape(x, [*dims(x)[:position], 1, *dims(x)[position:]])
+loads("ExpandDims")(lambda x, axis: with_axis(x, as_axis(axis, rank(x) + 1)))
 
 
 @loads("Squeeze")

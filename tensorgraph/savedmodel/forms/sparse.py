@@ -8,7 +8,7 @@ import tensorgraph.math as maths
 from tensorgraph import linalg
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import DType, int64
+from tensorgraph.graph.dtypes import DType, float32, int64
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import gathering, scattering, sorting
 from tensorgraph.ops.arguments import as_size, as_vector, larger, pick, positions
@@ -217,6 +217,6 @@ def sparse_bins(
 
 @loads("Bucketize")
 def bucketize(x: Tensor, *, boundaries: Sequence[float]) -> Tensor:
-    wide = ew.cast(x, convert(0.0).dtype) if x.dtype.is_integer else x
+    wide = ew.cast(x, float32) if x.dtype.is_integer else x
     edges = convert(list(boundaries), wide.dtype)
     return views.reshape_like(sorting.searchsorted(edges, views.reshape(wide, [-1]), "right"), x)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorgraph.graph.basics import dims
 from tensorgraph.graph.convert import convert, from_array
-from tensorgraph.graph.dtypes import DType, as_dtype, int32
+from tensorgraph.graph.dtypes import as_dtype, int32
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.ops import gathering, scattering
 from tensorgraph.primitives import elementwise as ew
@@ -16,6 +16,7 @@ from tensorgraph.primitives import variables, views
 from tensorgraph.primitives.deferred import deferrable, static
 from tensorgraph.primitives.indexing import Scatter
 from tensorgraph.savedmodel.exporting import op, ops, saves
+from tensorgraph.savedmodel.forms.composed import divide
 from tensorgraph.savedmodel.forms.indexing import MASKS, with_slice
 from tensorgraph.savedmodel.forms.shapes import shape
 from tensorgraph.savedmodel.functions import Library
@@ -49,12 +50,16 @@ def gather_rows(handle: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tens
     return gathering.gather(variables.read(handle), indices, axis=batch_dims, batch_dims=batch_dims)
 
 
+def _handle(variable: Any) -> Tensor:
+    return variable.handle if isinstance(variable, Reference) else variable
+
+
 def _updates(of_reference: str, of_resource: str = "", count: int = 1, attrs: Sequence[str] = ()) -> Any:
     """Registers `new values = rule(*old values, *other inputs)` for ops on `count` variables of either kind."""
 
     def register(rule: Callable[..., Any]) -> None:
         def update(*args: Any, **given: Any) -> Any:
-            handles = [x.handle if isinstance(x, Reference) else x for x in args[:count]]
+            handles = list(map(_handle, args[:count]))
             new = deferrable(rule)(*map(variables.read, handles), *args[count:], **given)
             for handle, value in zip(handles, new if count > 1 else [new]):
                 variables.assign(handle, value)
@@ -67,7 +72,7 @@ def _updates(of_reference: str, of_resource: str = "", count: int = 1, attrs: Se
 
 @loads("Assign", "AssignVariableOp", pure=False, references=1)
 def assign(variable: Any, value: Tensor) -> Any:
-    variables.assign(variable.handle if isinstance(variable, Reference) else variable, value)
+    variables.assign(_handle(variable), value)
     return variable
 
 
@@ -84,7 +89,7 @@ _updates("AssignSub", "AssignSubVariableOp")(lambda x, amount: x - amount)
 _updates("StridedSliceAssign", attrs=MASKS)(with_slice)
 _updates("ScatterUpdate")(_by_rows("set"))
 _updates("ScatterSub")(_by_rows("add", -1))
-_updates("ScatterDiv")(lambda x, indices, rows: x / _by_rows("mul")(views.zeros_like(x) + 1, indices, rows))
+_updates("ScatterDiv")(lambda x, indices, rows: divide(x, _by_rows("mul")(views.zeros_like(x) + 1, indices, rows)))
 for _how in ("Add", "Mul", "Min", "Max"):
     _updates(f"Scatter{_how}")(_by_rows(_how.lower()))
 for _how in ("Update", "Add", "Sub", "Min", "Max"):
@@ -127,7 +132,7 @@ def restored_slice(array: np.ndarray, extents: Iterable[Sequence[int]]) -> np.nd
 
 
 @loads("RestoreV2", pure=False)
-def restore(prefix: Tensor, names: Tensor, slices: Tensor, *, dtypes: Sequence[DType], library: Library) -> Any:
+def restore(prefix: Tensor, names: Tensor, slices: Tensor, *, library: Library) -> Any:
     """Reads the model's own variables, whatever the prefix. A slice is the whole shape and then `0,5:-`."""
     if library.bundle is None:
         raise unsupported("a function that reads a checkpoint")

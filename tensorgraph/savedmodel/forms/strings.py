@@ -13,7 +13,7 @@ from tensorgraph.primitives.deferred import static
 from tensorgraph.primitives.elementwise import cast
 from tensorgraph.primitives.indexing import Gather
 from tensorgraph.savedmodel.exporting import Unsaveable, number, op, ops, ranked, result_spec, saves
-from tensorgraph.savedmodel.importing import RULES, Rule, loads, unsupported
+from tensorgraph.savedmodel.importing import loads, unsupported
 
 
 def _like(default: Any, value: Any) -> Any:
@@ -30,11 +30,10 @@ def same_as_op(kind: Any, **defaults: Any) -> None:
     def save(primitive: Any, *args: Tensor) -> list[Tensor]:
         return ops(primitive.name, *args, **{name: getattr(primitive, name) for name in defaults})
 
+    @loads(kind.__name__, pure=False, attrs=list(defaults))
     def load(*args: Tensor, **given: Any) -> Any:
         attrs = {name: _like(defaults[name], value) for name, value in given.items()}
         return kind(**defaults | attrs)(*args)
-
-    RULES[kind.__name__] = Rule(load, list(defaults))
 
 
 same_as_op(strings.StringLength, unit="BYTE")

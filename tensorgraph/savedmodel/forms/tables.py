@@ -21,7 +21,6 @@ from tensorgraph.primitives import files, tables
 from tensorgraph.primitives.host import Callback
 from tensorgraph.primitives.regions import Control
 from tensorgraph.savedmodel import limits
-from tensorgraph.savedmodel.attributes import decode_attr
 from tensorgraph.savedmodel.exporting import op, ops, saves
 from tensorgraph.savedmodel.flows import Node
 from tensorgraph.savedmodel.functions import Library
@@ -65,8 +64,8 @@ class SavedTable:
 
 def new_table(node: Node) -> Table:
     """An empty one, for a node of one of the `TABLES`. It stands for the handle in the rules below."""
-    key_dtype, value_dtype = decode_attr(node.attr["key_dtype"]), decode_attr(node.attr["value_dtype"])
-    shape = decode_attr(node.attr["value_shape"]).as_list() if "value_shape" in node.attr else []
+    key_dtype, value_dtype = node.get("key_dtype"), node.get("value_dtype")
+    shape = node.get("value_shape", TensorShape([])).as_list()
     limits.check(limits.size_in_bytes(shape, value_dtype), limits.BYTES, "bytes in each value of a table")
     zero = np.array(zero_of(value_dtype), value_dtype.numpy)
     default = from_array(np.broadcast_to(zero, shape), value_dtype)
@@ -85,9 +84,9 @@ def _on_table(kind: Any) -> Any:
 
 
 for _kind in tables.TableOp.__subclasses__():
-    loads(f"{_kind.__name__}V2", *[_kind.__name__] * (_kind is not tables.LookupTableRemove), pure=False)(
-        _on_table(_kind)
-    )
+    loads(f"{_kind.__name__}V2", pure=False)(_on_table(_kind))
+    if _kind is not tables.LookupTableRemove:  # It came after the first versions.
+        loads(_kind.__name__, pure=False)(_on_table(_kind))
 
 
 @loads("LookupTableImport", "LookupTableImportV2", "InitializeTable", "InitializeTableV2", pure=False)

@@ -12,12 +12,12 @@ from tensorgraph.graph import nest
 from tensorgraph.graph.errors import UnimplementedError
 from tensorgraph.graph.ir import Graph, Node
 from tensorgraph.graph.spec import Sym
-from tensorgraph.savedmodel.commands import pick_signature
 from tensorgraph.savedmodel.listing import as_path
 from tensorgraph.savedmodel.load import load
 from tensorgraph.savedmodel.onnx import arithmetic, arrays, control, terms  # noqa: F401  (They fill the table.)
 from tensorgraph.savedmodel.onnx.forms import held, obstacles, translate
 from tensorgraph.savedmodel.onnx.lowering import is_lowered, lower
+from tensorgraph.savedmodel.signatures import pick_signature
 
 
 def export(

@@ -19,6 +19,7 @@ from tensorgraph.kernels.cpu.code import Module
 from tensorgraph.kernels.cpu.program import emit_program
 from tensorgraph.primitives.native import imports_of
 from tensorgraph.savedmodel.load import load
+from tensorgraph.savedmodel.signatures import working
 from tensorgraph.serving.aot import glue, header, weights
 from tensorgraph.serving.aot.programs import Program, Refused, Sizes, input_specs
 from tensorgraph.serving.aot.text import identifier
@@ -88,8 +89,7 @@ def _programs(
     programs, problems, unused = [], [], set(shapes)
     for key in sorted(set(keys or saved)):
         try:
-            if not hasattr(function := saved[key], "structured_input_signature"):
-                function()  # It says what the model lacks.
+            function = working(saved[key])
             unused -= {spec.name for spec in input_specs(function)}
             programs.append(Program(key, function, shapes))
         except Refused as reason:
