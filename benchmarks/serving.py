@@ -27,8 +27,9 @@ WIDTHS = [32, 64, 64, 10]
 ROW = np.random.default_rng(0).normal(size=(1, WIDTHS[0])).round(4)
 BODY = json.dumps({"instances": ROW.tolist()}).encode()
 REQUEST = b"POST /v1/models/mlp:predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
+CONNECTION = Path(tf.__file__).parent / "serving" / "connection.py"  # What we add to uvicorn, the peer gets too.
 PEER = """
-import sys, numpy, orjson, tensorflow as tf, uvicorn
+import runpy, sys, numpy, orjson, tensorflow as tf, uvicorn
 model = tf.saved_model.load(sys.argv[1])
 signature = model.signatures["serving_default"]
 
@@ -39,7 +40,8 @@ async def application(scope, receive, send):
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
-uvicorn.run(application, port=int(sys.argv[2]), loop="uvloop", http="httptools", ws="none", lifespan="off",
+uvicorn.run(application, port=int(sys.argv[2]), loop="uvloop", http=runpy.run_path(sys.argv[3])["Connection"],
+            ws="none", lifespan="off", timeout_keep_alive=620,
             log_config=None, access_log=False, proxy_headers=False, server_header=False, date_header=False)
 """
 
@@ -163,13 +165,12 @@ def main():
         ours += [f"--rest_api_port={port}", f"--port={free_port()}"]
         print("             connections requests/s  p50 (ms)  p99 (ms) first answer (s)")
         if args.peers_python:
-            with started([args.peers_python, "-c", PEER, base / "1", port], port) as (_, first):
+            with started([args.peers_python, "-c", PEER, base / "1", port, CONNECTION], port) as (_, first):
                 speed("TensorFlow", port, first, args.requests // 30, expected)
         with started(ours, port) as (_, cold):
             pass
         with started(ours, port) as (process, first):
             speed("tensorgraph", port, first, args.requests // 10, expected)
-
             swaps(process, port, base, staged, args.requests, expected)
         print(f"first answer with a cold cache: {cold:.2f} s")
 

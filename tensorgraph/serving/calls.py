@@ -54,7 +54,7 @@ def _array(signature: Signature, name: str, proto: Any, limit: int) -> np.ndarra
 def _scored(version: Version, request: Any, method: str) -> Awaitable[Arrays]:
     shared = request.input.example_list_with_context
     examples = [example.SerializeToString() for example in shared.examples or request.input.example_list.examples]
-    return version.scored(request.model_spec.signature_name, method, shared.context.SerializeToString(), examples)
+    return version.scored(method, request.model_spec.signature_name, shared.context.SerializeToString(), examples)
 
 
 async def classify(version: Version, request: Any) -> Any:

@@ -1,6 +1,5 @@
 """The files that configure the server, which hold protobuf messages in text form."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,5 @@ def models_of(config: Any) -> dict[str, Any]:
             raise invalid(f"The model_platform {model.model_platform!r} is not supported.")
         if model.HasField("logging_config"):
             raise invalid("logging_config is not supported.")
-        if not os.path.isdir(model.base_path):
-            raise invalid(f"The base path of the model {model.name!r}, {model.base_path}, is not a folder.")
         models[model.name] = model
     return models

@@ -18,6 +18,7 @@ from tensorgraph.serving.signature import Arrays, Signature
 MAX_AXES = 32
 # For each kind of dtype.
 _ACCEPTED: dict[str, set[type]] = {"f": {float, int}, "i": {int}, "u": {int}, "b": {bool}, "s": {str, dict}}
+_WORDS = {"nan": orjson.Fragment("NaN"), "inf": orjson.Fragment("Infinity"), "-inf": orjson.Fragment("-Infinity")}
 
 
 def parse(body: bytes) -> dict[str, Any]:
@@ -147,9 +148,14 @@ def _text(item: Any, as_bytes: bool) -> Any:
 
 def _spelled(y: Any) -> Any:
     """With NaN and the infinities as bare words."""
-    if np.isfinite(y).all():
+    if (finite := np.isfinite(y)).all():
         return y
-    return list(map(_spelled, y)) if y.ndim else orjson.Fragment(json.dumps(float(y)))
+    if not y.ndim:
+        return _WORDS[str(y)]
+    items = list(y)
+    for k in np.flatnonzero(~finite.reshape(len(y), -1).all(1)).tolist():
+        items[k] = _spelled(y[k])
+    return items
 
 
 def as_columns(values: dict[str, Any]) -> Any:
@@ -157,8 +163,11 @@ def as_columns(values: dict[str, Any]) -> Any:
 
 
 def as_rows(values: dict[str, Any]) -> Any:
+    for name, y in values.items():
+        if type(y) not in (np.ndarray, list) or len(y) != len(next(iter(values.values()))):
+            raise invalid(f"The output {name!r} has no first axis that all share, so send `inputs`, not `instances`.")
     if len(values) == 1:
-        return {"predictions": next(iter(values.values()))}
+        return {"predictions": y}
     return {"predictions": [dict(zip(values, row)) for row in zip(*values.values())]}
 
 

@@ -18,12 +18,13 @@ from tensorgraph.graph import errors
 from tensorgraph.savedmodel import layout
 from tensorgraph.serving import calls, config
 from tensorgraph.serving.admission import Pending, Request
-from tensorgraph.serving.failures import brief, for_client, log, without_paths
+from tensorgraph.serving.failures import brief, for_client, invalid, log, without_paths
 from tensorgraph.serving.scheduler import Scheduler
 from tensorgraph.serving.version import Version
 
 REMEMBERED = 100  # Of a model's versions that have ended.
 SETTLE_SECONDS = 0.25
+WARMUP_SECONDS = 120  # For each request, which may have to be compiled for.
 
 
 @dataclass
@@ -84,19 +85,23 @@ class Models:
     def is_ready(self) -> bool:
         return all(model.versions for model in self.by_name.values())
 
-    async def configure(self, server_config: Any) -> None:
-        """Serves exactly these models. Only the first ones may lack a version. After an error, all is as before."""
+    async def configure(self, server_config: Any, at_start: bool = False) -> None:
+        """Serves exactly these models. Only at the start may one lack a version. After an error, all is as before.
+
+        Later, the paths may be a client's, so an error tells nothing of what is there.
+        """
         async with self._changing:
             models = {}
             for name, wanted in config.models_of(server_config).items():
-                old = self.by_name.get(name, Model(wanted))
+                if at_start and not os.path.isdir(wanted.base_path):
+                    raise invalid(f"The base path of the model {name!r}, {wanted.base_path}, is not a folder.")
+                old = self.by_name.get(name, Model(None))
+                if old.config is None or _base(old.config) != _base(wanted):
+                    old = Model(None)  # Another folder's versions cannot stand in for these.
                 model = models[name] = Model(wanted, old.versions, dict(old.states), dict(old.stamps))
                 model.versions = (chosen := await self._chosen(model)) or old.versions
-                if not chosen and self.by_name and (name not in self.by_name or wanted != old.config):
-                    problems = [error.message for _, error in model.states.values() if error]
-                    raise errors.NotFoundError(
-                        None, None, " ".join([f"No version of {name!r} can be loaded.", *problems[:1]])
-                    )
+                if not (chosen or at_start or wanted == old.config):
+                    raise errors.NotFoundError(None, None, f"No version of {name!r} can be loaded. See the log.")
                 for label, number in wanted.version_labels.items():
                     if number not in model.versions and not self.flags.allow_version_labels_for_unavailable_models:
                         message = f"The label {label!r} names version {number} of {name!r}, which is not available."
@@ -130,7 +135,7 @@ class Models:
     async def _chosen(self, model: Model) -> dict[int, Version]:
         """The versions that the policy asks for, among those that can be loaded."""
         policy, chosen = model.config.model_version_policy, dict[int, Version]()
-        folders = await self._aside(_folders, Path(os.path.abspath(model.config.base_path)))
+        folders = await self._aside(_folders, _base(model.config))
         if (kind := policy.WhichOneof("policy_choice")) == "specific":
             folders = {number: folder for number, folder in folders.items() if number in policy.specific.versions}
         most = len(folders) if kind in ("all", "specific") else policy.latest.num_versions or 1
@@ -151,7 +156,7 @@ class Models:
             settled = asyncio.get_running_loop().time() + SETTLE_SECONDS * (folder / layout.ASSETS).exists()
             version = await self._aside(Version, model.config.name, number, folder, self.flags, self.scheduler.run)
             for call, request in await self._aside(calls.warmup_requests, version):
-                await asyncio.wait_for(call(version, request), self.pending.seconds)
+                await asyncio.wait_for(call(version, request), max(self.pending.seconds, WARMUP_SECONDS))
             await asyncio.sleep(settled - asyncio.get_running_loop().time())  # No checksum shows a half-copied asset.
             if stamp != await self._aside(_stamp, folder):
                 raise errors.UnavailableError(None, None, "Its files are still being written.")
@@ -167,13 +172,17 @@ class Models:
             return old
 
 
+def _base(model_config: Any) -> Path:
+    return Path(os.path.abspath(model_config.base_path))
+
+
 def _folders(base: Path) -> dict[int, Path]:
     """The versions by number. A SavedModel with no version folders is version 1."""
     try:
         named = {int(x.name): x for x in sorted(base.iterdir()) if x.name.isdecimal()}
         found = {number: x for number, x in named.items() if number < 2**63 and x.is_dir()}
         return found or ({1: base} if (base / layout.MODEL).exists() else {})
-    except OSError as error:
+    except (OSError, ValueError) as error:
         log.error("Cannot look for versions: %s", error)
         return {}
 

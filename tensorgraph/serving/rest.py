@@ -4,7 +4,6 @@ import asyncio
 import functools
 import re
 import zlib
-from collections.abc import Callable
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -15,7 +14,6 @@ from tensorgraph.graph import errors
 from tensorgraph.serving import config, json_tensors, metrics
 from tensorgraph.serving.failures import TooLarge, brief, for_client, invalid, too_large
 from tensorgraph.serving.models import Models
-from tensorgraph.serving.signature import Arrays, Signature
 from tensorgraph.serving.version import CLASSIFY, REGRESS, Version
 
 JSON = b"application/json"
@@ -98,50 +96,41 @@ class Application:
             return orjson.dumps({"model_spec": spec, "metadata": {"signature_def": _plain(version.metadata)}})
         with self._models.request(name, api, "REST"):
             body = await self._body(dict(scope["headers"]), receive)
-            version = self._models.find(name, number, label)
+            version, read = self._models.find(name, number, label), _tensors if api == "Predict" else _examples
+            given = read(version, body) if len(body) < LARGE_BODY else await asyncio.to_thread(read, version, body)
             if api == "Predict":
-                return await _predict(version, body)
-            return await _score(version, body, CLASSIFY if api == "Classify" else REGRESS)
+                signature, arrays, arrange = given
+                results = await version.run(signature, arrays)
+            else:
+                results = await version.scored(CLASSIFY if api == "Classify" else REGRESS, *given)
+                arrange = json_tensors.as_scores
+            return json_tensors.dump(results, arrange)
 
     async def _body(self, headers: dict[bytes, bytes], receive: Any) -> bytes:
-        body, size, more = bytearray(), int(headers.get(b"content-length", 0)), True
+        parts, size, more = [], 0, True
+        if int(headers.get(b"content-length", 0)) > self._limit:
+            raise too_large("The body", self._limit)
         while more and size <= self._limit:
             if (event := await receive())["type"] == "http.disconnect":
                 raise errors.CancelledError(None, None, "The client has gone.")
-            body += event["body"]
-            size, more = len(body), event["more_body"]
+            parts.append(event["body"])
+            size, more = size + len(parts[-1]), event["more_body"]
+        body = b"".join(parts)
         if size <= self._limit and headers.get(b"content-encoding") == b"gzip":
             try:
-                size = len(body := bytearray(zlib.decompressobj(31).decompress(body, self._limit + 1)))
+                size = len(body := zlib.decompressobj(31).decompress(body, self._limit + 1))
             except zlib.error as error:
                 raise invalid(f"The body is not valid gzip: {error}.") from None
         if size > self._limit:
             raise too_large("The body", self._limit)
-        return bytes(body)
+        return body
 
 
-async def _aside(function: Callable[[Version, bytes], Any], version: Version, body: bytes) -> Any:
-    return function(version, body) if len(body) < LARGE_BODY else await asyncio.to_thread(function, version, body)
-
-
-def _tensors(version: Version, body: bytes) -> tuple[Signature, Arrays, bool]:
+def _tensors(version: Version, body: bytes) -> Any:
     signature = version.signature((document := json_tensors.parse(body))["signature_name"])
-    return signature, json_tensors.inputs_of(document, signature), "instances" in document
+    arrange = json_tensors.as_rows if "instances" in document else json_tensors.as_columns
+    return signature, json_tensors.inputs_of(document, signature), arrange
 
 
-def _examples(version: Version, body: bytes) -> tuple[str, bytes, list[bytes]]:
+def _examples(version: Version, body: bytes) -> Any:
     return (document := json_tensors.parse(body))["signature_name"], *json_tensors.examples_of(document)
-
-
-async def _predict(version: Version, body: bytes) -> bytes:
-    signature, arrays, by_rows = await _aside(_tensors, version, body)
-    results = await version.run(signature, arrays)
-    if by_rows and (len(firsts := {y.shape[:1] for y in results.values()}) != 1 or () in firsts):
-        shapes = {name: y.shape for name, y in results.items()}
-        raise invalid(f"The outputs {shapes} do not share a first axis, so send `inputs`, not `instances`.")
-    return json_tensors.dump(results, json_tensors.as_rows if by_rows else json_tensors.as_columns)
-
-
-async def _score(version: Version, body: bytes, method: str) -> bytes:
-    key, context, examples = await _aside(_examples, version, body)
-    return json_tensors.dump(await version.scored(key, method, context, examples), json_tensors.as_scores)

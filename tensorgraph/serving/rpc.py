@@ -2,16 +2,14 @@
 
 import functools
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from tensorgraph.formats import messages
-from tensorgraph.graph.errors import OpError
 from tensorgraph.serving import calls
-from tensorgraph.serving.failures import CODES, for_client, invalid, without_paths
+from tensorgraph.serving.failures import CODES, for_client, invalid
 from tensorgraph.serving.models import Models
 
 # For each call, its request and what answers it.
@@ -50,10 +48,7 @@ async def _status(models: Models, request: Any) -> Any:
 
 
 async def _reload(models: Models, request: Any) -> Any:
-    try:
-        await models.configure(request.config)
-    except OpError as error:
-        raise without_paths(error, Path.cwd()) from None
+    await models.configure(request.config)
     return messages.serving("ReloadConfigResponse")(status={})
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
 import signal
@@ -12,10 +13,10 @@ from typing import Any
 
 import uvicorn
 import uvloop
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from tensorgraph.kernels import settings
 from tensorgraph.serving import config, rest
+from tensorgraph.serving.connection import Connection
 from tensorgraph.serving.failures import invalid, log
 from tensorgraph.serving.flags import GRPC_PORT
 from tensorgraph.serving.models import Models
@@ -44,7 +45,7 @@ async def _serve(flags: Any) -> None:
         raise invalid("--port and --rest_api_port must differ.")
     models, stop = Models(flags), asyncio.Event()
     application, applied = rest.Application(models), config.from_flags(flags)
-    await models.configure(applied)
+    await models.configure(applied, at_start=True)
     if not models.is_ready():
         missing = [name for name, model in models.by_name.items() if not model.versions]
         if not flags.file_system_poll_wait_seconds:
@@ -74,12 +75,6 @@ async def _serve(flags: Any) -> None:
     await asyncio.gather(*running, *([grpc.stop(seconds)] if grpc else []))
 
 
-class _Connection(HttpToolsProtocol):
-    def data_received(self, data: bytes) -> None:
-        # Java's client offers HTTP/2 with each request, and the parser would then drop the body. No JSON has this text.
-        super().data_received(data.replace(b"\r\nUpgrade: h2c\r\n", b"\r\n"))
-
-
 class _HttpServer(uvicorn.Server):
     socket: Any
     capture_signals: Any = contextlib.nullcontext  # It would raise the signal again, before gRPC has drained.
@@ -91,7 +86,8 @@ def _listen_http(application: rest.Application, flags: Any, drain_seconds: float
     lean: dict[str, Any] = dict.fromkeys(["access_log", "proxy_headers", "server_header", "date_header"], False)
     lean |= {"ws": "none", "lifespan": "off", "log_config": None}
     timeouts: dict[str, Any] = {"timeout_keep_alive": IDLE_SECONDS, "timeout_graceful_shutdown": drain_seconds}
-    server = _HttpServer(uvicorn.Config(application, http=_Connection, **lean, **timeouts))
+    connection: Any = functools.partial(Connection, seconds=flags.rest_api_timeout_in_ms / 1000)
+    server = _HttpServer(uvicorn.Config(application, http=connection, **lean, **timeouts))
     family = socket.AF_INET6 if ":" in flags.host else socket.AF_INET
     server.socket = socket.create_server((flags.host, flags.rest_api_port), family=family, backlog=2048)
     log.info("Listening for REST on %s.", _address(flags.host, flags.rest_api_port))

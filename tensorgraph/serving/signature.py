@@ -129,6 +129,8 @@ def _is_steady(function: Any) -> bool:
     """Whether the time of a call depends on the shapes of its inputs, and not on their values."""
     graph = function.graph
     data = set(graph.inputs[: len(graph.inputs) - len(function.captured_inputs)])
+    if any(x.dtype.kind == "s" for x in data):  # A string may have any length.
+        return False
     for node in graph.nodes:
         primitive = node.primitive
         if primitive.regions or primitive.effect & Effect.WORLD or isinstance(primitive, Deferred):

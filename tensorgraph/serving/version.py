@@ -64,7 +64,7 @@ class Version:
         """The fields of a ModelSpec."""
         return {"name": self.name, "version": {"value": self.number}, "signature_name": ""}
 
-    async def scored(self, key: str, method: str, context: bytes, examples: Sequence[bytes]) -> Arrays:
+    async def scored(self, method: str, key: str, context: bytes, examples: Sequence[bytes]) -> Arrays:
         """From serialized tf.Examples to `classes` and `scores`, or to `outputs`, with a row for each."""
         signature, count = self.signature(key, method), len(examples)
         dtypes = {"classes": object, "scores": "float32"} if method == CLASSIFY else {"outputs": "float32"}

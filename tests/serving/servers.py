@@ -83,6 +83,13 @@ class Server:
             reply = connection.getresponse()
             return reply.status, reply.read(), reply.headers
 
+    def exchange(self, *parts):
+        """All that comes back on a connection that is sent these bytes, until the server closes it."""
+        with socket.create_connection(("127.0.0.1", self.rest), PATIENCE) as connection:
+            for part in parts:
+                connection.sendall(part)
+            return connection.makefile("rb").read()
+
     def http(self, route, body=None, headers=None):
         """The status and the JSON of a route under /v1/models."""
         status, text, _ = self.raw(f"/v1/models/{route}", json.dumps(body) if type(body) is dict else body, headers)

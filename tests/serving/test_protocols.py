@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -42,6 +43,7 @@ def save(folder):
         "text": taking(s=(None, "string"))(lambda s: {"same": s, "same_bytes": s}),
         "narrow": taking(u=([], "uint8"), h=([], "float16"))(lambda u, h: {"u": u, "h": h}),
         "column": taking(x=([None, 1], "float32"))(lambda x: x / 2 + 2),
+        "total": taking(x=([None], "float32"))(lambda x: tf.reduce_sum(x)),
         "pick": taking(k=([], "int32"))(lambda k: tf.gather([5, 6], k)),
         "classify": examples(classify),
         "regress": examples(lambda inputs: {"outputs": parsed(inputs)["a"] - parsed(inputs)["b"]}),
@@ -60,6 +62,7 @@ def server(tmp_path_factory):
     text = "\r\n".join(["# As Notepad saves it.", "model_config_list {", *entries, "}"])
     (folder / "models.config").write_bytes(text.encode("utf-8-sig"))
     flags = ["--max_request_bytes", "500000", "--rest_api_enable_cors_support=true", "--num_load_threads=4"]
+    flags.append("--grpc_channel_arguments=grpc.absolute_max_metadata_size=100000,grpc.max_metadata_size=100000")
     with Server(folder, f"--model_config_file={folder}/models.config", *flags) as server:
         yield server
 
@@ -128,6 +131,7 @@ ERRORS = [
     (":predict", named("pair", inputs={"n": [1], "Flag": [1]}), 400, "'Flag' must hold bool"),
     (":predict", named("narrow", inputs={"u": 256, "h": 0}), 400, "'u' has a value"),
     *[(":predict", named("text", inputs=[bad]), 400, "'s' has a value") for bad in ({"b64": "$$"}, {}, "\ud800")],
+    (":predict", named("total", instances=[1]), 400, "'output_0' has no first axis"),
     (":predict", named("pick", inputs=2), 400, "{'k': ()}"),
     (":predict", named("none", inputs=2), 400, "no signature 'none'"),
     (":predict", named(3, inputs=2), 400, "must be a string"),
@@ -167,6 +171,24 @@ def check_bodies(server):
     assert (status, headers["Access-Control-Allow-Origin"]) == (200, "*")
 
 
+def check_connections(server):
+    def head(size):
+        return b"GET /health HTTP/1.1\r\nConnection: close\r\nCookie: ".ljust(size - 4, b"a") + b"\r\n\r\n"
+
+    post, body = f"POST /v1/models/{M}:predict HTTP/1.1\r\nContent-Length: 23\r\n".encode(), b'{"inputs": [[1, 0, 0]]}'
+    for sent, statuses, ending in [
+        (head(2**16), [200], b'{"status":"SERVING"}'),
+        (head(2**16 + 1)[:-1], [431], b'{"error":"The headers are over the limit of 65536 bytes."}'),
+        (b"hello\r\n\r\n", [400], b'{"error":"The request is not valid HTTP/1.1."}'),
+        (b"HEAD /health HTTP/1.0\r\n\r\n", [200], b"\r\n\r\n"),
+        (b"HEAD /health HTTP/1.1\r\n\r\n" + (post + b"\r\n" + body) * 2 + head(99), [200] * 4, b'"SERVING"}'),
+        (post + b"Expect: 100-continue\r\nConnection: close\r\n\r\n" + body, [100, 200], b"[[1.0,0.0]]}"),
+    ]:
+        answer = server.exchange(sent)
+        assert list(map(int, re.findall(rb"HTTP/1.1 (\d+)", answer))) == statuses and answer.endswith(ending)
+    assert server.raw("/health", method="HEAD")[:2] == (200, b"")
+
+
 def check_metadata(server):
     answer = server.http(f"{M}/metadata")[1]
     assert answer["model_spec"] == {"name": "my model", "signature_name": "", "version": "7"}
@@ -178,6 +200,8 @@ def check_metadata(server):
 def check_monitoring(server):
     assert server.raw("/health")[:2] == (200, b'{"status":"SERVING"}')
     assert server.channel.unary_unary("/grpc.health.v1.Health/Check")(b"", PATIENCE) == b"\x08\x01"
+    padding = [("padding", "a" * 50_000)]  # Only --grpc_channel_arguments lets so much through.
+    assert server.channel.unary_unary("/grpc.health.v1.Health/Check")(b"", PATIENCE, padding) == b"\x08\x01"
     names = [f':tensorflow:serving:request_count{{model_name="my model",status="{x}"}}' for x in ("OK", "NOT_FOUND")]
     names.append(':tensorflow:serving:request_latency_count{API="Predict",entrypoint="REST",model_name="my model"}')
     before = np.array(list(map(server.metric, names)))
@@ -259,6 +283,7 @@ def check_refusals(server):
 def test_rest_and_grpc(server):
     for check in (check_answers, check_errors, check_bodies, check_metadata, check_monitoring, check_variables):
         check(server)
+    check_connections(server)
     check_grpc(server)
     check_refusals(server)
 

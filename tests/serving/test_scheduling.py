@@ -83,6 +83,10 @@ def test_only_calls_whose_time_is_known_may_hold_up_the_event_loop(tmp_path, mon
     assert signature_of(tmp_path, function, dtype="float32").is_steady == is_steady
 
 
+def test_a_string_may_take_any_time(tmp_path):
+    assert not signature_of(tmp_path, lambda x: tf.strings.length(x), dtype="string").is_steady
+
+
 def begun(connection, body):
     """Sends all of a request but its last byte, and gives a function that finishes it."""
     connection.request("POST", "/v1/models/default:predict", body[:-1], {"Content-Length": str(len(body))})
@@ -96,6 +100,10 @@ def test_time_limit(tmp_path):
     with Server(tmp_path, f"--model_base_path={tmp_path}/m", *flags) as server, server.connect() as slow:
         begun(slow, b'{"inputs": 6}')
         assert server.http("default:predict", {"inputs": np.inf})[0] == slow.getresponse().status == 504
+        assert server.exchange(b"POST /v1/mod").startswith(b"HTTP/1.1 408 ")
+        for size, status in [(9, b"504"), (10**12, b"413")]:  # A body that stalls does not keep its connection.
+            head = b"POST /v1/models/default:predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % size
+            assert server.exchange(head, b"{").split()[1] == status
         assert server.refusal("Predict", **endless)[0] == "DEADLINE_EXCEEDED"
         until(lambda: server.http("default:predict", {"inputs": 3}) == (200, {"outputs": 0.75}))  # The thread is free.
 

@@ -61,8 +61,10 @@ def test_swaps_under_load(tmp_path):
             def reload(path):
                 return {"config": {"model_config_list": {"config": [{"name": "m", "base_path": str(path)}]}}}
 
-            code, message = server.refusal("HandleReloadConfigRequest", **reload(base / "absent"))
-            assert code == "INVALID_ARGUMENT" and "not a folder" in message and server.states("n")
+            shutil.copytree(tmp_path / "2", tmp_path / "broken" / "2", ignore=shutil.ignore_patterns("variables"))
+            for path in (base / "absent", listing, base / "1" / "variables", tmp_path / "broken", "\0"):
+                refusal = server.refusal("HandleReloadConfigRequest", **reload(path))
+                assert refusal == ("NOT_FOUND", "No version of 'm' can be loaded. See the log.") and server.states("n")
             assert server.call("HandleReloadConfigRequest", **reload(base)).status.error_code == 0
             assert server.http("n")[0] == server.http("m/versions/1:predict", ONES)[0] == 404
         finally:
@@ -83,7 +85,7 @@ class InProcess:
     def configure(self, **fields):
         wanted = config.from_flags(self.models.flags)
         wanted.model_config_list.config[0].MergeFrom(messages.serving("ModelConfig")(**fields))
-        self.run(self.models.configure(wanted))
+        self.run(self.models.configure(wanted, at_start=not self.models.by_name))
         return [number for _, number in self.models.available()]
 
     def refresh(self):
@@ -96,7 +98,7 @@ class InProcess:
         return self.run(self.models.scheduler.run(signature, arrays))["output_0"].tolist()
 
 
-def test_policies_and_labels(tmp_path):
+def test_policies_and_labels(tmp_path, caplog):
     for name in ("1", "2", "010", "temp-11"):
         save_scaler(tmp_path / name, 1)
     (tmp_path / "12").mkdir()
@@ -108,9 +110,9 @@ def test_policies_and_labels(tmp_path):
     assert server.configure(model_version_policy={"specific": {"versions": [1, 5]}}) == [1]
     with pytest.raises(OpError, match="'new' names version 2"):
         server.configure(version_labels={"new": 2})
-    with pytest.raises(OpError, match=r"No version of 'default' can be loaded.*damaged"):
+    with pytest.raises(OpError, match="No version of 'default' can be loaded"):
         server.configure(model_version_policy={"specific": {"versions": [12]}})
-    assert server.refresh() == [1]
+    assert "damaged" in caplog.text and server.refresh() == [1]
     server.models.flags.allow_version_labels_for_unavailable_models = True
     assert server.configure(version_labels={"new": 2}) == [10]
     shutil.rmtree(tmp_path / "010")
