@@ -4,15 +4,7 @@ from tensorgraph.estimator import export, inputs
 from tensorgraph.estimator.config import ModeKeys, RunConfig
 from tensorgraph.estimator.estimator import Estimator, EvalSpec, TrainSpec, train_and_evaluate
 from tensorgraph.estimator.forests import TensorForestClassifier, TensorForestRegressor
-from tensorgraph.estimator.heads import (
-    BinaryClassHead,
-    Head,
-    MultiClassHead,
-    MultiHead,
-    MultiLabelHead,
-    RegressionHead,
-    regression_head,
-)
+from tensorgraph.estimator.heads import Head, MultiHead
 from tensorgraph.estimator.networks import (
     DNNClassifier,
     DNNEstimator,
@@ -21,6 +13,13 @@ from tensorgraph.estimator.networks import (
     LinearEstimator,
     LinearRegressor,
     NanLossDuringTrainingError,
+)
+from tensorgraph.estimator.standard_heads import (
+    BinaryClassHead,
+    MultiClassHead,
+    MultiLabelHead,
+    RegressionHead,
+    regression_head,
 )
 from tensorgraph.graph.absent import absent
 

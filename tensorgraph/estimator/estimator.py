@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 import warnings
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -22,7 +23,7 @@ from tensorgraph.estimator import export
 from tensorgraph.estimator.config import ModeKeys, RunConfig
 from tensorgraph.estimator.heads import Head, Words, call, picked, spelt, unspelt
 from tensorgraph.feature_column.checks import feature
-from tensorgraph.feature_column.columns import sorted_columns, sources
+from tensorgraph.feature_column.columns import meaning, sorted_columns, sources
 from tensorgraph.feature_column.makers import at_least
 from tensorgraph.feature_column.tables import as_array, as_columns, is_table, row_count
 from tensorgraph.training.epochs import is_endless
@@ -102,9 +103,16 @@ class Estimator:
                 tf.random.set_seed(self.config.tf_random_seed + step)
             yield
 
+    def _shapes(self) -> dict[str, Any]:
+        return {name: list(variable.shape) for name, variable in self._variables.items()}
+
     def _layout(self) -> dict[str, Any]:
-        shapes = {name: list(variable.shape) for name, variable in self._variables.items()}
-        return {f"column {column.name}": column.size for column in self._columns} | shapes
+        """What a checkpoint must agree on. Words in another order would load well, and give wrong answers."""
+        meanings = {f"the categories of {column.name}": meaning(column) for column in self._columns}
+        heads = getattr(self._head, "_heads", [self._head])
+        meanings["the classes and heads"] = [[len(heads) > 1 and x.name, getattr(x, "_names", ())] for x in heads]
+        sums = {f"the checksum of {what}": zlib.crc32(json.dumps(x).encode()) for what, x in meanings.items()}
+        return {f"column {column.name}": column.size for column in self._columns} | self._shapes() | sums
 
     def _load(self, checkpoint_path: Any = None, required: bool = False) -> None:
         """Makes the variables those of a checkpoint, by default the latest. It reads nothing if they are."""
@@ -175,9 +183,7 @@ class Estimator:
     def _pair(self, batch: Any, mode: str, convert: bool) -> Batch:
         features, labels = batch if isinstance(batch, tuple) and len(batch) == 2 else (batch, None)
         if not is_table(features):
-            raise ValueError(
-                f"The features must be a dict of columns, such as dict(frame), with the keys {self._keys}."
-            )
+            raise ValueError(f"The features must be a dict of columns, as dict(frame) is, with the keys {self._keys}.")
         if labels is None and mode != ModeKeys.PREDICT:
             raise ValueError("There are no labels: input_fn must give pairs of features and labels.")
         if convert:
@@ -208,9 +214,8 @@ class Estimator:
             if (first := next(batches, None)) is None:
                 raise ValueError("The input for training is empty.")
             self._loaded = False
-            self._seen = {
-                key: [(x := feature(first[0], key, slice(1))).dtype.name, list(x.shape[1:])] for key in self._keys
-            }
+            rows = {key: feature(first[0], key, slice(1)) for key in self._keys}
+            self._seen = {key: [x.dtype.name, list(x.shape[1:])] for key, x in rows.items()}
             self._fit(itertools.chain([first], batches), list(hooks or ()))
         self._loaded = _stamp(self._listing)
         return self

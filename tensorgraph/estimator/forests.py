@@ -9,7 +9,7 @@ import numpy as np
 import tensorgraph as tf
 from tensorgraph.estimator.config import RunConfig
 from tensorgraph.estimator.estimator import Batch, Estimator
-from tensorgraph.estimator.heads import RegressionHead, classification_head
+from tensorgraph.estimator.standard_heads import RegressionHead, classification_head
 from tensorgraph.feature_column.checks import feature, require
 from tensorgraph.feature_column.columns import BucketizedColumn, Categorical, EmbeddingColumn
 from tensorgraph.feature_column.makers import at_least
@@ -66,14 +66,12 @@ class Forest(Estimator):
     def _build(self) -> dict[str, Any]:
         for column in self._columns:
             if isinstance(column, EmbeddingColumn):
-                raise ValueError(
-                    f"A forest learns no embeddings. In place of {column.name!r}, give its categorical column."
-                )
+                raise ValueError(f"A forest learns no embeddings. For {column.name!r}, give its categorical column.")
         self._width = sum(map(_width, self._columns))
         return {f"forest/{name}": tf.Variable(array, trainable=False) for name, array in self._arrays.items()}
 
-    def _layout(self) -> dict[str, Any]:
-        return {f"column {column.name}": column.size for column in self._columns} | {"outputs": self._outputs}
+    def _shapes(self) -> dict[str, Any]:
+        return {"the number of outputs": self._outputs}
 
     def _plant(self, arrays: dict[str, np.ndarray]) -> None:
         """Makes new variables, since prediction is quickest when it is compiled for their sizes."""
@@ -114,13 +112,9 @@ class Forest(Estimator):
         del read
         seed = next((seed for seed in (self._seed, self.config.tf_random_seed) if seed is not None), None)
         seed = tf.random.uniform([], 0, 2**62, tf.int64).numpy() if seed is None else seed % 2**64
-        seeds, tries = (
-            np.random.SeedSequence(seed).spawn(self._n_trees),
-            self._tries or self._default_tries(self._width),
-        )
-        trees = grow_forest(
-            columns, firsts, targets, weights, self._outputs, seeds, self._max_nodes, tries, self._least
-        )
+        limits = self._max_nodes, self._tries or self._default_tries(self._width), self._least
+        seeds = np.random.SeedSequence(seed).spawn(self._n_trees)
+        trees = grow_forest(columns, firsts, targets, weights, self._outputs, seeds, *limits)
         roots = np.cumsum([0, *(len(tree.left) for tree in trees[:-1])], dtype=np.int32)
         lefts = np.concatenate([tree.left + root for tree, root in zip(trees, roots)])
         gains: Any = sum(tree.gains / (tree.gains.sum() or 1) for tree in trees)
@@ -182,9 +176,8 @@ class TensorForestClassifier(Forest):
         weight_column: Any = None,
     ) -> None:
         self._set_trees(n_classes, n_trees, max_nodes, num_splits_to_consider, split_after_samples, base_random_seed)
-        self._set_up(
-            classification_head(n_classes, weight_column, label_vocabulary), feature_columns, model_dir, config
-        )
+        head = classification_head(n_classes, weight_column, label_vocabulary)
+        self._set_up(head, feature_columns, model_dir, config)
 
     def _default_tries(self, width: int) -> int:
         return math.isqrt(width)

@@ -9,7 +9,8 @@ from typing import Any
 import tensorgraph as tf
 from tensorgraph.estimator.config import ModeKeys, RunConfig
 from tensorgraph.estimator.estimator import Batch, Estimator
-from tensorgraph.estimator.heads import MEAN, Head, RegressionHead, call, classification_head
+from tensorgraph.estimator.heads import MEAN, Head, call
+from tensorgraph.estimator.standard_heads import RegressionHead, classification_head
 from tensorgraph.feature_column.columns import Categorical, combine
 from tensorgraph.feature_column.dense import DenseFeatures
 from tensorgraph.feature_column.makers import COMBINERS

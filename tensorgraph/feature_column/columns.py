@@ -295,6 +295,16 @@ def sorted_columns(feature_columns: Any) -> list[Any]:
     return columns
 
 
+def meaning(column: Any) -> Any:
+    """The words and boundaries that its ids stand for, as plain data."""
+    if isinstance(column, CrossedColumn):
+        return [column.hash_key, *(key if isinstance(key, str) else meaning(key) for key in column.keys)]
+    if hasattr(column, "categorical_column"):
+        return meaning(column.categorical_column)
+    listed = getattr(column, "vocabulary_list", ()) or getattr(column, "boundaries", ())
+    return [x.decode(errors="replace") if isinstance(x, bytes) else x for x in listed]
+
+
 def sources(columns: Any, seen: Any) -> dict[str, list[Any]]:
     """For each key, the ways in which it is read. If only a cross reads it, it is of its `seen` dtype, or else text."""
     found: dict[str, list[Any]] = {}

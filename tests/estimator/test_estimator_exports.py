@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import runpy
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def models(tmp_path_factory):
     return functools.cache(lambda name: trained(name, folder / name))
 
 
-def test_two_heads_train_resume_and_are_served(models, tmp_path):
+def test_two_heads_train_and_open_again(models):
     first = models("two_heads")
     (frame, labels), model = table(), two_heads(first.model_dir)
     found = model.evaluate(lambda: (frame, labels))
@@ -48,6 +49,10 @@ def test_two_heads_train_resume_and_are_served(models, tmp_path):
     assert min(found["accuracy/topics"], found["accuracy/won"]) > 0.8
     assert found["loss"] == pytest.approx(found["loss/topics"] + 2 * found["loss/won"])
 
+
+@pytest.mark.skipif(not os.environ.get("TENSORGRAPH_FULL_SWEEP"), reason="the server compiles every signature")
+def test_two_heads_resume_and_are_served(models, tmp_path):
+    (frame, labels), model = table(), two_heads(shutil.copytree(models("two_heads").model_dir, tmp_path / "copy"))
     expected = probabilities(model.train(lambda: (frame, labels), max_steps=70))
     assert model.get_variable_value("global_step") == 70
     model.export_saved_model(tmp_path / "m")

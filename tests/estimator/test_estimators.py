@@ -190,6 +190,18 @@ def test_a_model_dir_of_another_model_is_refused(tmp_path):
             estimator.DNNRegressor(units, columns, tmp_path).train(lambda: (FEATURES, SCORE))
 
 
+def test_a_model_dir_with_words_in_another_order_is_refused(tmp_path):
+    def train(words, classes):
+        column = fc.categorical_column_with_vocabulary_list("c", list(words))
+        model = estimator.LinearClassifier([column], tmp_path, label_vocabulary=list(classes))
+        model.train(lambda: ({"c": ["a"]}, ["y"]))
+
+    train("ab", "ny")
+    for words, classes, what in [("ba", "ny", "categories of c"), ("ab", "yn", "classes")]:
+        with pytest.raises(ValueError, match=f"another model: .*{what}"):
+            train(words, classes)
+
+
 @pytest.mark.parametrize(
     ("head", "labels", "problem"),
     [
