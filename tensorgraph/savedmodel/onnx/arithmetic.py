@@ -28,7 +28,7 @@ def _plain(primitive: Any, kind: str, for_bools: str = "", **options: Any) -> No
 
 
 for _primitive, _kind in {
-    ew.subtract: "Sub", ew.multiply: "Mul", ew.divide: "Div", ew.negative: "Neg", ew.power: "Pow", ew.floor: "Floor",
+    ew.multiply: "Mul", ew.divide: "Div", ew.negative: "Neg", ew.power: "Pow", ew.floor: "Floor",
     ew.rint: "Round", ew.sqrt: "Sqrt", ew.exp: "Exp", ew.log: "Log", special.tanh: "Tanh", special.sin: "Sin",
     special.cos: "Cos",
 }.items():  # fmt: skip
@@ -49,6 +49,12 @@ form(ew.Where, kinds="biufs")(lambda site, condition, a, b: where(cast(condition
 form(ew.imag, kinds="fc")(lambda site, x: op("Gather", x, constant(1), axis=-1))
 
 
+@form(ew.subtract)
+def _subtract(site: Site, x: Term, y: Term) -> Term:
+    """ONNX Runtime folds a constant into the convolution before it only if it is added."""
+    return x + constant(-y.array, y.dtype) if y.array is not None and x.kind == "Transpose" else x - y
+
+
 @form(ew.make_complex, kinds="fc")
 def _complex(site: Site, *parts: Term) -> Term:
     shape = site.shape[:-1]
@@ -63,8 +69,9 @@ def _cast(site: Site, x: Term) -> Term:
         return op("Gather", x, constant(0), axis=-1)
     dtype = site.primitive.dtype
     x = cast(x, working(x.dtype)) if x.dtype.is_floating else x
-    in_steps = dtype.is_floating or (x.dtype.is_floating and dtype.is_integer and dtype is not uint64)
-    return cast(x, working(dtype)) if in_steps else x
+    if x.dtype.is_floating and dtype is uint64:
+        return where(abs(x) < 2.0**64, x, 2.0**63)
+    return cast(x, working(dtype)) if dtype.is_floating or (x.dtype.is_floating and dtype.is_integer) else x
 
 
 def _is_positive(y: Term) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.graph.basics import Constant, Size
-from tensorgraph.graph.dtypes import DType, bfloat16, bool_, float64, int32, int64
+from tensorgraph.graph.dtypes import bfloat16, bool_, float64, int32, int64
 from tensorgraph.loops.arrays import replaced
 from tensorgraph.primitives import convolution, fft, indexing, pooling, random, reductions, slicing, tables, views
 from tensorgraph.primitives.matmul import MatMul
@@ -17,6 +17,8 @@ from tensorgraph.savedmodel.onnx.forms import Site, every, form
 from tensorgraph.savedmodel.onnx.terms import (
     Term,
     cast,
+    channels_first,
+    channels_last,
     constant,
     drawn,
     op,
@@ -36,10 +38,8 @@ form(Size, keeps=every, kinds="biufsc")(lambda site, x: size_of(x, site.primitiv
 form(views.Identity, views.EnsureShape, keeps=every, kinds="biufsc")(lambda site, x, *sizes: x)
 form(views.Iota)(lambda site, size: op("Range", 0, scalar(size), 1))
 moves(views.Transpose)(lambda site, x: transpose(x, site.primitive.permutation))
-moves(slicing.Concat)(lambda site, *parts: op("Concat", *parts, axis=site.primitive.axis))
-moves(indexing.Gather)(lambda site, x, indices: op("Gather", x, _index(indices), axis=site.primitive.axis))
+moves(indexing.Gather)(lambda site, x, at: op("Gather", x, cast(at, working(at.dtype)), axis=site.primitive.axis))
 form(views.Broadcast, keeps=lambda t: t is not bfloat16, kinds="biufs")(lambda site, x, *sizes: op("Expand", x, sizes))
-form(slicing.Pad)(lambda site, x, fill, *amounts: op("Pad", x, amounts, fill))
 # A file has no state, so each run draws from a stretch of the generator that the runtime picks.
 form(random.ReadAndSkip)(lambda site, handle, count: drawn(3, 0.0, 2.0**62, float64))
 
@@ -50,8 +50,17 @@ def _constant(site: Site) -> Term:
     return constant(np.stack([array.real, array.imag], -1) if dtype.is_complex else array, dtype.real_dtype)
 
 
-def _index(indices: Term) -> Term:
-    return cast(indices, working(indices.dtype))
+@moves(slicing.Concat)
+def _concat(site: Site, *parts: Term) -> Term:
+    order = channels_last(parts) or range(len(site.shape))
+    return transpose(op("Concat", *[channels_first(x, order) for x in parts], axis=order[site.primitive.axis]), order)
+
+
+@form(slicing.Pad)
+def _pad(site: Site, x: Term, fill: Term, *amounts: Any) -> Term:
+    order = channels_last([x]) or range(len(site.shape))
+    moved = [amounts[side + axis] for side in (0, len(order)) for axis in np.argsort(order)]
+    return transpose(op("Pad", channels_first(x, order), moved, fill), order)
 
 
 @moves(views.Reshape)
@@ -161,11 +170,7 @@ def _reduce(site: Site, x: Term) -> Term:
         return where(op("ReduceMax", _nans(x), axes, keepdims=0) > 0, math.nan, result)
     if site.dtype is bool_:
         return result > 0
-    return result if site.dtype is x.dtype else op("Clip", result, *_limits(site.dtype))  # For an empty axis.
-
-
-def _limits(dtype: DType) -> list[int]:
-    return [int(dtype.min), int(dtype.max)]
+    return result if site.dtype is x.dtype else op("Clip", result, site.dtype.min, site.dtype.max)  # If it is empty.
 
 
 @form(views.Unbroadcast)

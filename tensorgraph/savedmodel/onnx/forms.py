@@ -15,6 +15,7 @@ from tensorgraph.primitives.elementwise import Elementwise
 from tensorgraph.primitives.variables import assign
 from tensorgraph.savedmodel.onnx.terms import Term, cast, is_measurement, op, size_of, working
 
+DEEPEST = 30  # Protobuf parses 100 levels of messages, and a region takes three.
 Form = Callable[..., Any]
 Keeps = Callable[[DType], bool]
 FORMS: dict[Any, tuple[Form, Keeps, str]] = {}  # By the primitive, or by its class.
@@ -109,7 +110,7 @@ def place(node: Node) -> str:
 
 def obstacles(graph: Graph, known: Callable[[Primitive], bool]) -> list[tuple[str, Node]]:
     """Each node that has no form, with words for it. `known` says which other primitives lowering would remove."""
-    found = []
+    found = [(f"branches and loops more than {DEEPEST} deep", node) for node in graph.nodes if _depth(node) > DEEPEST]
     for node in graph.walk():
         primitive = unwrapped(node)
         specs = [x.spec for x in (*node.args, *node.outputs) if isinstance(x, Value)]
@@ -124,6 +125,10 @@ def obstacles(graph: Graph, known: Callable[[Primitive], bool]) -> list[tuple[st
         elif any(_is_odd_list(spec) for spec in specs):
             found.append(("a TensorArray of strings, or of tensors whose ranks differ", node))
     return found
+
+
+def _depth(node: Node) -> int:
+    return max((1 + max(map(_depth, region.nodes), default=0) for region in node.primitive.regions), default=0)
 
 
 def _is_odd_list(spec: Spec) -> bool:

@@ -11,7 +11,7 @@ from tensorgraph.graph.known import constant_value
 from tensorgraph.primitives.reductions import Reduce
 from tensorgraph.savedmodel.onnx.arrays import partial_axes
 from tensorgraph.savedmodel.onnx.forms import IDIOMS, Site
-from tensorgraph.savedmodel.onnx.terms import Term, op, reshape, scalar
+from tensorgraph.savedmodel.onnx.terms import Term, cast, op, reshape, scalar
 
 Found = dict[str, Value]
 
@@ -126,4 +126,11 @@ def _row(site: Site) -> Term | None:
     return op("Gather", site.terms[x], scalar(site.terms.get(index, index)), axis=axis)
 
 
-IDIOMS.append(_row)
+def _size(site: Site) -> Term | None:
+    """A scalar that is known to be a size, such as `tf.shape(x)[0]`."""
+    known = [y.known.item() for y in site.node.outputs[:1] if y.dims == () and y.known is not None]
+    size = site.terms.get(known[0]) if known and isinstance(known[0], Value) else None
+    return size and cast(size, site.node.outputs[0].dtype)
+
+
+IDIOMS += [_size, _row]

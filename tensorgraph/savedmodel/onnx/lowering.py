@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorgraph.graph.basics import SMALL, Check, Size
 from tensorgraph.graph.context import eagerly, using
+from tensorgraph.graph.dtypes import float64
 from tensorgraph.graph.ir import Graph, Value, sizes_in
 from tensorgraph.graph.known import constant_value, partly
 from tensorgraph.graph.primitive import Primitive
@@ -29,15 +30,6 @@ from tensorgraph.primitives.random import ReadAndSkip
 from tensorgraph.primitives.reports import Fail
 from tensorgraph.savedmodel.onnx.compositions import RULES, is_among, on_complex
 from tensorgraph.savedmodel.onnx.forms import unwrapped
-
-_WHOLE = (
-    reductions.Softmax,
-    reductions.ArgReduce,
-    stacking.ListStack,
-    stacking.ListUnstack,
-    lists.ListGetOr,
-    make_complex,
-)
 
 
 class Lowering(Specialiser):
@@ -71,9 +63,16 @@ class Lowering(Specialiser):
                 result = _composed(primitive, args)
             if result is not None:
                 return list(map(self.lift, result if primitive.multiple else [result]))
-        if is_among(primitive, _WHOLE) and not args[0].spec.empty and not (specs[0].is_list and len(tensors) > 1):
-            return [self.as_it_is(primitive, *args)]
-        return super()._new(primitive, args)
+        return [self.as_it_is(primitive, *args)] if _stays(primitive, args) else super()._new(primitive, args)
+
+
+def _stays(primitive: Primitive, args: Sequence[Any]) -> bool:
+    """Whether it has a form that beats what specialising would make of it."""
+    if isinstance(primitive, reductions.Softmax):
+        return args[0].dtype is not float64  # There ONNX Runtime loses NaNs.
+    if isinstance(primitive, stacking.ListStack | lists.ListGetOr):
+        return not (args[0].spec.empty or args[0].spec.element.is_list)
+    return is_among(primitive, (reductions.ArgReduce, stacking.ListUnstack, make_complex))
 
 
 def _folded(primitive: Primitive, args: Sequence[Any], specs: Sequence[Spec]) -> Tensor | None:

@@ -87,9 +87,8 @@ def op(kind: str, *inputs: Any, dtype: DType | None = None, **attrs: Any) -> Ter
     """
     like = next((x.dtype for x in inputs[kind == "Where" :] if isinstance(x, Term)), dtype or int64)
     terms = [x if x is None else vector(x) if isinstance(x, list | tuple) else scalar(x, like) for x in inputs]
-    if kind in _POINTWISE and (order := _channels_last(terms)):
-        back = np.argsort(order).tolist()
-        return transpose(op(kind, *[_first(x, back) for x in terms], dtype=dtype, **attrs), order)
+    if kind in _POINTWISE and (order := channels_last(terms)):
+        return transpose(op(kind, *[channels_first(x, order) for x in terms], dtype=dtype, **attrs), order)
     scopes, key = _scope.get().chain, (kind, *terms, repr(attrs))
     if found := next((scope.terms[key] for scope in scopes if key in scope.terms), None):
         return found
@@ -100,7 +99,7 @@ def op(kind: str, *inputs: Any, dtype: DType | None = None, **attrs: Any) -> Ter
     return term
 
 
-def _channels_last(terms: Sequence[Any]) -> Any:
+def channels_last(terms: Sequence[Any]) -> Any:
     """The permutation after a convolution, if every input but constants ends with it. Then it can wait for the next."""
     orders = {x.attrs.get("perm") for x in terms if x.array is None}
     order = orders.pop() if len(orders) == 1 else None
@@ -108,10 +107,11 @@ def _channels_last(terms: Sequence[Any]) -> Any:
     return order if fits and order == (0, *range(2, len(order)), 1) else None
 
 
-def _first(x: Term, order: Sequence[int]) -> Term:
-    if x.array is not None and x.array.ndim:
+def channels_first(x: Term, order: Sequence[int]) -> Term:
+    """Undoes that permutation."""
+    if x.array is not None and 0 < x.array.ndim < len(order):
         x = constant(x.array.reshape((1,) * (len(order) - x.array.ndim) + x.array.shape), x.dtype)
-    return x if x.array is not None and not x.array.ndim else transpose(x, order)
+    return x if x.array is not None and not x.array.ndim else transpose(x, np.argsort(order).tolist())
 
 
 def transpose(x: Term, order: Sequence[int]) -> Term:

@@ -147,6 +147,17 @@ def test_a_counted_loop_has_a_trip_count_and_a_scan_output(exported):
     assert file(np.ones((0, 2), "float32"))[0].shape == (0, 2)
 
 
+def test_the_deepest_nesting(exported):
+    def cases(count):
+        return lambda k: tf.case(
+            [(k == j, lambda j=j: tf.fill([2], k * j)) for j in range(count)], lambda: tf.fill([2], k)
+        )
+
+    assert exported(cases(30), [tf.TensorSpec([], tf.int32)])(np.int32(29))[0].tolist() == [29 * 29] * 2
+    with pytest.raises(tf.errors.UnimplementedError, match="more than 30 deep"):
+        exported(cases(31), [tf.TensorSpec([], tf.int32)])
+
+
 def asserts_in_a_loop(k):
     for _ in tf.range(2):
         tf.debugging.assert_non_negative(k)

@@ -25,6 +25,7 @@ def floats(*shape):
 
 def lenet(x):
     for filters in (6, 300):
+        x = x if filters == 6 else layers.ZeroPadding2D(((1, 0), (2, 3)))(layers.Concatenate()([x, x * x]))
         x = layers.MaxPooling2D()(layers.ReLU(6.0)(layers.BatchNormalization()(layers.Conv2D(filters, 3)(x))))
     return layers.Dense(10, "softmax")(layers.Dense(20, "leaky_relu")(layers.Flatten()(x)))
 
@@ -44,7 +45,7 @@ def transformer(x):
         (
             lenet,
             [12, 12, 1],
-            {"Transpose": 2, "Conv": 2, "Clip": 2, "LeakyRelu": 1, "Softmax": 1, "Sqrt": 0, "Shape": 0},
+            {"Transpose": 2, "Conv": 2, "Clip": 2, "LeakyRelu": 1, "Softmax": 1, "Sqrt": 0, "Sub": 0},
         ),
         (recurrent, [None, 4], {"Loop": 3, "ScatterND": 0}),
         (transformer, [None, 8], {"LayerNormalization": 1, "Gelu": 1, "Elu": 1, "Softmax": 1, "Mod": 0}),

@@ -184,6 +184,13 @@ def test_windows_and_their_gradients_on_any_size(exported, name, fixed):
             np.testing.assert_allclose(got, want.numpy(), 1e-4, 1e-4, strict=True)
 
 
+def test_softmax_and_casts_at_the_edges(exported):
+    x = np.array([[0, -200], [np.nan, 1e19], [np.inf, 2.5]])
+    logs, whole = anew(exported, lambda x: [tf.nn.log_softmax(x), tf.cast(abs(x), tf.uint64)], x)
+    np.testing.assert_array_equal(logs, [[0, -200], [np.nan] * 2, [np.nan] * 2])
+    assert whole.tolist() == [[0, 200], [2**63, 10**19], [2**63, 2]]
+
+
 def test_the_largest_of_many(exported):
     x = np.random.default_rng(0).normal(size=(2, 600)).astype("float32")
     found = exported(lambda x: tf.math.top_k(x, 3).indices, [tf.TensorSpec([None, 600])])(x)[0]
