@@ -8,7 +8,7 @@ from typing import Any
 from tensorgraph.graph.basics import dims, rank, require
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
-from tensorgraph.graph.dtypes import float32, int64, uint64
+from tensorgraph.graph.dtypes import complex128, float32, int64, uint64
 from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.tensor import Tensor
 from tensorgraph.loops import scalar
@@ -86,6 +86,15 @@ def on_complex(op: Any, *args: Any) -> Tensor | None:
 def _to_complex(op: ew.Cast, x: Tensor) -> Tensor | None:
     part = op.dtype.real_dtype
     return ew.make_complex(ew.cast(x, part), convert(0, part)) if op.dtype.is_complex else None
+
+
+@composes(fft.Fft)
+def _exact_inverse(op: fft.Fft, x: Tensor) -> Tensor | None:
+    """ONNX Runtime divides by the length in float32."""
+    if not op.inverse or x.dtype is not complex128:
+        return None
+    y, points = fft.Fft(op.count)(ew.conjugate(x)), op.points(x, x.dtype.real_dtype)
+    return ew.make_complex(ew.real(y) / points, -ew.imag(y) / points)
 
 
 @composes(fft.Irfft)

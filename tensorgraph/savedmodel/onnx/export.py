@@ -11,6 +11,7 @@ from tensorgraph.function.function import Function
 from tensorgraph.graph import nest
 from tensorgraph.graph.errors import UnimplementedError
 from tensorgraph.graph.ir import Graph, Node
+from tensorgraph.graph.shapes import TensorSpec
 from tensorgraph.graph.spec import Sym
 from tensorgraph.savedmodel.listing import as_path
 from tensorgraph.savedmodel.load import load
@@ -72,6 +73,10 @@ def _trace(model: Any, input_signature: Any, key: str | None, called: str) -> Co
         model = pick_signature(model, key, called)[1]
     elif hasattr(model, "_serving_function"):  # A Keras model, from a layer above this one.
         model, input_signature = model._serving_function(input_signature), None
+    if input_signature is not None and isinstance(model, ConcreteFunction):  # Its inputs keep their names.
+        names = dict(enumerate(model.graph.input_names))
+        specs = [TensorSpec.from_spec(x, x.name or names.get(k)) for k, x in enumerate(nest.flatten(input_signature))]
+        input_signature = nest.pack_sequence_as(input_signature, specs)
     if input_signature is not None:
         model = Function(model, input_signature)
     if isinstance(model, Function) and model.input_signature is not None:

@@ -86,7 +86,7 @@ def op(kind: str, *inputs: Any, dtype: DType | None = None, **attrs: Any) -> Ter
     `sizes=True` says that it only arranges sizes, and so cannot fail.
     """
     like = next((x.dtype for x in inputs[kind == "Where" :] if isinstance(x, Term)), dtype or int64)
-    terms = [x if x is None else vector(x) if isinstance(x, list | tuple) else scalar(x, like) for x in inputs]
+    terms: Any = [x if x is None else vector(x) if isinstance(x, list | tuple) else scalar(x, like) for x in inputs]
     if kind in _POINTWISE and (order := channels_last(terms)):
         return transpose(op(kind, *[channels_first(x, order) for x in terms], dtype=dtype, **attrs), order)
     scopes, key = _scope.get().chain, (kind, *terms, repr(attrs))
@@ -102,8 +102,8 @@ def op(kind: str, *inputs: Any, dtype: DType | None = None, **attrs: Any) -> Ter
 def channels_last(terms: Sequence[Any]) -> Any:
     """The permutation after a convolution, if every input but constants ends with it. Then it can wait for the next."""
     orders = {x.attrs.get("perm") for x in terms if x.array is None}
-    order = orders.pop() if len(orders) == 1 else None
-    fits = order and all(x.array is None or x.array.ndim <= len(order) for x in terms)
+    order = (orders.pop() if len(orders) == 1 else None) or ()
+    fits = all(x.array is None or x.array.ndim <= len(order) for x in terms)
     return order if fits and order == (0, *range(2, len(order)), 1) else None
 
 

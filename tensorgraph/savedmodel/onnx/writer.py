@@ -86,7 +86,7 @@ class Writer:
 
     def _node(self, term: Term, graph: Any) -> Any:
         inputs, outputs = term.inputs, [term]
-        attrs = {key: _element_type(x) if isinstance(x, DType) else x for key, x in term.attrs.items()}
+        attrs: Any = {key: _element_type(x) if isinstance(x, DType) else x for key, x in term.attrs.items()}
         if regions := attrs.pop("regions", None):
             outputs = [y for y in attrs.pop("results") if y in self.needed]
         if term.kind == "If":
@@ -105,7 +105,11 @@ class Writer:
         carries = [x for x in scope.terms.values() if x.kind == "Carry" and x.inputs and x in self.needed]
         finals = {y.inputs[1]: y for y in results if "rows" not in y.attrs}
         scans = [y for y in results if "rows" in y.attrs]
-        outputs = [(condition, []), *[(x.inputs[1], x.dims) for x in carries], *[(y.inputs[1], y.dims) for y in scans]]
+        outputs: Any = [
+            (condition, []),
+            *[(x.inputs[1], x.dims) for x in carries],
+            *[(y.inputs[1], y.dims) for y in scans],
+        ]
         iteration.dims = going.dims = []
         body = self._graph(scope, [iteration, going, *carries], outputs)
         return [trips, start, *[x.inputs[0] for x in carries]], [*map(finals.get, carries), *scans], body
@@ -113,7 +117,7 @@ class Writer:
     def write(self, path: Path) -> None:
         """Weights that do not fit go into a file beside it, whose name changes with them: the old pair stays whole."""
         domains = [helper.make_opsetid(*pair) for pair in self.domains.items()]
-        about = {"producer_name": "tensorgraph", "producer_version": VERSION}
+        about: Any = {"producer_name": "tensorgraph", "producer_version": VERSION}
         model = ModelProto(graph=self.graph, ir_version=IR_VERSION, opset_import=domains, **about)
         large = sum(array.nbytes for array in self.weights.values()) > INLINE_LIMIT
         external = {name: array for name, array in self.weights.items() if large and array.dtype != object}

@@ -104,6 +104,15 @@ def test_every_kind_of_model(exported, tmp_path):
     assert (exported(loaded, signature="other")(x), exported(root.g, [tf.TensorSpec([1])])(x)) == ([7], [8])
 
 
+def test_an_input_signature_gives_ranks_to_a_saved_model(exported, tmp_path):
+    root = tf.Module()
+    root.f = tf.function(lambda a, b: {"y": a - b}, [tf.TensorSpec(None)] * 2)
+    tf.saved_model.save(root, tmp_path / "saved", root.f)
+    file = exported(tmp_path / "saved", [tf.TensorSpec([None, 2]), tf.TensorSpec([2])])
+    assert file.shapes == {"a": ["a_dim0", 2], "b": [2], "y": ["a_dim0", 2]}
+    np.testing.assert_array_equal(file(floats(3, 2), floats(2))[0], floats(3, 2) - floats(2))
+
+
 def test_names(exported):
     def function(x, more, unused):
         return {"x": x + more["a"], "pair": (x, tf.boolean_mask(x, x > 0), None), "same": x, "one": tf.constant(1)}

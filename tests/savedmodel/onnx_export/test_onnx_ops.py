@@ -191,6 +191,11 @@ def test_softmax_and_casts_at_the_edges(exported):
     assert whole.tolist() == [[0, 200], [2**63, 10**19], [2**63, 2]]
 
 
+def test_an_inverse_transform_keeps_double_precision(exported):
+    x = np.random.default_rng(0).normal(size=(3, 6))
+    np.testing.assert_allclose(anew(exported, lambda x: tf.signal.irfft2d(tf.signal.rfft2d(x)), x)[0], x, atol=1e-13)
+
+
 def test_the_largest_of_many(exported):
     x = np.random.default_rng(0).normal(size=(2, 600)).astype("float32")
     found = exported(lambda x: tf.math.top_k(x, 3).indices, [tf.TensorSpec([None, 600])])(x)[0]
