@@ -235,9 +235,10 @@ def _lgamma(x: Term) -> Term:
     """By reflection, ten steps of the recurrence and Stirling's series."""
     x = cast(x, float64)
     start = where(x < 0.5, 1 - x, x)
-    z, steps = start + 10, functools.reduce(Term.__add__, [_log(start + k) for k in range(10)])
+    z = start + 10
+    steps = _log(functools.reduce(Term.__mul__, [(start + k) / z for k in range(10)]))
     series = _polynomial(1 / (z * z), [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]) / z
-    result = (z - 0.5) * (_log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series - steps
+    result = (start - 0.5) * (_log(z) - 1) + series + ((math.log(2 * math.pi) - 21) / 2 - steps)
     reflected = math.log(math.pi) - _log(abs(_sin(math.pi * (x - op("Round", x))))) - result
     return where(op("IsInf", x), math.inf, where(x < 0.5, reflected, result))
 

@@ -119,7 +119,7 @@ def obstacles(graph: Graph, known: Callable[[Primitive], bool]) -> list[tuple[st
             later = [x for x in primitive.graph.walk() if not (form_of(x.primitive) or known(x.primitive))]
             found += [(_name(x.primitive), x) for x in later]
         elif form_of(primitive) is None:
-            found.append((_name(primitive), node))
+            found.append((_name(primitive) + " on complex numbers" * any(x.dtype.is_complex for x in specs), node))
         elif odd := [x.dtype.name for x in specs if x.dtype.kind not in form_of(primitive)[2] + "h"]:
             found.append((f"{primitive.name} on {odd[0]}", node))
         elif any(_is_odd_list(spec) for spec in specs):

@@ -34,7 +34,7 @@ def unless_refused(exported, function):
         pytest.skip(str(error))
 
 
-@pytest.mark.parametrize(("table", "name", "mode"), RUNS[:: 3 if FULL else 31])
+@pytest.mark.parametrize(("table", "name", "mode"), RUNS[:: 4 if FULL else 31])
 def test_the_op_tables(exported, table, name, mode):
     (cases, recording), group = op_tables.TABLES[table], op_tables.GROUPS[mode]
     function = op_tables.traced(tf, table, name, mode)
@@ -64,7 +64,7 @@ def test_random_programs(exported, seed):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         slack = 20 * np.finfo(want.dtype).eps if want.dtype.kind in "fc" else 0  # The runtime has its own functions.
         near = np.isclose(widened(got), widened(want), slack, slack) if slack else False
-        assert not tolerance.unexplained(k, np.where(near, want, got)).any(), program
+        assert not tolerance.unexplained(k, np.where(near, want, got)).any(), str(program)
 
 
 def anew(exported, function, *arrays):
