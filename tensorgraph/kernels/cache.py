@@ -65,7 +65,8 @@ def write(key: str, parts: Sequence[bytes]) -> None:
 def entries() -> dict[Path, os.stat_result]:
     """Our own files, those of writes that never ended included. The folder may hold others."""
     found, name = {}, "[0-9a-f]" * 40 + ".o"
-    for path in [*directory().glob(name), *directory().glob(f"{name}.*{_UNFINISHED}")]:
+    patterns = name, f"{name}.*{_UNFINISHED}", "forests/*/*.nb[ic]"  # The last are Numba's, for growing trees.
+    for path in [path for pattern in patterns for path in directory().glob(pattern)]:
         with contextlib.suppress(FileNotFoundError):  # Another process has removed it.
             found[path] = path.lstat()
     return {path: status for path, status in found.items() if stat.S_ISREG(status.st_mode)}

@@ -153,3 +153,10 @@ def test_the_kernel_is_cached_in_our_folder_and_damage_costs_only_a_compile(tmp_
             path.write_bytes(b"damaged")
         subprocess.run(command, env=os.environ | {"TENSORGRAPH_CACHE_DIR": str(cache)}, check=True, timeout=900)
     assert kept
+
+
+def test_the_kernel_counts_among_the_files_of_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORGRAPH_CACHE_DIR", str(tmp_path))
+    (kernel := tmp_path / "forests/package/tree.1.nbc").parent.mkdir(parents=True)
+    kernel.touch()
+    assert list(growing.cache.entries()) == [kernel]
