@@ -9,7 +9,7 @@ import tensorgraph as tf
 from tensorgraph.feature_column.checks import as_numbers
 from tensorgraph.keras.configs import converted
 
-MEAN = tf.losses.Reduction.SUM_OVER_BATCH_SIZE
+MEAN = "sum_over_batch_size"
 
 
 class Head:
