@@ -42,7 +42,7 @@ class Reg:
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
     __floordiv__, __mod__ = _operator("udiv"), _operator("urem")  # Only for what is not negative.
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
-    __lshift__, __rlshift__, __rshift__ = _operator("shl"), _operator("shl", True), _operator("lshr")
+    __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
     __lt__, __le__ = _operator("icmp slt"), _operator("icmp sle")
     __gt__, __ge__ = _operator("icmp sgt"), _operator("icmp sge")
     equals, differs = _operator("icmp eq"), _operator("icmp ne")
@@ -140,6 +140,9 @@ class Code:
 
     def integer(self, value: Any) -> Reg:
         return value if isinstance(value, Reg) else Reg(self, "i64", str(max(-(2**63), min(value, 2**63 - 1))))
+
+    def lane_numbers(self, lanes: int) -> Reg:
+        return Reg(self, vector("i64", lanes), "<" + ", ".join(f"i64 {k}" for k in range(lanes)) + ">")
 
     def allocate(self, type: str, align: int = 0) -> Reg:
         """Memory on the stack, for the length of the call."""

@@ -19,6 +19,7 @@ from tensorgraph.loops.scalar import (
     either,
     eq,
     fma,
+    is_half,
     le,
     lt,
     mul,
@@ -199,7 +200,7 @@ def erfc(x: Expr) -> Expr:
     return select(lt(x, 0), sub(2, _gaussian_tail(x)), select(eq(x, 0), 1, _gaussian_tail(x)))
 
 
-def widen_half(x: Expr) -> Expr:
+def _widen_half(x: Expr) -> Expr:
     bits = cast(bitcast(x, dtypes.uint16), uint32)
     if x.dtype is dtypes.bfloat16:
         return bitcast(apply("shl", bits, 16), float32)
@@ -209,7 +210,7 @@ def widen_half(x: Expr) -> Expr:
     return bitcast(either(size, apply("shl", both(bits, 0x8000), 16)), float32)
 
 
-def round_to_half(x: Expr, dtype: DType) -> Expr:
+def _round_to_half(x: Expr, dtype: DType) -> Expr:
     """To the nearest, and on a tie to the even one."""
 
     def dropping(bits: Expr, count: int) -> Expr:
@@ -227,13 +228,22 @@ def round_to_half(x: Expr, dtype: DType) -> Expr:
     return bitcast(cast(select(ne(x, x), 0x7FFF, either(rounded, sign)), dtypes.uint16), dtype)
 
 
-def to_integer(x: Expr, dtype: DType) -> Expr:
+def _to_integer(x: Expr, dtype: DType) -> Expr:
     """Follows the reference of Cast where a value is out of range."""
     if dtype is dtypes.uint64:
         large = both(le(2.0**63, x), lt(x, 2.0**64))
-        return select(large, Expr("truncate", dtype, x), cast(to_integer(x, dtypes.int64), dtype))
+        return select(large, Expr("truncate", dtype, x), cast(_to_integer(x, dtypes.int64), dtype))
     wide = dtypes.int64 if dtype.size == 8 or dtype is uint32 else int32
     return cast(select(lt(apply("abs", x), -float(wide.min)), Expr("truncate", wide, x), wide.min), dtype)
+
+
+def cast_formula(x: Expr, dtype: DType) -> Expr | None:
+    """For the casts that no one instruction does as the reference does."""
+    if is_half(x.dtype):
+        return _widen_half(x)
+    if is_half(dtype):
+        return _round_to_half(x, dtype)
+    return _to_integer(x, dtype) if x.dtype.is_floating and dtype.is_integer else None
 
 
 FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {

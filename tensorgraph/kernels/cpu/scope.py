@@ -130,8 +130,7 @@ class Scope:
             case "var" if lanes == 1:
                 return self.firsts[expr]
             case "var":
-                steps = ", ".join(f"i64 {lane}" for lane in range(lanes))
-                return code.splat(self.firsts[expr], lanes) + Reg(code, vector("i64", lanes), f"<{steps}>")
+                return code.splat(self.firsts[expr], lanes) + code.lane_numbers(lanes)
             case "size":
                 return self.value(args[0])
             case "index":
@@ -150,12 +149,8 @@ class Scope:
                 return self._call(lanes, expr.dtype, *args)
             case "reduce":
                 return self.reduce([expr])[0]
-            case "cast" if scalar.is_half(args[0].dtype):
-                return self.value(math.widen_half(args[0]))
-            case "cast" if scalar.is_half(expr.dtype):
-                return self.value(math.round_to_half(args[0], expr.dtype))
-            case "cast" if args[0].dtype.is_floating and expr.dtype.is_integer:
-                return self.value(math.to_integer(args[0], expr.dtype))
+            case "cast" if (formula := math.cast_formula(args[0], expr.dtype)) is not None:
+                return self.value(formula)
             case "cast" | "truncate" | "bitcast":
                 return self.value(args[0]).to(_conversion(op, args[0].dtype, expr.dtype), register_type(expr.dtype))
             case "pow":
@@ -245,8 +240,7 @@ class Scope:
             if step is None:
                 addresses = base.at(self.index(offset), element)
             else:
-                steps = Reg(code, vector("i64", lanes), "<" + ", ".join(f"i64 {k}" for k in range(lanes)) + ">")
-                steps = steps * code.splat(code.integer(self.number(step)), lanes)
+                steps = code.lane_numbers(lanes) * code.splat(code.integer(self.number(step)), lanes)
                 addresses = base.at(self.number(offset), element).at(steps, element)
             if stored is not None:
                 return code.intrinsic("masked.scatter", "void", [type, addresses.type], stored, addresses, mask)

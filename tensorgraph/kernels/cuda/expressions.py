@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorgraph.graph.context import silence
 from tensorgraph.graph.dtypes import DType
-from tensorgraph.kernels.cpu.math import round_to_half, to_integer, widen_half
+from tensorgraph.kernels.cpu.math import cast_formula
 from tensorgraph.kernels.cuda.source import MATH, PLAIN, Source, defined, type_name, user_name
 from tensorgraph.loops import scalar
 from tensorgraph.loops.arrays import Buffer
@@ -126,12 +126,8 @@ class Scope:
                 return name(call if expr.dtype.is_bool else f"{kind}({call})")
             case "reduce":
                 return self._reduce(expr)
-            case "cast" if scalar.is_half(args[0].dtype):
-                return self.value(widen_half(args[0]))
-            case "cast" if scalar.is_half(expr.dtype):
-                return self.value(round_to_half(args[0], expr.dtype))
-            case "cast" if args[0].dtype.is_floating and expr.dtype.is_integer:
-                return self.value(to_integer(args[0], expr.dtype))
+            case "cast" if (formula := cast_formula(args[0], expr.dtype)) is not None:
+                return self.value(formula)
             case "cast":
                 return name(f"{kind}({self.value(args[0])})")
             case "truncate" | "bitcast":

@@ -81,7 +81,7 @@ class Recording(Run):
         return CudaGraph(self.gpu, self.commands, self.memory, self.status if self.unverified else None)
 
     def constant(self, array: np.ndarray, dtype: DType) -> DeviceArray:
-        return self.memory.setdefault((dtype, array.shape, array.tobytes()), DeviceArray.of(self.gpu, array, dtype))
+        return self.memory.setdefault((dtype, array.shape, array.tobytes()), super().constant(array, dtype))
 
     def issue(self, command: Command) -> None:
         self.commands.append(command)
@@ -98,10 +98,6 @@ class Recording(Run):
         if size := target.nbytes:
             self.issue(self.gpu.launch(_COPY, [target.address, source.address] * 2 + [size], -(-size // 16)))
         return target
-
-    def array(self, value: Value) -> DeviceArray:
-        found = self.values[value]
-        return found if type(found) is DeviceArray else self.constant(found, value.dtype)
 
     def wait(self) -> NoReturn:
         raise NeedsHost

@@ -63,9 +63,12 @@ class Run:
         self.issue(self.gpu.copy(target.address, source.address, target.nbytes))
         return target
 
+    def constant(self, array: np.ndarray, dtype: DType) -> DeviceArray:
+        return DeviceArray.of(self.gpu, array, dtype)
+
     def array(self, value: Value) -> DeviceArray:
         found = self.values[value]
-        return found if type(found) is DeviceArray else DeviceArray.of(self.gpu, found, value.dtype)
+        return found if type(found) is DeviceArray else self.constant(found, value.dtype)
 
     def wait(self) -> None:
         """Comes before anything that the host does with data."""
@@ -74,8 +77,11 @@ class Run:
             self.program.verify(self.status)
 
     def on_host(self, value: Any) -> Any:
-        if type(value) is int or type(found := self.values[value]) is not DeviceArray:
-            return value if type(value) is int else found
+        return value if type(value) is int else self.fetched(self.values[value])
+
+    def fetched(self, found: Any) -> Any:
+        if type(found) is not DeviceArray:
+            return found
         self.wait()
         return found.numpy()
 
@@ -194,10 +200,7 @@ class Run:
             values |= zip(body.inputs, [np.array(count, np.int64), *carries])
             del carries  # So that the body can update them in place.
             going, *carries = self.region(body)
-            if type(going) is DeviceArray:
-                self.wait()
-                going = going.numpy()
-            count += 1
+            going, count = self.fetched(going), count + 1
         return [np.array(count, np.int64), *carries]
 
     def host(self, node: Node) -> Sequence[Any]:

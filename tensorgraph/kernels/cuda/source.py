@@ -1,6 +1,6 @@
 """A kernel as Python source, and what the names in it mean in plain Python.
 
-`compiler` gives the same names their meaning on a GPU. Each operation is cast to its type, so that NumPy's scalars
+`intrinsics` gives the same names their meaning on a GPU. Each operation is cast to its type, so that NumPy's scalars
 and Numba's types agree. No name or string of the user's ever gets into the source.
 """
 
