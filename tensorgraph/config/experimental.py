@@ -37,7 +37,7 @@ set_virtual_device_configuration = set_logical_device_configuration
 
 
 def enable_op_determinism() -> None:
-    """Asks for the same bits from the same inputs in every run, which always holds."""
+    """Does nothing: results repeat anyway, but for a convolution on a GPU where cuDNN has no way that does."""
 
 
 __getattr__ = absent(__name__)

@@ -84,6 +84,7 @@ class TensorArray:
         return ew.cast(convert(self._count()), int32)
 
     def identity(self) -> "TensorArray":
+        """A copy, which later writes to this array leave as it is."""
         return copy.copy(self)
 
     def close(self, name: str | None = None) -> None:
