@@ -83,7 +83,9 @@ def _blank(spec: Spec) -> Tensor:
 
 
 def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and isinstance(a, int | float | str | bytes) and a == b)
+    if isinstance(a, float) and type(a) is type(b):
+        return a.hex() == b.hex()  # 0.0 is not -0.0.
+    return a is b or (type(a) is type(b) and isinstance(a, int | str | bytes) and a == b)
 
 
 def _is_number(value: Any) -> bool:

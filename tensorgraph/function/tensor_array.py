@@ -165,10 +165,12 @@ class TensorArray:
     def split(self, value: Any, lengths: Any, name: str | None = None) -> "TensorArray":
         """The array with consecutive pieces of `value`, of these lengths, as its elements."""
         value, lengths = convert(value, self.dtype), ew.cast(convert(lengths), int64)
+        loose = self.identity()
+        loose._infer_shape = False  # The pieces may differ in length.
 
         def write(k: Tensor, start: Tensor, flow: Tensor) -> list[Tensor]:
             length = slicing.row(lengths, k)
-            return [start + length, self.identity()._with(flow).write(k, _piece(value, start, length)).flow]
+            return [start + length, loose._with(flow).write(k, _piece(value, start, length)).flow]
 
         total, flow = repeat(row_count(lengths), [convert(0, int64), self.flow], write)
         rows = row_count(value)
@@ -213,8 +215,12 @@ def concatenated(items: Tensor, count: Tensor, axis: int) -> Tensor:
         axis, sizes = axis % len(element.dims), element.dims
         whole = views.move_axis(stacked(items, count), 0, axis)
         return views.reshape(whole, [*sizes[:axis], count * sizes[axis], *sizes[axis + 1 :]])
-    first = ListGet()(items, 0)
-    return repeat(count - 1, [first], lambda k, whole: [_join(whole, ListGet()(items, k + 1), axis)])[0]
+    empty = tuple(0 if axis in (k, k - len(element.dims)) else size for k, size in enumerate(element.dims or ()))
+    if empty and is_static(empty):  # So there need be no items.
+        first, done = views.zeros(empty, element.dtype), 0
+    else:
+        first, done = ListGet()(items, 0), 1
+    return repeat(count - done, [first], lambda k, whole: [_join(whole, ListGet()(items, k + done), axis)])[0]
 
 
 @deferrable

@@ -1,7 +1,9 @@
 """What a Python list becomes when its length depends on a tensor."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any
+
+import numpy as np
 
 from tensorgraph.eager.variable import Variable
 from tensorgraph.function.tensor_array import stacked
@@ -14,6 +16,7 @@ from tensorgraph.graph.known import constant_value
 from tensorgraph.graph.spec import UNKNOWN, Spec
 from tensorgraph.graph.tensor import Tensor, TensorLike, concrete
 from tensorgraph.primitives import elementwise as ew
+from tensorgraph.primitives import views
 from tensorgraph.primitives.lists import ListGet, ListSet, empty_list
 from tensorgraph.primitives.loop import repeat
 
@@ -85,8 +88,12 @@ class TensorList(TensorLike):
 
         self.count, *self._columns = repeat(count, [self.count, *self._columns], add)
 
-    def pop(self) -> Any:
-        item, self.count = self[-1], self.count - 1
+    def pop(self, index: Any = -1) -> Any:
+        position = self._checked(index)
+        item = self.at(position)
+        if not (type(index) is int and index == -1):
+            self._columns = (self[:position] + self[position + 1 :])._columns
+        self.count = self.count - 1
         return item
 
     def insert(self, index: Any, item: Any) -> None:
@@ -102,15 +109,44 @@ class TensorList(TensorLike):
     def reverse(self) -> None:
         self._columns = self[::-1]._columns
 
-    def __iadd__(self, items: Any) -> Self:
+    def __iadd__(self, items: Any) -> Any:
+        if _is_array(items):
+            return convert(self) + items
         self.extend(items)
         return self
 
-    def __add__(self, items: Any) -> "TensorList":
+    def __add__(self, items: Any) -> Any:
         return self.copy().__iadd__(items)
 
-    def __radd__(self, items: Any) -> "TensorList":
-        return TensorList.of(items, self) + self
+    def __radd__(self, items: Any) -> Any:
+        return items + convert(self) if _is_array(items) else TensorList.of(items, self) + self
+
+    def __mul__(self, times: Any) -> Any:
+        if _is_array(times) and not (getattr(times, "weak", False) and times.dtype.is_integer):
+            return convert(self) * times
+        if not isinstance(times, int | np.integer | Value):
+            raise TypeError(f"A list cannot be repeated {times!r} times.")
+        longer = TensorList.of([], self)
+        longer._fill(self.count * ew.cast(convert(times), int64), lambda index: self.at(index % self.count))
+        return longer
+
+    __rmul__ = __mul__
+
+    def __eq__(self, items: Any) -> Any:
+        if not isinstance(items, list | TensorList):
+            return super().__eq__(items)
+        other = TensorList.of(items, self)
+
+        def compare(index: Tensor, same: Tensor) -> list[Tensor]:
+            for a, b in zip(nest.flatten(self.at(index)), nest.flatten(other.at(index)), strict=True):
+                same &= views.reshape(a == b, [])
+            return [same]
+
+        alike = self.count == other.count
+        return repeat(ew.where(alike, self.count, convert(0, int64)), [alike], compare)[0]
+
+    def __ne__(self, items: Any) -> Any:
+        return ~(self == items) if isinstance(items, list | TensorList) else super().__ne__(items)
 
     def at(self, index: Tensor) -> Any:
         """The item at an int64 position that is known to be in range."""
@@ -170,6 +206,11 @@ class TensorList(TensorLike):
 
     def __repr__(self) -> str:
         return f"<list of {', '.join(str(column.spec.element) for column in self._columns)}>"
+
+
+def _is_array(operand: Any) -> bool:
+    """With such an operand a Python list is taken for a tensor, so an operator works element by element."""
+    return isinstance(operand, TensorLike | np.ndarray) and not isinstance(operand, TensorList)
 
 
 def spec_of(value: Any, dtype: DType | None = None) -> Spec:

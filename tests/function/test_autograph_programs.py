@@ -512,6 +512,35 @@ def tensor_array_of_pieces(n):
     return pieces.concat(), parts.read(1), spread.stack(), spread.read(1)
 
 
+@program(INTS)
+def tensor_array_of_unequal_pieces_or_none(n):
+    rows = tf.TensorArray(tf.int32, 0, dynamic_size=True, infer_shape=False, element_shape=[None, 2])
+    for i in tf.range(n):
+        rows = rows.write(i, tf.fill([i, 2], i))
+    tf.debugging.assert_equal(tf.shape(rows.concat()), [n * (n - 1) // 2, 2])
+    return rows.concat(), tf.TensorArray(tf.int32, 2).split(tf.range(n + 2), [2, n]).read(1)
+
+
+@program(INTS)
+def zeros_of_both_signs(n):
+    chosen, flipped = 0.0 if n > 1 else -0.0, 0.0
+    for _ in tf.range(n):
+        flipped = -0.0
+    return 1 / tf.convert_to_tensor([chosen, flipped])
+
+
+@program([1, 4])
+def operators_of_a_list_that_has_grown(n):
+    xs, ones = [], tf.ones([n], tf.int32)
+    for i in tf.range(n):
+        xs.append(i)
+    total, rest = xs[:], xs + xs + [7]
+    total += ones
+    popped = rest.pop(0), rest.pop(-2), rest.pop()
+    equal = xs == [], xs[n:] == [], xs == [0, 1, 2, 3], xs != [0, 1, 2, 4], xs == xs[::-1], xs == ones
+    return 2 * xs, xs * len(xs), xs * -1, xs * n, xs + ones, np.array(1, "i4") + xs, total, popped, rest, equal
+
+
 def leaves(result):
     return [np.asarray(leaf) for leaf in tf.nest.flatten(result)]
 
