@@ -130,7 +130,8 @@ class TensorList(TensorLike):
         longer._fill(self.count * ew.cast(convert(times), int64), lambda index: self.at(index % self.count))
         return longer
 
-    __rmul__ = __mul__
+    def __rmul__(self, times: Any) -> Any:
+        return self * times
 
     def __eq__(self, items: Any) -> Any:
         if not isinstance(items, list | TensorList):
