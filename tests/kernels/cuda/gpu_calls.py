@@ -180,6 +180,7 @@ def test_the_descriptors_of_a_convolution():
 
 
 def launch(body):
+    GPU.enter()
     array = DeviceArray.empty(GPU, [8], tf.float32)
     GPU.launch(Source(f"def kernel(p):\n    {body}", ("f32*",)), [array.address])(None)
 
@@ -252,5 +253,5 @@ def test_the_reason_for_having_no_gpu_is_given(owner, name, replacement, reason,
 
 def test_an_extra_without_its_compiler_is_named(monkeypatch):
     monkeypatch.setattr(GPU.platform, "compile", lambda *args: __import__("absent_nvvm"))
-    with pytest.raises(tf.errors.UnavailableError, match=r"tensorgraph\[cuda\]"):
+    with pytest.raises(tf.errors.UnavailableError, match=r"pip install .*\[cuda\]"):
         launch("p[5] = f32(5)")
