@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorgraph.function.arguments import Arguments, Kwargs
 from tensorgraph.function.tracebacks import shortened
-from tensorgraph.graph.bounded import Bounded, holds_code
+from tensorgraph.graph.bounded import Bounded, fill, holds_code
 from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.spec import is_static
@@ -106,9 +106,10 @@ class SteadyCalls:
             _describe([kwargs], parts, data, objects)
         if entry := self._steady.get(key := tuple(parts)):
             runner, rest, pack, check, order, guarded, _ = entry
-            if guarded and (result := guarded(*args)) is not NotImplemented:
-                self._steady.latest = guarded
-                return result
+            if guarded:
+                self._steady.latest = guarded  # Not after the call, during which the cache may be cleared.
+                if (result := guarded(*args)) is not NotImplemented:
+                    return result
             if check:
                 check()
             feed = [*map(convert, data), *rest]
@@ -141,10 +142,14 @@ class SteadyCalls:
         order = None if positions == sorted(positions) else operator.itemgetter(*positions)
         cache = self._steady
         watchers = [weakref.ref(x, lambda _: cache.pop(key, None)) for x in objects]  # The key has their ids.
-        runner, check = concrete.call.compiled.specialised(inputs), self._checker(concrete)
-        native = flat and order is None and hasattr(runner, "guarded")
-        guarded = runner.guarded(data, rest, check, concrete.pack) if native else None
-        cache[key] = runner, tuple(rest), concrete.pack, check, order, guarded, watchers
+
+        def entry() -> tuple[Any, ...]:
+            runner, check = concrete.call.compiled.specialised(inputs), self._checker(concrete)
+            native = flat and order is None and hasattr(runner, "guarded")
+            guarded = runner.guarded(data, rest, check, concrete.pack) if native else None
+            return runner, tuple(rest), concrete.pack, check, order, guarded, watchers
+
+        fill(cache, key, entry)
 
     def _checker(self, concrete: Any) -> Callable[[], None] | None:
         return None

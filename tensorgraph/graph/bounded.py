@@ -1,10 +1,15 @@
 """The one kind of cache, and the way to empty those that depend on how code is made."""
 
 import contextlib
+import os
+import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 _caches: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_changes, _lock = 0, threading.RLock()
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Bounded(dict[Any, Any]):
@@ -32,8 +37,20 @@ def holds_code(cache: Any) -> Any:
     return cache
 
 
+def fill(cache: Any, key: Any, make: Callable[[], Any]) -> Any:
+    """Makes an entry for such a cache, and keeps it unless the way to make code has changed meanwhile."""
+    changes, value = _changes, make()
+    with _lock:
+        if changes == _changes:
+            cache[key] = value
+    return value
+
+
 def forget_code() -> None:
     """After a change to how code is made: the next call of each function compiles again, from the same trace."""
-    for reference in _caches.valuerefs():
-        if (cache := reference()) is not None:
-            cache.clear()
+    global _changes
+    with _lock:
+        for reference in _caches.valuerefs():
+            if (cache := reference()) is not None:
+                cache.clear()
+        _changes += 1

@@ -2,12 +2,13 @@
 
 import dataclasses
 import enum
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from tensorgraph.graph.bounded import Bounded, holds_code
+from tensorgraph.graph.bounded import Bounded, fill, holds_code
 from tensorgraph.graph.context import hooks, silence, state
 from tensorgraph.graph.ir import Graph, Node
 from tensorgraph.graph.spec import Spec
@@ -109,7 +110,7 @@ class Primitive:
         """Eager code repeats itself, and on small tensors a shape rule costs more than the arithmetic."""
         key = self, state.interpreting, *[x if type(x) is int else (x.dtype, x._array.shape) for x in args]
         if (plan := _recent_plans.get(key)) is None:
-            plan = _recent_plans[key] = self._planned(args)
+            plan = fill(_recent_plans, key, functools.partial(self._planned, args))
         return plan
 
     def in_numpy(self, *args: Any) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ from numpy import asarray
 
 from tensorgraph.graph import nest
 from tensorgraph.graph.basics import Check
-from tensorgraph.graph.bounded import Bounded, holds_code
+from tensorgraph.graph.bounded import Bounded, fill, holds_code
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import silence, state
 from tensorgraph.graph.dtypes import DType
@@ -177,7 +177,7 @@ class Scripts(Bounded):
 
     def learn(self, key: Any, function: Callable[..., Any], tensors: Sequence[Tensor], merges: bool = False) -> None:
         try:
-            self[key] = Script(function, [x.spec for x in tensors], merges)
+            fill(self, key, lambda: Script(function, [x.spec for x in tensors], merges))
         except Exception:  # The call itself went well. It may need the value of a tensor, say.
             return
         self._runs.pop(hash(key), None)

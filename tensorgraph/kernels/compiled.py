@@ -10,7 +10,7 @@ import gc
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tensorgraph.graph.bounded import Bounded, holds_code
+from tensorgraph.graph.bounded import Bounded, fill, holds_code
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import eagerly, state
 from tensorgraph.graph.ir import Graph
@@ -38,13 +38,14 @@ class Compiled:
         """A function of any arguments that have these types, and repeat the same variables."""
         types = _types(args)
         runner = self._runners.get(key := (state.device, types))
-        if runner is None:
-            # New sizes for a program that exists do not wait for what another thread is compiling.
-            found = None if state.device else self._existing(types)
-            with contextlib.nullcontext() if found else loader.lock:
-                program, sizes = found or self._program(types)
-                runner = self._runners[key] = program.runner(sizes)
-        return runner
+        return fill(self._runners, key, functools.partial(self._runner, types)) if runner is None else runner
+
+    def _runner(self, types: Types) -> Runner:
+        # New sizes for a program that exists do not wait for what another thread is compiling.
+        found = None if state.device else self._existing(types)
+        with contextlib.nullcontext() if found else loader.lock:
+            program, sizes = found or self._program(types)
+            return program.runner(sizes)
 
     def program(self, args: Sequence[Tensor]) -> tuple[Executable, list[int]]:
         """The one that a call runs, and the values of its run-time sizes."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tensorgraph.graph.bounded import Bounded, forget_code, holds_code
+from tensorgraph.graph.bounded import Bounded, fill, forget_code, holds_code
 from tensorgraph.graph.context import eagerly, on_device, state
 from tensorgraph.graph.dtypes import DType
 from tensorgraph.graph.errors import UnimplementedError
@@ -85,5 +85,5 @@ def eager_call(primitive: Any, args: Sequence[Any]) -> Any:
     key = primitive, *[x if type(x) is int else (x.dtype, x._array.shape) for x in args]
     if (found := _calls.get(key)) is None:
         with eagerly(), on_device(None):
-            found = _calls[key] = primitive.choose(*args)
+            found = fill(_calls, key, lambda: primitive.choose(*args))
     return found[0]

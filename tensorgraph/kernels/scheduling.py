@@ -1,6 +1,7 @@
 """Which scheduler orders the kernels of a program, and how many may run at once."""
 
-import operator
+import functools
+from typing import Any
 
 from tensorgraph.graph.bounded import forget_code
 from tensorgraph.kernels import plugins
@@ -12,13 +13,15 @@ _between_ops, _scheduler = 0, "parallel"
 SCHEDULERS: dict[str, Scheduler] = {"sequential": sequential, "parallel": parallel}
 
 
-def register_scheduler(name: str, scheduler: Scheduler) -> None:
-    """Makes `scheduler(tasks, threads)` available to `tf.config.threading.set_scheduler`.
+def register_scheduler(name: str, scheduler: Scheduler | None = None) -> Any:
+    """Offers `scheduler(tasks, threads)` to `tf.config.threading.set_scheduler`. Without one it is a decorator.
 
     It is called for a function's body, and for that of each branch and loop, when they are compiled for the CPU.
     It returns the steps in order. A step is a task, or a list of lanes that run at the same time. A lane is a list
     of tasks that one thread runs in turn.
     """
+    if isinstance(name, str) and scheduler is None:
+        return functools.partial(register_scheduler, name)
     if not isinstance(name, str) or not callable(scheduler):
         raise TypeError(f"register_scheduler takes a name and a function, not {name!r} and {scheduler!r}.")
     if name in ("sequential", "parallel"):
@@ -26,6 +29,7 @@ def register_scheduler(name: str, scheduler: Scheduler) -> None:
     SCHEDULERS[name] = scheduler
     if name == _scheduler:
         forget_code()
+    return scheduler
 
 
 def set_scheduler(name: str) -> None:
@@ -57,7 +61,7 @@ def set_inter_op_parallelism_threads(num_threads: int) -> None:
     if num_threads < 0:
         raise ValueError(f"The number of threads must not be negative, but it is {num_threads}.")
     if num_threads != _between_ops:
-        _between_ops = operator.index(num_threads)
+        _between_ops = int(num_threads)
         forget_code()
 
 

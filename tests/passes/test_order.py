@@ -5,6 +5,7 @@ import itertools
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -232,3 +233,17 @@ def test_checks_do_not_keep_branches_apart():
         return [functools.reduce(tf.matmul, WEIGHTS[k], tf.gather(X, indices[k])) for k in range(4)]
 
     assert len(planned(looked_up, tf.TensorSpec([4, 16], tf.int32)).together) >= 20
+
+
+def test_a_change_reaches_a_function_that_another_thread_is_compiling():
+    def interrupted(tasks, threads):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(threading.set_scheduler, "next").result(60)
+        return tasks
+
+    seen, function = [], tf.function(lambda a, b: (tf.exp(a), tf.sin(b)))
+    register_scheduler("next")(lambda tasks, threads: seen.append(len(tasks)) or tasks)
+    use(interrupted)
+    for _ in range(3):
+        function(tf.ones(3), tf.ones(4))
+    assert seen == [2]

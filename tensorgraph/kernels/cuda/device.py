@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorgraph.graph.basics import Constant
-from tensorgraph.graph.bounded import Bounded, holds_code
+from tensorgraph.graph.bounded import Bounded, fill, holds_code
 from tensorgraph.graph.builder import Builder
 from tensorgraph.graph.context import eagerly, on_device, state
 from tensorgraph.graph.dtypes import DType, int64
@@ -134,7 +134,7 @@ class Device(Gpu):
             vague = [Spec(spec.dtype, tuple(UNKNOWN if n < 0 else n for n in spec.dims)) for spec in loose]
             specs = loose + [Spec(int64)] * len(given)
             graph = _one_node(primitive, vague, pattern)
-            program = self._programs[key] = Program(self, graph, specs, len(symbols), len(given))
+            program = fill(self._programs, key, lambda: Program(self, graph, specs, len(symbols), len(given)))
         return program.runner([*given, *symbols])
 
 
