@@ -65,6 +65,9 @@ class VariableKind(NamedTuple):
     trainable: bool
     first: int  # The first leaf that is the same variable.
 
+    def __repr__(self) -> str:
+        return f"Variable({self.spec.element}, trainable={self.trainable}, alias_id={self.first})"
+
 
 class Identity:
     """An object as a key, by identity. It is held weakly if it can be."""

@@ -79,14 +79,17 @@ class Inspectable:
         raise NotImplementedError
 
     def explain(self, /, *args: Any, **kwargs: Any) -> None:
-        """Prints the `explanation` for these arguments, or in a notebook shows it with a picture."""
+        """Prints the `explanation` for these arguments, or in a notebook shows it with a picture.
+
+        Only a terminal gets the short text, since a program that reads it needs every node.
+        """
         explanation = self.explanation(*args, **kwargs)
         if type(sys.stdout).__module__.startswith("ipykernel."):  # Not if a program is capturing what is printed.
             from IPython.display import display
 
             display(explanation)
         else:
-            print(explanation)
+            print(explanation.text(full=not getattr(sys.stdout, "isatty", bool)()))
 
     def explanation(self, /, *args: Any, **kwargs: Any) -> "Explanation":
         """How the function is traced, optimised and fused for these arguments. It is compiled, but does not run."""

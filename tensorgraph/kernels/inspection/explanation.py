@@ -35,7 +35,7 @@ class Explanation:
         self._sections = [section for section in history if section.entries] + self._facts.sections()
 
     def text(self, full: bool = False) -> str:
-        """What `explain` prints. A long list ends in a count of what is left out, unless `full` is true."""
+        """As text. A long list ends in a count of what is left out, unless `full` is true."""
         parts = [[section.title, *section.lines(math.inf if full else section.room)] for section in self._sections]
         return "\n\n".join(map("\n".join, [[self._title, self._facts.summary()], *parts]))
 

@@ -160,6 +160,13 @@ def test_it_says_why_each_trace_was_made():
     assert len(reasons) == function.experimental_get_tracing_count() == 7
 
 
+def test_a_variable_that_is_an_argument_is_named_as_one():
+    function = tf.function(lambda x: x + 1)
+    function.get_concrete_function(tf.ones(2))
+    reason = "`x` was float32[2] and is now Variable(float32[2], trainable=True, alias_id=0)"
+    assert reason in section(function.explanation(tf.Variable([1.0, 2.0])), "Traces")
+
+
 def test_it_lists_the_programs_of_a_trace_whose_sizes_vary():
     function = tf.function(tf.exp, input_signature=[tf.TensorSpec([None, 2])])
     function(tf.ones([3, 2]))
@@ -188,6 +195,19 @@ def test_a_large_graph_gives_a_short_text_that_still_counts_everything():
     assert len(str(explanation).splitlines()) < 250 and len(explanation.html()) < 10**6
     assert explanation.text(full=True).count("= Kernel{") == explanation.dot().count(": matmul tanh") == 1000
     assert "... and 851 more" in explanation.svg()
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_only_a_terminal_gets_the_short_text(terminal, monkeypatch):
+    def function(x):
+        for _ in range(40):
+            x = tf.sin(x)
+        return x
+
+    parts = []
+    monkeypatch.setattr(sys, "stdout", types.SimpleNamespace(write=parts.append, isatty=lambda: terminal))
+    tf.function(function).explain(tf.ones(3))
+    assert ("".join(parts).split("Optimised graph:")[1].count("= sin(") < 40) == terminal
 
 
 def boxes(element, x=0, y=0):
