@@ -45,7 +45,9 @@ def register_kernel(
 
     def register(function: Any) -> Any:
         called = name or getattr(function, "__name__", "kernel")
-        frozen = functools.cache(Definition(called, function).current)
+        if (definition := Definition(called, function)).in_c and allowed is None:
+            raise TypeError(f"Give `dtypes` for {called}, since a C function cannot tell what it points to.")
+        frozen = functools.cache(definition.current)
         kernel = registry.Kernel(called, frozen, device, priority, allowed, check, next(iter(problems), None))
         with loader.lock:
             registry.KERNELS[key, device, called] = kernel

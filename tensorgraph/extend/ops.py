@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from tensorgraph.extend.signatures import Signature
 from tensorgraph.function.autograph.syntax import RUNTIME
 from tensorgraph.function.notices import warn
@@ -14,18 +16,19 @@ from tensorgraph.function.trace import converted, current_trace
 from tensorgraph.graph.backprop import dense
 from tensorgraph.graph.basics import dims, rank
 from tensorgraph.graph.context import hooks, on_device, state
-from tensorgraph.graph.convert import convert
+from tensorgraph.graph.convert import convert, first_tensor
 from tensorgraph.graph.dtypes import DType, as_dtype
 from tensorgraph.graph.errors import DTypeError, NotFoundError
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.primitive import Cotangents, Primitive
 from tensorgraph.graph.spec import Spec
-from tensorgraph.graph.tensor import Tensor, TensorLike
+from tensorgraph.graph.tensor import Tensor
 from tensorgraph.kernels import plugins, registry
 from tensorgraph.kernels.cpu.externals import Layout
 from tensorgraph.kernels.implementations import Defined, Definition, Example, Implementation, widened
 from tensorgraph.primitives import views
 from tensorgraph.primitives.batching import Batch
+from tensorgraph.primitives.call import Call
 from tensorgraph.primitives.checks import broadcast_dims, not_negative
 from tensorgraph.primitives.deferred import deferrable
 from tensorgraph.primitives.elementwise import cast
@@ -53,10 +56,14 @@ class CustomOp(Defined):
         unnamed = [inspect.Parameter(f"x{k}", inspect.Parameter.POSITIONAL_ONLY) for k in range(count)]
         self.__signature__ = inspect.Signature(parameters[:count] or unnamed)
         self.__name__, self.__doc__ = self.name, function.__doc__
-        given = dtype if isinstance(dtype, list | tuple) else [dtype] * results
-        if len(given) != results:
-            raise ValueError(f"{self.name} has {results} results, but {len(given)} dtypes.")
-        self._dtypes = [None if each is None else as_dtype(each) for each in given]
+        typed, what = (count + results, "inputs and results") if definition.in_c else (results, "results")
+        given = dtype if isinstance(dtype, list | tuple) else [dtype] * typed
+        if len(given) != typed:
+            raise ValueError(f"{self.name} has {typed} {what}, but {len(given)} dtypes.")
+        dtypes = [None if each is None else as_dtype(each) for each in given]
+        if definition.in_c and not all(dtypes):
+            raise TypeError(f"Give `dtype` for {self.name}, since a C function cannot tell what it points to.")
+        self._takes, self._dtypes, self._differentiated = dtypes[:-results], dtypes[-results:], False
         self._gradient: Any = None if gradient is None else self.gradient(gradient)
         registry.OPS[self.name] = self
 
@@ -68,6 +75,7 @@ class CustomOp(Defined):
         if not callable(function):
             raise TypeError(f"The gradient of {self.name} must be a function, not {function!r}.")
         self._gradient = function
+        Call.revision += self._differentiated
         return function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -80,7 +88,8 @@ class CustomOp(Defined):
             args = bound.args
         if state.builder is not None and not self._definition.in_c and (trace := current_trace()) is not None:
             trace.reads.note_function(self._definition.function)
-        results = Custom(self, self._definition.current())(*_tensors(args))
+        tensors = map(convert, args, self._takes) if self._takes else _tensors(args)
+        results = Custom(self, self._definition.current())(*tensors)
         return results[0] if len(results) == 1 else tuple(results)
 
     def __deepcopy__(self, memo: Any) -> "CustomOp":
@@ -107,6 +116,7 @@ def array_op(
 
     `signature` gives the shapes, as in "(n),(k)->(n+k-1)", and the op maps over any axes in front of those. The
     function returns its results, or fills arrays that come after its inputs. These have `dtype`, or the first input's.
+    For a C function `dtype` is required, and covers the inputs too.
     """
     if not isinstance(signature, str):
         raise TypeError(f'array_op first takes a signature such as "(n)->(n)", not {signature!r}.')
@@ -129,14 +139,17 @@ def _kind(dtype: DType) -> str:
 
 
 def _tensors(args: Sequence[Any]) -> list[Tensor]:
-    """A Python number takes the dtype of a tensor of its own kind."""
+    """Python's numbers, and lists of them, take the dtype of a tensor of their own kind if they fit it."""
     if all(isinstance(x, Tensor) for x in args):
         return list(args)
-    tensors = [x if type(x) in (int, float) else convert(x) for x in args]
-    like = {_kind(x.dtype): x.dtype for x in reversed(tensors) if isinstance(x, TensorLike)}
-    return [
-        x if isinstance(x, Tensor) else convert(x, hint=like.get("f" if type(x) is float else "i")) for x in tensors
-    ]
+    args = [x if type(x) in (int, float, list, tuple) and first_tensor([x]) is None else convert(x) for x in args]
+    like = {_kind(x.dtype.real_dtype): x.dtype.real_dtype for x in reversed(args) if isinstance(x, Tensor)}
+
+    def hint(data: np.ndarray) -> DType | None:
+        dtype = like.get(data.dtype.kind)
+        return None if dtype and dtype.is_integer and (data.astype(dtype.numpy) != data).any() else dtype
+
+    return [x if isinstance(x, Tensor) else convert(x, hint=hint(np.array(x))) for x in args]
 
 
 def _like_operands(found: DType, operands: Sequence[Tensor], of_arrays: bool) -> DType:
@@ -202,6 +215,7 @@ class Custom(Primitive):
         return self(*[batch.widened(x, leading + own) if mapped else x for x, mapped, own in triples])
 
     def vjp(self, node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+        self.op._differentiated = True
         if self.op._gradient is None:
             raise LookupError(f"The custom op {self.name} has no gradient. Give it one with @{self.name}.gradient.")
         seeds = [

@@ -22,7 +22,7 @@ from tensorgraph.passes.boundary import is_array, is_native_variable
 from tensorgraph.passes.pipeline import optimise
 from tensorgraph.primitives import variables
 from tensorgraph.primitives.loop import While
-from tensorgraph.primitives.native import Native
+from tensorgraph.primitives.native import Element, Native
 
 Runner = Callable[..., list[Tensor]]
 BRIEF_ELEMENTS = 2**16
@@ -136,6 +136,7 @@ def _is_brief(graph: Graph) -> bool:
     """Whether a program is sure to be over so soon that other threads would gain nothing from the GIL."""
     nodes = list(graph.walk())
     values = [*graph.inputs, *(y for node in nodes for y in node.outputs)]
-    if any(isinstance(node.primitive, While | Native) for node in nodes) or not all(is_static(x.dims) for x in values):
+    open_ended = any(isinstance(node.primitive, While | Native | Element) for node in nodes)
+    if open_ended or not all(is_static(x.dims) for x in values):
         return False
     return sum(math.prod(x.dims) for x in values) <= BRIEF_ELEMENTS

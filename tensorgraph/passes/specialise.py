@@ -207,7 +207,10 @@ class Specialiser(Builder):
             primitive.guard(*args)
         if isinstance(primitive, lists.ListGet) and args[0].spec.empty:
             raise Diverges
-        return self._emit(primitive, args, specs, guarded=self.checks > checks or isinstance(primitive, Native))
+        foreign = isinstance(
+            primitive, Native | Element
+        )  # It may never end for operands that the program keeps from it.
+        return self._emit(primitive, args, specs, guarded=self.checks > checks or foreign)
 
     def _expanded(self, primitive: Primitive, args: Sequence[Any]) -> Sequence[Value] | None:
         if primitive.expand is None or (expanded := primitive.expand(*args)) is None:

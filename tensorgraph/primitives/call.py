@@ -25,11 +25,12 @@ Pattern = tuple[bool, ...]
 class Call(Primitive):
     multiple = True
     effect = Effect.WORLD  # For when it is a host node: the rest of a graph, compiled when it is reached.
+    revision = 0  # Goes up when an op gets a new gradient, which outdates those that were derived.
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.results = graph, len(graph.outputs)  # Any outputs that are added later are residuals.
         self._compiled: Any = None
-        self._keeping: dict[tuple[Pattern, bool], Call] = {}
+        self._keeping: dict[tuple[Pattern, bool, int], Call] = {}
         self._gradients: dict[tuple[Pattern, Pattern], Gradient] = {}
         self._complete: Gradient | None = None  # With every seed. The residuals are those that it needs.
 
@@ -57,9 +58,9 @@ class Call(Primitive):
         if not watching:
             return self.execute(*args)
         wanted = tuple(any(recorder.watches(arg) for recorder in watching) for arg in args)
-        key = wanted, len(watching) > 1 or watching[0].persistent
+        key = wanted, len(watching) > 1 or watching[0].persistent, Call.revision
         if key not in self._keeping:
-            self._keeping[key] = self._with_residuals(*key)
+            self._keeping[key] = self._with_residuals(*key[:2])
         outputs = list(map(_distinct, self._keeping[key].execute(*args)))
         for recorder in watching:
             recorder.record(Node(self._keeping[key], args, outputs))

@@ -98,6 +98,6 @@ def test_a_c_function_gets_device_pointers_and_the_stream():
         ctypes.c_float.from_address(out).value = ctypes.c_float.from_address(a).value
         return 0
 
-    tf.extend.register_kernel("matmul", library, device="GPU")
+    tf.extend.register_kernel("matmul", library, device="GPU", dtypes=tf.float32)
     assert tf.matmul(np.stack([A, 7 * A]), B)[:, 0, 0].numpy().tolist() == [1, 7]
     assert calls == [(2, 3, 3, 2, 2, 2, 0)] * 2

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -142,6 +143,30 @@ def test_padding_gives_a_fused_function_no_value_of_its_own():
     """At 0 this one would never end."""
     padded = compiled(lambda n: tf.pad(collatz(n), [[3, 9]]), np.int32([1, 2, 3, 6, 27]))
     assert padded.dtype == tf.int32 and padded.numpy().tolist() == [0] * 3 + [0, 1, 7, 8, 111] + [0] * 9
+
+
+def test_a_fused_function_stays_in_its_loop_and_behind_a_check():
+    """At 0 this one would never end, so the test reads the program before it runs it."""
+
+    @tf.function
+    def total(n):
+        steps = 0
+        for _ in tf.range(n):
+            steps += collatz(n)
+        tf.debugging.assert_positive(n)
+        return steps, collatz(n)
+
+    kernels = explained(total, tf.constant(0)).split("Kernels:")[1]
+    assert re.findall(r"(While|If|collatz)(?=\(%|[ \w]*\})", kernels) == ["While", "collatz", "If", "collatz"]
+    assert list(map(int, total(tf.constant(3)))) == [21, 7]
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        total(tf.constant(0))
+
+
+def test_python_data_takes_an_operands_dtype_only_if_it_fits():
+    add = tf.extend.scalar_op(lambda a, b: a + b)
+    assert add(np.float64(0), [0.1, 0.2]).numpy().tolist() == [0.1, 0.2]
+    assert add(np.uint8(1), 3).dtype == tf.uint8 and add(np.uint8(1), [300, -2]).numpy().tolist() == [301, -1]
 
 
 def test_in_a_loop_on_a_variable():
@@ -298,6 +323,21 @@ def test_a_missing_gradient_is_named():
         tape.gradient(y, x)
 
 
+def test_a_gradient_that_is_given_late_reaches_a_function_that_is_traced():
+    def slope():
+        with tf.GradientTape() as tape:
+            tape.watch(x := tf.constant(3.0))
+            y = function(x)
+        return float(tape.gradient(y, x))
+
+    square = tf.extend.scalar_op(lambda x: x * x)
+    function = tf.function(lambda x: square(x + 1))
+    with pytest.raises(LookupError):
+        slope()
+    square.gradient(lambda upstream, y, x: upstream * 2 * x)
+    assert slope() == 8
+
+
 def test_code_without_a_file_follows_its_globals_and_helpers():
     """All of these programs go through one code cache."""
     cell = {"tf": tf, "numba": numba, "SCALE": 2.0}
@@ -370,9 +410,10 @@ def test_onnx_refuses_it_by_name(tmp_path):
         tf.onnx.export(model().f, tmp_path / "model.onnx")
 
 
-def test_an_op_whose_name_is_taken_is_not_saved(tmp_path):
-    old, _ = (tf.extend.array_op("(n)->(n)", fill, name="twin") for _ in range(2))
+@pytest.mark.parametrize("name,message", [("twin", "not the latest one called 'twin'"), (None, "a lambda has none")])
+def test_an_op_without_a_name_of_its_own_is_not_saved(name, message, tmp_path):
+    old, _ = (tf.extend.array_op("(n)->(n)", lambda x, out: None, name=name) for _ in range(2))
     root = tf.Module()
     root.f = tf.function(lambda x: old(x), [tf.TensorSpec([2])])
-    with warnings.catch_warnings(action="error"), pytest.raises(ValueError, match="not the latest one called 'twin'"):
+    with warnings.catch_warnings(action="error"), pytest.raises(ValueError, match=message):
         tf.saved_model.save(root, tmp_path)

@@ -1,6 +1,7 @@
 """Several kernels for one op. Those here add a mark to the right result, which tells who has run."""
 
 import ctypes
+import functools
 import shutil
 import subprocess
 
@@ -13,6 +14,7 @@ from tensorgraph.kernels import registry
 from tensorgraph.kernels.cpu.target import host
 
 A, B = np.float32([[1, 2, 3], [4, 5, 6]]), np.float32([[1, 0], [0, 1], [1, 1]])
+register = functools.partial(tf.extend.register_kernel, dtypes=[tf.float16, tf.float32])
 
 
 @pytest.fixture(autouse=True)
@@ -54,9 +56,9 @@ def test_registering_and_removing_reach_every_way_of_calling():
         return {mark_of(way) for way in ways for _ in range(12)}  # Often enough for every short way to be learnt.
 
     assert marks() == {0}
-    tf.extend.register_kernel("matmul", marked(100), name="first")
+    register("matmul", marked(100), name="first")
     assert marks() == {100}
-    tf.extend.register_kernel("matmul", marked(200), name="first")
+    register("matmul", marked(200), name="first")
     assert marks() == {200}
     tf.extend.remove_kernel("matmul", "first")
     assert marks() == {0} and traced.experimental_get_tracing_count() == 1
@@ -77,7 +79,7 @@ def test_the_best_compatible_kernel_wins_and_explain_says_why():
             "graphic": {"priority": 3, "device": "GPU"},
         }.items()
     ):
-        tf.extend.register_kernel("matmul", marked(10 * (k + 1)), name=name, **options)
+        register("matmul", marked(10 * (k + 1)), name=name, **options)
     traced = tf.function(lambda a, b: a @ b)
     for way in (tf.matmul, traced):
         assert (mark_of(way), mark_of(way, B @ A, B), mark_of(way, A.astype(int), B.astype(int))) == (20, 30, 0)
@@ -99,7 +101,7 @@ def test_the_best_compatible_kernel_wins_and_explain_says_why():
 
 @pytest.mark.parametrize("run", [eagerly, compiled])
 def test_a_kernel_sees_plain_matrices(run):
-    tf.extend.register_kernel("matmul", marked(100))
+    register("matmul", marked(100))
     a, b = normal(2, 1, 4, 3), normal(5, 6, 4)
     found = run(lambda a, b: tf.matmul(a, b, transpose_a=True, transpose_b=True), a, b)
     np.testing.assert_allclose(found, a.mT @ b.mT + 100, rtol=1e-5)
@@ -108,7 +110,7 @@ def test_a_kernel_sees_plain_matrices(run):
 
 @pytest.mark.parametrize("run", [eagerly, compiled])
 def test_a_status_is_an_error(run):
-    tf.extend.register_kernel("matmul", marked(-7), name="failing")
+    register("matmul", marked(-7), name="failing")
     with pytest.raises(tf.errors.UnknownError, match="failing failed with status 7"):
         run(tf.matmul, A, B)
 
@@ -141,6 +143,26 @@ def test_convolution_and_its_gradients():
         for way in (both, traced)[: 1 + (x.shape[-1] == 2)]:
             for found, wanted, factor in zip(eagerly(way, x, w), results, factors):
                 np.testing.assert_allclose(found, wanted * factor, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("run", [eagerly, compiled])
+def test_a_c_function_as_an_op_gets_only_its_own_dtype(run):
+    op = tf.extend.array_op("(m,k),(k,n)->(m,n)", marked(100), dtype=tf.float32)
+    assert mark_of(lambda a, b: run(lambda a: op(a, B.astype(int).tolist()), a)) == 100
+    with pytest.raises(TypeError, match="float32, but got int8"):
+        run(op, A.astype(np.int8), B)
+
+
+def test_a_kernel_that_is_replaced_while_it_is_chosen_does_not_stay():
+    def check(a, b):
+        checks.append(None)
+        if len(checks) == 2:  # The first only tells that NumPy will not do.
+            register("matmul", marked(200), name="first")
+        return True
+
+    checks = []
+    register("matmul", marked(100), name="first", check=check)
+    assert [mark_of(tf.matmul) for _ in range(2)] == [100, 200]
 
 
 def test_a_custom_op_has_kernels_too():
@@ -181,11 +203,13 @@ def test_a_native_library(tmp_path):
     "call,error,message",
     [
         (lambda: tf.extend.register_kernel("MatMul", marked(0)), ValueError, "one of matmul, conv1d"),
-        (lambda: tf.extend.register_kernel("matmul", marked(0), device="TPU"), ValueError, "not 'TPU'"),
-        (lambda: tf.extend.register_kernel("matmul", marked(0), priority="high"), TypeError, "must be a number"),
-        (lambda: tf.extend.register_kernel("matmul", marked(0), requires="numpy >> 1"), ValueError, "numpy >> 1"),
+        (lambda: register("matmul", marked(0), device="TPU"), ValueError, "not 'TPU'"),
+        (lambda: register("matmul", marked(0), priority="high"), TypeError, "must be a number"),
+        (lambda: register("matmul", marked(0), requires="numpy >> 1"), ValueError, "numpy >> 1"),
         (lambda: tf.extend.register_kernel("matmul", 0x1000), TypeError, "must be a Python function"),
         (lambda: tf.extend.register_kernel("matmul", type(marked(0))()), ValueError, "null pointer"),
+        (lambda: register("matmul", marked(0), dtypes=None), TypeError, "Give `dtypes` for"),
+        (lambda: tf.extend.array_op("(n)->(n)", marked(0)), TypeError, "Give `dtype` for"),
         (lambda: tf.extend.remove_kernel("matmul", "nothing"), ValueError, "no kernel called 'nothing'"),
     ],
 )

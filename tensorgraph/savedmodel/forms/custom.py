@@ -14,7 +14,9 @@ KIND = "TensorgraphCustomOp"
 
 @saves(Custom)
 def save_custom(primitive: Custom, *args: Tensor) -> list[Tensor]:
-    if get_op(name := primitive.name) is not primitive.op:
+    if (name := primitive.name) == "<lambda>":  # Any other lambda would be taken for it.
+        raise Unsaveable("a custom op is saved by its name, and a lambda has none. Give it a `name`")
+    if get_op(name) is not primitive.op:
         raise Unsaveable(
             f"its custom op is not the latest one called {name!r}, which is the one that would be loaded. "
             "Give each op its own `name`, or trace the function again"
