@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 
 from tensorgraph.eager import devices
 from tensorgraph.graph.context import PACKAGE
-from tensorgraph.kernels import cache, settings
+from tensorgraph.kernels import cache, plugins, settings
 from tensorgraph.kernels.cpu import target
 from tensorgraph.kernels.inspection.text import counted, printable
 from tensorgraph.version import VERSION
@@ -31,6 +31,7 @@ def describe() -> None:
         ("System", platform.platform()),
         ("Libraries", ", ".join([*_versions(REQUIRED), "LLVM " + ".".join(map(str, llvm.llvm_version_info))])),
         ("For extras", ", ".join(_versions(OPTIONAL)) or "none"),
+        ("Plug-ins", ", ".join(f"{x.name} = {x.value}" for x in metadata.entry_points(group=plugins.GROUP)) or "none"),
         ("CPU:0", f"{cpu.cpu} ({cpu.triple}), {threads}, {8 * cpu.vector_bytes}-bit vectors"),
         ("CPU features", " ".join(sorted(name[1:] for name in cpu.features.split(",") if name.startswith("+")))),
         *[(f"GPU:{k}", _gpu(**devices.get_device_details(gpu))) for k, gpu in enumerate(gpus)],

@@ -16,7 +16,7 @@ def constant(a, b, out):
     return 0
 
 def register():
-    tf.extend.register_kernel("matmul", constant, name=__name__, priority={priority})
+    tf.extend.register_kernel("matmul", constant, name=__name__, priority={priority}, dtypes=tf.float32)
     tf.extend.scalar_op(lambda x: x, name=__name__)
     tf.extend.register_scheduler(__name__, lambda tasks, threads: tasks)
 """
@@ -74,3 +74,8 @@ tf.matmul(tf.ones([3, 3]), tf.ones([3, 3]))
 print([name for name in ("importlib.metadata", "packaging", "llvmlite", "tensorgraph.extend") if name in sys.modules])
 """
     assert python(FIRST_MATMUL + script, {}) == (["2.0", "[]"], "")
+
+
+def test_info_lists_them_without_loading_them(installed):
+    printed, warnings = python("from tensorgraph.cli import main; main(['info'])", installed)
+    assert any(line.startswith("Plug-ins") and "good = good:register" in line for line in printed) and not warnings
