@@ -84,7 +84,7 @@ def _tasks(nodes: Sequence[Node]) -> tuple[Task, ...]:
             after += readers.pop(value, ())
         if is_effect := any(isinstance(inner.primitive, Check | Host | While) for inner in inside):
             after += assignments
-        nest = getattr(node.primitive, "work", None)
+        nest: Any = getattr(node.primitive, "work", None)
         plain = isinstance(nest, Nest)
         cost = sum(map(work, nest.stages)) if plain else None if nest or len(inside) > 1 else 0
         known = cost if isinstance(cost, int) and not isinstance(node.primitive, Host) else None
