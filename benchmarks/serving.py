@@ -41,8 +41,8 @@ async def application(scope, receive, send):
     await send({"type": "http.response.body", "body": body})
 
 uvicorn.run(application, port=int(sys.argv[2]), loop="uvloop", http=runpy.run_path(sys.argv[3])["Connection"],
-            ws="none", lifespan="off", timeout_keep_alive=620,
-            log_config=None, access_log=False, proxy_headers=False, server_header=False, date_header=False)
+            ws="none", lifespan="off", timeout_keep_alive=620, log_config=None, access_log=False,
+            proxy_headers=False, server_header=False, date_header=False)
 """
 
 

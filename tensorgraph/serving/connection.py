@@ -46,7 +46,7 @@ class Connection(HttpToolsProtocol):
         super().__init__(*args, **options)
         self._seconds, self._room, self._is_arriving = seconds, MAX_HEAD, False
 
-    def connection_made(self, transport: Any) -> None:  # type: ignore[override]
+    def connection_made(self, transport: Any) -> None:
         super().connection_made(_Joining(transport))  # type: ignore[arg-type]
         self._since = time.monotonic()  # The first byte of what is arriving, or else the last reply.
         self._watch()

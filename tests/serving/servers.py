@@ -83,11 +83,10 @@ class Server:
             reply = connection.getresponse()
             return reply.status, reply.read(), reply.headers
 
-    def exchange(self, *parts):
+    def exchange(self, data):
         """All that comes back on a connection that is sent these bytes, until the server closes it."""
         with socket.create_connection(("127.0.0.1", self.rest), PATIENCE) as connection:
-            for part in parts:
-                connection.sendall(part)
+            connection.sendall(data)
             return connection.makefile("rb").read()
 
     def http(self, route, body=None, headers=None):

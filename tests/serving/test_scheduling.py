@@ -103,7 +103,7 @@ def test_time_limit(tmp_path):
         assert server.exchange(b"POST /v1/mod").startswith(b"HTTP/1.1 408 ")
         for size, status in [(9, b"504"), (10**12, b"413")]:  # A body that stalls does not keep its connection.
             head = b"POST /v1/models/default:predict HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % size
-            assert server.exchange(head, b"{").split()[1] == status
+            assert server.exchange(head + b"{").split()[1] == status
         assert server.refusal("Predict", **endless)[0] == "DEADLINE_EXCEEDED"
         until(lambda: server.http("default:predict", {"inputs": 3}) == (200, {"outputs": 0.75}))  # The thread is free.
 

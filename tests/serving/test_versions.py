@@ -121,6 +121,13 @@ def test_policies_and_labels(tmp_path, caplog):
     assert server.refresh() == [2]
 
 
+def test_a_later_configuration_must_load_even_after_an_empty_one(tmp_path):
+    server = InProcess(tmp_path)
+    server.run(server.models.configure(messages.serving("ModelServerConfig")(model_config_list={})))
+    with pytest.raises(OpError, match="No version"):
+        server.run(server.models.configure(config.from_flags(server.models.flags)))
+
+
 def test_a_lone_model_is_reloaded_and_the_old_one_freed(tmp_path, monkeypatch):
     libraries, real = weakref.WeakSet(), loader.load
     monkeypatch.setattr(loader, "load", lambda *args: (libraries.add((found := real(*args))[1]), found)[1])
