@@ -94,6 +94,15 @@ def assume_rank(x: Tensor, count: int) -> Tensor:
     return x if x.dims is not None else EnsureShape()(x, *[-1] * count)
 
 
+def _quotient(above: Sequence[Dim], below: Sequence[Dim]) -> Dim:
+    """Of the products of some sizes. A zero below cancels one above."""
+    if all(isinstance(n, int) and n for n in below):
+        return math.prod(above) // math.prod(below)
+    zeros = [sum(choose(equal(n, 0), 1, 0) for n in sizes) for sizes in (above, below)]
+    top, bottom = (math.prod(choose(equal(n, 0), 1, n) for n in sizes) for sizes in (above, below))
+    return choose(zeros[0] > zeros[1], 0, top // bottom)
+
+
 @dataclass(frozen=True)
 class Reshape(View):
     """The same elements in another shape. One size may be -1, and takes up the rest."""
@@ -112,8 +121,7 @@ class Reshape(View):
             if equal(total, math.prod(new)) is not True:
                 require(equal(math.prod(x.dims or old), math.prod(countable(self, sizes))), *problem)
             return Spec(x.dtype, sizes)
-        given = math.prod(choose(equal(n, -1), 1, n) if n in unsure else n for n in new)
-        rest = total // choose(equal(given, 0), 1, given)
+        rest = _quotient(old, [choose(equal(n, -1), 1, n) if n in unsure else n for n in new])
         result = tuple(choose(equal(n, -1), rest, n) if n in unsure else n for n in sizes)
         require(equal(math.prod(x.dims or old), math.prod(countable(self, result))), *problem)
         return Spec(x.dtype, not_negative(self, result))

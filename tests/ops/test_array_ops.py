@@ -217,3 +217,16 @@ def test_derivatives_by_parameters(function, derivative):
     with tf.GradientTape() as tape:
         y = function(x)
     assert float(tape.gradient(y, x)) == pytest.approx(derivative, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "old,new,expected",  # As TensorFlow has them.
+    [([0, 4], [0, -1, 2], [0, 2, 2]), ([3, 0], [1, -1, 3], [1, 0, 3]), ([0, 6], [0, -1, 0], [0, 6, 0])],
+)
+def test_reshape_cancels_zeros_that_are_known_only_at_run_time(old, new, expected):
+    general = tf.function(
+        lambda x, sizes: tf.reshape(x, sizes), [tf.TensorSpec([None] * 2), tf.TensorSpec([3], tf.int32)]
+    )
+    assert general(tf.ones([2, 5]), [5, -1, 1]).shape == [5, 2, 1]
+    assert general(tf.ones([7, 8]), [2, -1, 2]).shape == [2, 14, 2]
+    assert general(tf.ones(old), new).shape == tf.reshape(tf.ones(old), new).shape == expected

@@ -21,9 +21,6 @@ pytestmark = [pytest.mark.usefixtures("interpreted"), pytest.mark.filterwarnings
 FULL = bool(os.environ.get("TENSORGRAPH_FULL_SWEEP"))
 # All that the tables and the random programs have which is refused.
 REFUSED = ("Eig", "Lu", "Qr", "Svd", "on complex", "only a run can tell", "a change to a variable")
-# Beside a size that is 0 only at run time, the -1 of a reshape becomes 0. So it does in compiled code.
-AMBIGUOUS = ("tf.reshape(empty, [0, -1])", "tf.reshape(cube[:0], [tf.shape(empty)[0], -1, 2])")
-RUNS = [run for run in op_tables.RUNS if not (run[1] in AMBIGUOUS and "dynamic" in run[2])]
 
 
 def unless_refused(exported, function):
@@ -34,7 +31,7 @@ def unless_refused(exported, function):
         pytest.skip(str(error))
 
 
-@pytest.mark.parametrize(("table", "name", "mode"), RUNS[:: 4 if FULL else 31])
+@pytest.mark.parametrize(("table", "name", "mode"), op_tables.RUNS[:: 4 if FULL else 31])
 def test_the_op_tables(exported, table, name, mode):
     (cases, recording), group = op_tables.TABLES[table], op_tables.GROUPS[mode]
     function = op_tables.traced(tf, table, name, mode)
