@@ -47,7 +47,6 @@ class Strategy:
         self.num_replicas_in_sync = count * len(names)
         self.extended, self._across = StrategyExtended(self), Place(self)
         self._contexts = functools.cache(lambda role: [ReplicaContext(self, k, role) for k in range(len(names))])
-        self._compiled_run = Function(self._run)
 
     @contextlib.contextmanager
     def _on_device(self, index: int) -> Iterator[None]:
@@ -81,7 +80,9 @@ class Strategy:
         if not isinstance(args, list | tuple):
             raise ValueError(f"`args` must be a list or a tuple, but it is {args!r}.")
         if isinstance(fn, Function) and len(self._names) > 1 and state.builder is None:
-            return self._compiled_run(fn.python_function, tuple(args), kwargs)
+            around = vars(fn).setdefault("_around", {})  # By strategy, one function for all replicas.
+            around[self] = around.get(self) or Function(self._run)
+            return around[self](fn.python_function, tuple(args), kwargs)
         return self._run(fn, args, kwargs)
 
     def _run(self, fn: Callable[..., Any], args: Any = (), kwargs: Any = None, role: str = "run") -> Any:

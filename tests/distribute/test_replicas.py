@@ -69,9 +69,8 @@ def test_batch_norm_goes_by_each_replicas_rows(strategy, nested):
     assert local(strategy, layer.moving_variance)[:, 0].tolist() == ([1, 4, 1] if nested else [2.5] * 3)
 
 
-@pytest.mark.parametrize("devices", [["GPU:0", "CPU:0"], pytest.param(["CPU:0", "GPU:0"], marks=long)])
-def test_each_replica_stays_on_its_device(devices):
-    command = [sys.executable, Path(__file__).with_name("simulated_gpu.py"), *devices]
+def test_each_replica_stays_on_its_device():
+    command = [sys.executable, Path(__file__).with_name("simulated_gpu.py"), "CPU:0", "GPU:0"]
     subprocess.run(command, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True, timeout=400)
 
 

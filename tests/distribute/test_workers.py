@@ -39,7 +39,7 @@ def launch(count, *arguments, settings=SHARED_MEMORY, script="worker_programs.py
     ("count", "transport", "cases"),
     [
         pytest.param(2, SHARED_MEMORY, training_cases.QUICK, id="2-shared-memory"),
-        pytest.param(2, TCP, training_cases.LONG, id="2-tcp", marks=long),
+        pytest.param(2, TCP, [training_cases.fit_on_arrays, training_cases.trainer], id="2-tcp", marks=long),
         pytest.param(4, SHARED_MEMORY, [training_cases.fit], id="4-shared-memory", marks=long),
         pytest.param(4, TCP, [training_cases.custom_loop], id="4-tcp", marks=long),
     ],

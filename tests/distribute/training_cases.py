@@ -130,7 +130,7 @@ def trainer(strategy, folder):
     return [target.predictor.w, log]
 
 
-QUICK, LONG = [custom_loop, fit, scalar_loss], [compiled_fit, fit_on_arrays, trainer]
+QUICK, LONG = [custom_loop, fit, scalar_loss], [compiled_fit, trainer]
 
 
 def numbers(case, strategy, folder):

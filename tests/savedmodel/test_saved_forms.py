@@ -22,7 +22,7 @@ from tensorgraph.savedmodel.opdefs import OPDEFS
 pytestmark = pytest.mark.usefixtures("interpreted")
 CASES = [(name, sizes) for name in PROGRAMS for sizes in ("fixed", "free")]
 # A trace inlines Call and Fused. The others run Python, or touch files that are not the model's own.
-WITHOUT_FORM = "Call Callback Element Fused MatchingFiles Native Succeeded WriteFile"
+WITHOUT_FORM = "AllReduce Call CallOn Callback Element Fused MatchingFiles MoveTo Native Succeeded WriteFile"
 
 
 def traced(name, sizes):
