@@ -42,7 +42,8 @@ def fastest(work, rounds):
     return min(times)
 
 
-def train_lenet(tf, strategy, args):
+def trainer(tf, strategy, args, size):
+    """A function that trains for an epoch, and what its first call has changed."""
     weights, *data = problem(args)
     with strategy.scope():
         p, optimizer = list(map(tf.Variable, weights)), tf.optimizers.SGD(RATE)
@@ -53,12 +54,12 @@ def train_lenet(tf, strategy, args):
                 x = tf.nn.relu(tf.nn.max_pool2d(tf.nn.conv2d(x, w, 1, "VALID") + b, 2, 2, "VALID"))
             logits = tf.nn.relu(tf.reshape(x, [-1, 256]) @ p[4] + p[5]) @ p[6] + p[7]
             losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-            loss = tf.nn.compute_average_loss(losses, global_batch_size=args.batch)
+            loss = tf.nn.compute_average_loss(losses, global_batch_size=size)
         optimizer.apply_gradients(zip(tape.gradient(loss, p), p))
 
     train = tf.function(lambda batch: strategy.run(step, batch))
     dataset = strategy.experimental_distribute_dataset(
-        tf.data.Dataset.from_tensor_slices(tuple(data)).batch(args.batch)
+        tf.data.Dataset.from_tensor_slices(tuple(data)).take(args.steps * size).batch(size)
     )
 
     def epoch():
@@ -66,7 +67,7 @@ def train_lenet(tf, strategy, args):
             train(batch)
 
     epoch()
-    return {"change": (p[6] - weights[6]).numpy().tolist(), "step": fastest(epoch, args.epochs) / args.steps}
+    return epoch, (p[6] - weights[6]).numpy().tolist()
 
 
 def with_tensorgraph(args):
@@ -74,11 +75,13 @@ def with_tensorgraph(args):
 
     tf.config.threading.set_intra_op_parallelism_threads(1)
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    result = train_lenet(tf, strategy, args)
+    together, change = trainer(tf, strategy, args, args.batch)
     if strategy.num_replicas_in_sync == 1:
-        return result
-    args.batch //= strategy.num_replicas_in_sync
-    result["apart"] = train_lenet(tf, tf.distribute.get_strategy(), args)["step"]  # Both cores busy, but no messages.
+        return {"change": change, "step": fastest(together, args.epochs) / args.steps}
+    # Both cores are busy, but there are no messages. The two kinds of epoch alternate, to meet the same noise.
+    apart, _ = trainer(tf, tf.distribute.get_strategy(), args, args.batch // strategy.num_replicas_in_sync)
+    times = [[fastest(epoch, 1) / args.steps for epoch in (together, apart)] for _ in range(args.epochs)]
+    result = {"change": change, **dict(zip(("step", "apart"), np.min(times, 0)))}
 
     @tf.function
     def exchange(x, count):
@@ -138,8 +141,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--peers-python", default=sys.executable, help="a Python that has PyTorch")
     parser.add_argument("--batch", type=int, default=256, help="the size of a global batch")
-    parser.add_argument("--steps", type=int, default=20, help="in an epoch")
-    parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=10, help="in an epoch")
+    parser.add_argument("--epochs", type=int, default=30)
     for name, kind in {"library": str, "meet": str, "rank": int, "ranks": int}.items():
         parser.add_argument(f"--{name}", type=kind, help=argparse.SUPPRESS)
     args = parser.parse_args()
