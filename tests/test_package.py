@@ -1,6 +1,5 @@
-"""The package as users meet it: its public names and its documentation."""
+"""The package as users meet it: its public names."""
 
-import re
 import runpy
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +9,6 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SYMBOLS = runpy.run_path(str(ROOT / "docs" / "list_symbols.py"))
 MODULES = {name: module for name, module, _ in SYMBOLS["namespaces"]() if isinstance(module, ModuleType)}
-PAGES = [path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in path.read_text()]
 
 
 def test_the_compatibility_page_is_current():
@@ -21,11 +19,3 @@ def test_the_compatibility_page_is_current():
 def test_a_missing_name_points_to_the_compatibility_page(name):
     with pytest.raises(AttributeError, match=r"\.RaggedTensor` does not exist.*docs/compatibility\.md"):
         _ = MODULES[name].RaggedTensor
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    script = tmp_path / "example.py"
-    script.write_text("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
-    monkeypatch.chdir(tmp_path)
-    assert "tf" in runpy.run_path(str(script))

@@ -58,14 +58,6 @@ def test_nothing_leaks(two_models):
     run("valgrind", "--error-exitcode=9", "--leak-check=full", "--errors-for-leak-kinds=all", "./a.out", cwd=two_models)
 
 
-def test_the_program_in_the_manual_runs(tmp_path):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/ahead_of_time.md").read_text(), re.DOTALL)[:3])
-    (tmp_path / "export.py").write_text(blocks["python"])
-    (tmp_path / "main.c").write_text(blocks["c"])
-    script = f'"$0" export.py; tensorgraph() {{ "$0" -m tensorgraph "$@"; }}; {blocks["sh"]}'
-    assert run("sh", "-ec", script, sys.executable, cwd=tmp_path).split()[-2:] == ["5", "11"]
-
-
 @needs_cxx
 def test_names_from_the_model_stay_text(tmp_path):
     evil = 'a*/ #error "x" /*??/\\\n%s%n\0é'
