@@ -2,7 +2,7 @@
 
 from tensorgraph.graph.absent import absent
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 __all__ = ["VERSION"]
 __getattr__ = absent(__name__)
