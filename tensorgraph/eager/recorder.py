@@ -11,7 +11,7 @@ from tensorgraph.graph.context import state
 from tensorgraph.graph.convert import convert
 from tensorgraph.graph.ir import Node
 from tensorgraph.graph.spec import is_static
-from tensorgraph.graph.tensor import Tensor
+from tensorgraph.graph.tensor import Tensor, TensorLike
 from tensorgraph.primitives import variables, views
 
 
@@ -68,9 +68,9 @@ class Recorder:
         if isinstance(x, Variable):
             x = x.handle
         elif not isinstance(x, Tensor):
-            if not isinstance(getattr(x, "value", None), Tensor):  # A random variable stands for its value.
+            if not isinstance(x, TensorLike):
                 raise NotATensor(f"Expected a tensor or a variable to differentiate, but got {x!r}.")
-            x = x.value
+            x = x._as_tensor()
         return x if self._builder is None else self._builder.lift(x)
 
     def _watch(self, x: Any) -> Tensor:

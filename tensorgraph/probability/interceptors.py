@@ -145,17 +145,47 @@ def check_names(given: Collection[str], known: Collection[str], kind: str = "ran
 class _Run(_Strict):
     def __init__(self, values: dict[str, Any], default: Callable[..., Any]) -> None:
         super().__init__()
-        self._values, self._default = values, default
+        self._values, self._default, self._builder = values, default, state.builder
 
     def before(self, constructor: Constructor, /, *args: Any, **kwargs: Any) -> Any:
+        if state.builder is not self._builder:
+            raise ValueError(
+                f"{kwargs.get('name')!r} is made in a branch or a loop on tensors, at {user_source()}. A model makes "
+                "the same variables in every run, so compute the parameters there and make the variable afterwards."
+            )
         super().before(constructor, *args, **kwargs)
-        value = self._values.get(kwargs["name"], kwargs.get("value"))
-        kwargs["value"] = functools.partial(self._default, kwargs["name"]) if value is None else value
+        if kwargs.get("value") is None:
+            kwargs["value"] = self._values.get(name := kwargs["name"], functools.partial(self._default, name))
         return constructor, args, kwargs
 
 
-def run(model: Callable[[], Any], values: dict[str, Any], default: Callable[..., Any]) -> dict[str, Any]:
-    """A model's random variables. One that gets no value has `default(name, distribution, shape)`."""
-    with interception(_Run(values, default)) as collector:
+def in_model() -> bool:
+    """Whether a model's own code is running, as opposed to a constructor that it has called."""
+    return any(isinstance(part, _Active) and isinstance(part.interceptor, _Run) for part in state.trace_context)
+
+
+def changing() -> tuple[_Active, ...]:
+    """The active interceptors, but for those that only collect."""
+    return tuple(part for part in state.trace_context if isinstance(part, _Active) and not part.inlines)
+
+
+def run(
+    model: Callable[[], Any], values: dict[str, Any], default: Callable[..., Any], own: tuple[_Active, ...] = ()
+) -> dict[str, Any]:
+    """A model's random variables, under its `own` interceptors and the active ones that do more than collect.
+
+    A variable has the value that an active interceptor gives it, or else the one in `values`, or else the model's, or
+    else `default(name, distribution, shape)`. Values are filled in last of all, so that no interceptor can lose one.
+    """
+    values = {name: x for name, x in values.items() if x is not None}
+
+    def without_value(constructor: Constructor, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("name") in values:
+            kwargs.pop("value", None)
+        return constructor(*args, **kwargs)
+
+    collector = _Run(values, default)
+    around = [part for part in state.trace_context if part not in own and not getattr(part, "inlines", False)]
+    with using(trace_context=(_Active(collector), *around, _Active(without_value), *own)):
         model()
     return collector.result

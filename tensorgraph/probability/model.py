@@ -13,7 +13,7 @@ import tensorgraph as tf
 from tensorgraph.probability.distributions import Deterministic
 from tensorgraph.probability.distributions.base import cast
 from tensorgraph.probability.distributions.numerics import as_seed
-from tensorgraph.probability.interceptors import VariableDescription, check_names, run
+from tensorgraph.probability.interceptors import VariableDescription, changing, check_names, run
 
 Values = dict[str, Any]
 
@@ -57,16 +57,18 @@ class Model:
     """The random variables that `function(*args, **kwargs)` makes.
 
     `variables` maps their names, in order, to their distribution classes and shapes, and `observed` maps some to data.
+    A model keeps the interceptors under which it was made.
     """
 
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         if not callable(function):
             raise TypeError(f"A Model needs a function that makes random variables, not {function!r}.")
         self._function = lambda: _converted(function)(*args, **kwargs)
+        self._interceptors = changing()
         self._survey({})
 
     def _run(self, values: Values, default: Callable[..., Any]) -> Values:
-        return run(self._function, values, default)
+        return run(self._function, values, default, self._interceptors)
 
     def _survey(self, observations: Values) -> None:
         latent: set[str] = set()

@@ -9,7 +9,7 @@ import tensorgraph as tf
 from tensorgraph.probability.distributions import Deterministic
 from tensorgraph.probability.distributions.base import cast
 from tensorgraph.probability.distributions.numerics import as_seed
-from tensorgraph.probability.interceptors import check_names
+from tensorgraph.probability.interceptors import check_names, interception
 from tensorgraph.probability.model import Model, Values, sampler
 
 TRIES, BLIND_TRIES = 60, 10  # For a start. The first ones are near zero, and the rest are draws from the prior.
@@ -51,7 +51,8 @@ class Posterior:
         def constrained(name: str, distribution: Any, shape: Any) -> Any:
             return distribution.support.forward(real[name]) if name in real else distribution._typical(shape)
 
-        found = self.model._run(dict(zip(self.model._observations, data)), constrained)
+        with interception(_unvalidated):
+            found = self.model._run(dict(zip(self.model._observations, data)), constrained)
         terms = {}
         for name, rv in found.items():
             distribution = rv.distribution
@@ -177,6 +178,11 @@ def _outline(graph: Any) -> tuple[Any, ...]:
 
     nodes = [(described(node.primitive), named(node.args), named(node.outputs)) for node in graph.nodes]
     return *nodes, named(graph.inputs), named(graph.outputs)
+
+
+def _unvalidated(constructor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Inference tries wild values, where a scale may round to 0. It turns those down, so they must not be errors."""
+    return constructor(*args, **kwargs | ({"validate_args": False} if "validate_args" in kwargs else {}))
 
 
 def _not_finite(message: str, named: Iterable[tuple[str, Any]]) -> list[str]:

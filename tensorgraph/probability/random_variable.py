@@ -9,7 +9,7 @@ import numpy as np
 import tensorgraph as tf
 from tensorgraph.graph.tensor import TensorLike
 from tensorgraph.probability.distributions.base import Distribution, cast
-from tensorgraph.probability.interceptors import Constructor, interceptable
+from tensorgraph.probability.interceptors import Constructor, in_model, interceptable
 
 
 def _of_value(function: Any) -> Any:
@@ -24,6 +24,11 @@ class RandomVariable(TensorLike):
     """
 
     def __init__(self, distribution: Distribution, sample_shape: Any = (), value: Any = None) -> None:
+        if in_model():
+            raise ValueError(
+                f"A model cannot see {distribution.name!r}, which RandomVariable makes directly. Use a constructor "
+                "such as Normal, or an `interceptable` function of yours that takes `name` and `value`."
+            )
         self.distribution, self.name, self.dtype = distribution, distribution.name, distribution.dtype
         known = tf.get_static_value(sample_shape)
         self.sample_shape = tf.TensorShape(known if known is None or np.ndim(known) else [int(known)])

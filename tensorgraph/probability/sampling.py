@@ -107,6 +107,12 @@ def sample(
             "Raise `target_accept`, or reparameterise the model.",
             stacklevel=2,
         )
+    if (share := np.mean(stats["tree_depth"] == max_tree_depth)) > 0.2:
+        warnings.warn(
+            f"{share:.0%} of the draws reached `max_tree_depth`, so the chains may not have mixed. Raise it or `tune`, "
+            "or reparameterise the model.",
+            stacklevel=2,
+        )
     return Draws(posterior.unpacked(rows), stats, model)
 
 

@@ -262,6 +262,10 @@ def test_invalid_parameters(kind, parameters, message):
         kind(**parameters, validate_args=True, name="x")
 
 
+def checked_normal(covariance):
+    return d.MultivariateNormalFullCovariance(covariance_matrix=covariance, validate_args=True)
+
+
 @pytest.mark.parametrize(
     ("attempt", "error", "message"),
     [
@@ -273,6 +277,13 @@ def test_invalid_parameters(kind, parameters, message):
         (lambda: d.Cauchy(0, 1, allow_nan_stats=False).mean(), tf.errors.InvalidArgumentError, "undefined"),
         (lambda: d.Beta(1, 1, validate_args=True).log_prob(2), tf.errors.InvalidArgumentError, "outside the support"),
         (lambda: d.Normal(0, 1).sample(seed=0.5), TypeError, "A seed is an integer"),
+        (lambda: d.Dirichlet([2, 2, 2]).log_prob([1]), ValueError, r"event of 'Dirichlet' has shape \(3,\)"),
+        (lambda: d.Multinomial(3, [0]).log_prob([1, 2]), ValueError, "An event of"),
+        (lambda: d.MultivariateNormalDiag([0, 0]).log_prob(1), ValueError, "An event of"),
+        (lambda: d.MultivariateNormalTriL([0, 0], [[2]]), ValueError, "scale_tril must be square"),
+        (lambda: d.MultivariateNormalDiag([0], [0], validate_args=True), tf.errors.InvalidArgumentError, "definite"),
+        (lambda: checked_normal([[1, 2], [2, 1]]), tf.errors.InvalidArgumentError, "positive definite"),
+        (lambda: checked_normal([[1, 0.9], [0, 1]]), tf.errors.InvalidArgumentError, "symmetric"),
     ],
 )
 def test_errors(attempt, error, message):

@@ -1,5 +1,6 @@
 """Posteriors against closed forms and quadrature, and the calibration of the sampler."""
 
+import gc
 import itertools
 import os
 import signal
@@ -117,7 +118,62 @@ def test_the_mass_adapts_to_scales_that_differ():
     assert draws.stats["n_steps"].mean() < 8 and draws.divergences == 0
     assert np.ptp(draws.stats["step_size"], 1).max() == 0
     np.testing.assert_allclose(draws.stats["lp"], stats.norm.logpdf(draws["x"], LOC, SCALE).sum(-1))
-    assert sample(SCALED, 50, 0, max_tree_depth=2, init={"x": LOC}).stats["n_steps"].max() <= 3
+    with pytest.warns(UserWarning, match="of the draws reached `max_tree_depth`"):
+        assert sample(SCALED, 50, 15, max_tree_depth=2, init={"x": LOC}).stats["n_steps"].max() <= 3
+
+
+def recursive_transition(q, p, step, scale, uniforms):
+    """A draw of SCALED by the recursive algorithm, and its steps. A tree lists (q, p, weight) along its growth."""
+    rows = []
+
+    def energy(q, p):
+        return (p @ p + np.sum(((q - LOC) / SCALE) ** 2)) / 2
+
+    def turned(old, new):
+        spans = [np.array([point[1] for point in span]) for span in (old + new, old + new[:1], old[-1:] + new)]
+        return any(span.sum(0) @ end <= 0 for span in spans for end in (span[0], span[-1]))
+
+    def grow(end, depth, stride):
+        if depth:
+            old = grow(end, depth - 1, stride)
+            new = old and grow(old[-1], depth - 1, stride)
+            return None if not new or turned(old, new) else old + new
+        half = end[1] + stride / 2 * (LOC - end[0]) / SCALE**2
+        there = end[0] + stride * half
+        momentum = half + stride / 2 * (LOC - there) / SCALE**2
+        rows.append(next(uniforms))
+        return [(there, momentum, np.exp(start - energy(there, momentum)))]
+
+    start, tree = energy(q, p), [(q, p, 1)]
+    for depth in range(10):
+        if not (new := grow(tree[-1], depth, step * scale)):
+            break
+        weights = np.array([point[2] for point in new])
+        offer = np.flatnonzero(np.array(rows)[-len(new) :, 0] * weights.cumsum() < weights)[-1]
+        if rows[-1][1] < weights.sum() / sum(point[2] for point in tree):
+            q = new[offer][0]
+        stop, tree = turned(tree, new), tree + new
+        if rows[-1][2] < 0.5:
+            tree, step = tree[::-1], -step
+        if stop:
+            break
+    return q, step, len(rows)
+
+
+@pytest.mark.parametrize("step", [0.11, 0.7])
+def test_the_loop_follows_the_recursive_algorithm(step):
+    """A sampler with a wrong test for U-turns has a bias that is too small to see in its moments."""
+    target, scale = posterior.Posterior(SCALED), SCALE * [1, 0.3, 2]
+    chain = sampling._Chain(target, 3, np.random.default_rng(0), {"x": LOC}, 0, 100)
+    chain.state.step.assign(step)
+    chain.state.scale.assign(scale)
+    q, normals, uniforms = LOC, chain.normals.numpy(), iter(chain.uniforms.numpy())
+    while chain.done < 100:
+        chain.advance(nuts.program(target.traced()), nuts.Settings.of(0, 0.8, 10), target.data)
+    for p, row in zip(normals, np.concatenate(chain.kept)):
+        q, step, steps = recursive_transition(q, p, step, scale, uniforms)
+        assert row[3 + list(nuts.STATS).index("n_steps")] == steps
+        np.testing.assert_allclose((row[:3] - q) / SCALE, 0, atol=1e-8)
 
 
 def test_draws_depend_on_the_seed_alone(monkeypatch):
@@ -137,6 +193,32 @@ def test_a_program_is_shared_until_the_model_changes():
     assert nuts.program(density()) is program
     prior[150] = 1
     assert nuts.program(density()) is not program
+
+
+def test_inference_follows_all_that_a_model_reads():
+    state = {"number": 0.0, "tensor": tf.zeros(300), "variable": tf.Variable(0.0)}
+    shift = tf.function(lambda: state["number"] + tf.reduce_mean(state["tensor"]) + state["variable"])
+    model = prob.Model(lambda: prob.Normal(shift(), 1, name="x"))
+    found = [prob.find_map(model)["x"]]
+    state["variable"].assign(1)
+    for change in {}, {"number": 1.0}, {"tensor": tf.ones(300)}:
+        state |= change
+        found.append(prob.find_map(model)["x"])
+    for value in 2.0, 3.0:  # A new variable may get the address of one that has gone.
+        del state["variable"]
+        gc.collect()
+        state["variable"] = tf.Variable(value)
+        found.append(prob.find_map(model)["x"])
+    np.testing.assert_allclose(found, range(6), atol=1e-4)
+
+
+def test_validation_does_not_stop_inference_at_a_wild_value():
+    def model():
+        prob.Normal(0.0, prob.HalfCauchy(0.0, 5.0, name="s", validate_args=True), name="y", validate_args=True)
+
+    target = posterior.Posterior(prob.Model(model).observe(y=1))
+    density = target.traced()
+    assert not any(np.isfinite(density.with_gradient(tf.constant([u]), target.data)[0]) for u in (-200.0, 200.0))
 
 
 def test_the_loop_is_native_and_allocates_nothing():

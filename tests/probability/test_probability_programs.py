@@ -3,6 +3,7 @@
 import copy
 import inspect
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -48,6 +49,8 @@ def test_gradients_reach_a_random_variable_and_its_parameters():
         x = prob.Normal(0.0, scale)
         y = 3 * x
     np.testing.assert_allclose([tape.gradient(y, scale), tape.gradient(y, x)], [1.5 * x, 3], 1e-6)
+    with pytest.raises((TypeError, ValueError), match="Expected a tensor"):
+        tape.gradient(y, types.SimpleNamespace(value=x.value))
 
 
 @pytest.mark.parametrize("sample_shape", [4, [4], (4,), np.int64(4), tf.TensorShape([4]), tf.constant([4])])
@@ -151,6 +154,62 @@ def test_a_model():
     assert repr(model) == "<Model: mu ~ Normal, sigma ~ HalfNormal, y ~ Normal[3] observed>"
 
 
+def wider(constructor, *args, **kwargs):
+    return constructor(3.0, 5.0, name="mu") if kwargs["name"] == "mu" else constructor(*args, **kwargs)
+
+
+def test_interceptors_around_a_model_cannot_lose_its_values():
+    model = prob.Model(regression).observe(y=DATA)
+    with prob.interception(wider), prob.interception(lambda make, *args, **kwargs: 1 * make(*args, **kwargs)):
+        found = [prob.make_log_joint_fn(regression)(mu=1, sigma=2, y=DATA), model.log_prob(mu=1, sigma=2)]
+    with prob.condition(sigma=2, y=DATA + 1):
+        found.append(model.log_prob(mu=1))
+    np.testing.assert_allclose(found, [log_joint(1, 2, loc=3)] * 2 + [log_joint(1, 2, DATA + 1)], 1e-6)
+
+
+def test_a_model_keeps_the_interceptors_under_which_it_was_made():
+    def shifted(make, *args, **kwargs):
+        return make(args[0] + 3, *args[1:], **kwargs) if kwargs["name"] == "mu" else make(*args, **kwargs)
+
+    with prob.interception(shifted), prob.condition(sigma=2):
+        model = prob.Model(regression).observe(y=DATA)
+        inside = model.log_prob(mu=1)
+    assert model.test_point() == {"mu": 3}
+    np.testing.assert_allclose([inside, model.log_prob(mu=1)], log_joint(1, 2, loc=3), 1e-6)
+
+
+def test_a_log_joint_inside_a_model_adds_no_variables():
+    def model():
+        mu = prob.Normal(0.0, 1.0, name="mu")
+        prob.Deterministic(prob.make_log_joint_fn(regression)(mu=mu, sigma=2, y=DATA), name="score")
+
+    assert list(prob.Model(model).variables) == ["mu", "score"]
+
+
+def test_a_tape_does_not_see_the_runs_of_a_model():
+    with prob.tape() as tape:
+        mu = prob.Normal(0.0, 1.0, name="mu", value=1)
+        found = prob.Model(regression).observe(y=DATA).log_prob(mu=mu, sigma=2)
+    assert list(tape) == ["mu"]
+    np.testing.assert_allclose(found, log_joint(1, 2), 1e-6)
+
+
+def test_a_constructor_of_the_user_is_part_of_a_model():
+    @prob.interceptable
+    def unit(name, value=None):
+        return prob.RandomVariable(prob.distributions.Normal(0, 1, name=name), value=value)
+
+    np.testing.assert_allclose(prob.Model(unit, name="x").log_prob(x=2), stats.norm.logpdf(2), 1e-6)
+
+
+@pytest.mark.parametrize("value", [2**24 + 1, True])
+def test_a_deterministic_keeps_the_dtype_of_a_tensor(value):
+    x = tf.constant(value)
+    made = [prob.Deterministic(x)]
+    assert prob.make_log_joint_fn(lambda: made.append(prob.Deterministic(x, name="x")))() == 0
+    assert [(rv.dtype, rv.numpy()) for rv in made] == [(x.dtype, value)] * 2
+
+
 def test_predictive_draws():
     def counts():
         rate = prob.Gamma(6.0, 2.0, name="rate")
@@ -176,13 +235,21 @@ def conditioned(**values):
         regression()
 
 
+def branching():
+    if prob.Normal(0, 1, name="x") > 0:
+        prob.Normal(0, 1, name="y", value=2)
+
+
 ERRORS = {
+    "in a branch": (lambda: prob.sample(prob.Model(branching)), "'y' is made in a branch"),
+    "unseen": (lambda: prob.Model(prob.RandomVariable, prob.distributions.Normal(0, 1, name="y")), "cannot see 'y'"),
     "no name": (lambda: prob.Model(lambda: prob.Gamma(1, 1)), r"Gamma at .*programs.py:\d+ has no name"),
     "duplicate": (lambda: prob.Model(lambda: [regression(), regression()]), "Duplicate name.*'mu'"),
     "unknown observation": (lambda: prob.Model(regression).observe(z=1), "named 'z'. It has: mu, sigma, y"),
     "unknown condition": (lambda: conditioned(muu=1), "named 'muu'"),
     "unknown value": (lambda: prob.make_log_joint_fn(regression)(mu=0, sigma=1, y=DATA, z=1), "named 'z'"),
     "missing value": (lambda: prob.Model(regression).log_prob(mu=0, y=DATA), "value for.*'sigma'"),
+    "None as a value": (lambda: prob.make_log_joint_fn(regression)(mu=0, sigma=1, y=None), "value for.*'y'"),
     "wrong shape": (lambda: prob.Model(regression).observe(y=DATA[:, None]), r"'y' has shape \(3,\).*\(3, 1\)"),
     "scalar data": (lambda: prob.Model(regression).observe(y=1), "'y' has shape"),
     "no data": (lambda: prob.Model(regression).observe(y=None), "'y' have missing values"),

@@ -144,6 +144,8 @@ class Distribution(_Declared):
         dtype = tf.float64 if wider else self._float
         own = self._as(tf.float64 if self._wide else dtype)
         x = cast(value, own._float)
+        if self.event_shape.rank and not x.shape[-1:].is_compatible_with(self.event_shape):
+            raise ValueError(f"An event of {self.name!r} has shape {self.event_shape}, but the value has {x.shape}.")
         if self.validate_args:
             tf.Assert(tf.reduce_all(own.support.contains(x)), [f"A value is outside the support of {self.name!r}."])
         result = own._log_prob(x)

@@ -231,6 +231,11 @@ class Deterministic(Distribution):
     loc: Any
     support = property(lambda self: supports.Point(self.loc))
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if tf.is_tensor(loc := self._given["loc"]) and not loc.dtype.is_floating:
+            self.dtype = loc.dtype
+
     def _log_prob(self, x: Any) -> Any:
         return tf.zeros_like(self.loc)
 
@@ -241,4 +246,4 @@ class Deterministic(Distribution):
         return self.loc, 0.0
 
     def _typical(self, shape: Any) -> Any:
-        return tf.broadcast_to(self.loc, shape)
+        return tf.broadcast_to(self.loc if self.dtype.is_floating else self._given["loc"], shape)

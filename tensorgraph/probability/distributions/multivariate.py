@@ -53,6 +53,12 @@ class _MultivariateNormal(Distribution):
         super().__post_init__()
         if not self._given:
             raise ValueError(f"{self.name!r} needs a mean or a scale, to know the length of its vectors.")
+        for key in self._given.keys() & {"scale_tril", "covariance_matrix"}:
+            if not (shape := getattr(self, key).shape)[-2:].is_compatible_with(self.event_shape + self.event_shape):
+                raise ValueError(f"In {self.name!r}, {key} must be square and as wide as the vectors, not {shape}.")
+        if self.validate_args:
+            regular = abs(tf.linalg.diag_part(self._matrix())) > 0
+            tf.Assert(tf.reduce_all(regular), [f"In {self.name!r}, the covariance must be positive definite."])
 
     def _mean(self) -> Any:
         return 0.0 if self.loc is None else self.loc
@@ -72,7 +78,7 @@ class _MultivariateNormal(Distribution):
             inverse = _inverse(factor)
         else:  # Plain data is factorized once, outside the graph.
             with tf.init_scope():
-                parameters: dict[str, Any] = self.parameters | {"loc": np.zeros(self.event_shape)}
+                parameters: dict[str, Any] = self._given | {"loc": np.zeros(self.event_shape)}
                 factor = type(self)(**parameters)._matrix()
                 arrays = factor.numpy(), _inverse(factor).numpy()
             factor, inverse = (cast(array, x.dtype) for array in arrays)
@@ -150,6 +156,12 @@ class MultivariateNormalFullCovariance(_MultivariateNormal):
     """A normal vector, given its covariance."""
 
     covariance_matrix: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.validate_args and (x := self.covariance_matrix) is not None:
+            symmetric = abs(x - tf.linalg.matrix_transpose(x)) <= 1e-5 * tf.reduce_max(x)
+            tf.Assert(tf.reduce_all(symmetric), [f"In {self.name!r}, the covariance must be symmetric."])
 
     def _factor(self) -> Any:
         return None if self.covariance_matrix is None else _cholesky(self.covariance_matrix)
