@@ -78,9 +78,14 @@ def _is_positive(y: Term) -> bool:
     return y.dtype is uint64 or (y.array is not None and bool((y.array > 0).all()))
 
 
+def _divisor(site: Site, y: Term) -> Term:
+    """ONNX Runtime refuses a zero even if nothing is divided by it, so an empty result needs an empty divisor."""
+    return y if site.dims(1) == site.shape or (y.array is not None and y.array.all()) else op("Expand", y, site.shape)
+
+
 @form(ew.floor_divide, keeps=_ordered)
 def _floor_divide(site: Site, x: Term, y: Term) -> Term:
-    if _is_positive(y):
+    if _is_positive(y := _divisor(site, y)):
         return x / y - cast(x / y * y > x, x.dtype)
     flips = equal(y, -1)  # Dividing the least integer by it traps.
     y = where(flips, 1, y)
@@ -90,6 +95,7 @@ def _floor_divide(site: Site, x: Term, y: Term) -> Term:
 @form(ew.floor_mod, keeps=_ordered)
 def _floor_mod(site: Site, x: Term, y: Term) -> Term:
     if x.dtype.is_integer:
+        y = _divisor(site, y)
         return op("Mod", x, y if _is_positive(y) else where(equal(y, -1), 1, y))
     rest = op("Mod", x, y, fmod=1)
     return where(~equal(rest, 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)

@@ -110,6 +110,8 @@ def _axes(trace: Graph, inputs: Sequence[str], given: Mapping[str, Mapping[int, 
             raise ValueError(f"An input of an ONNX file must be a tensor of known rank, but {name} is {x.spec}.")
         found[name] = {axis: f"{name}_dim{axis}" for axis, size in enumerate(x.dims) if isinstance(size, Sym)}
     for name, names in given.items():
+        if not isinstance(names, Mapping) or not all(word and isinstance(word, str) for word in names.values()):
+            raise ValueError(f"axis_names needs a name for each axis, as in {{0: 'batch'}}, but {name!r} has {names}.")
         if name not in found or not names.keys() <= found[name].keys():
             offered = {name: list(axes) for name, axes in found.items()}
             raise ValueError(f"axis_names has {name!r}: {names}, but the inputs and their open axes are {offered}.")

@@ -47,9 +47,9 @@ def _idiom(*patterns: Any) -> Callable[[Any], Any]:
 
     def register(function: Callable[..., Term | None]) -> Any:
         def find(site: Site) -> Term | None:
-            y = site.node.outputs[0] if len(site.node.outputs) == 1 else None
-            ways = match(list(patterns), y) if y is not None and y.dtype is float32 else ()
-            return next(filter(None, (function(site, **way) for way in ways if way["x"].dims == y.dims)), None)  # type: ignore[union-attr]
+            results = [y for y in site.node.outputs if y.dtype is float32]
+            ways = (way for y in results for way in match(list(patterns), y) if way["x"].dims == y.dims)
+            return next(filter(None, (function(site, **way) for way in ways)), None)
 
         IDIOMS.append(find)
         return function

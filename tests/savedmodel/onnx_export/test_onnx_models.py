@@ -155,6 +155,10 @@ def test_every_obstacle_is_named_and_the_old_file_stays(tmp_path):
         (tf.Module(), {}, "no signature 'serving_default'"),
         (abs, {"input_signature": [tf.TensorSpec(None)]}, "known rank"),
         (abs, {"input_signature": VECTOR, "axis_names": {"y": {0: "n"}}}, r"open axes are \{'x': \[0\]\}"),
+        *[
+            (abs, {"input_signature": VECTOR, "axis_names": {"x": names}}, "a name for each axis")
+            for names in (["batch"], {0: 5}, {0: ""})
+        ],
         (abs, {"input_signature": VECTOR, "tags": "serve"}, "not a folder"),
         (lambda x: tf.print(x), {"input_signature": VECTOR}, "Print"),
         (lambda x: None, {"input_signature": VECTOR}, "no result"),

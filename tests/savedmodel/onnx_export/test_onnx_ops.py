@@ -101,6 +101,13 @@ def test_integers_are_exact_and_wrap_around(exported, dtype):
         np.testing.assert_array_equal(got, want, strict=True, err_msg=str(k))
 
 
+def test_nothing_may_be_divided_by_zero(exported):
+    def ops(x):
+        return [tf.where(x > 0), x // tf.size(x), x % tf.size(x)]
+
+    assert [y.shape for y in anew(exported, ops, np.zeros((3, 0), "int32"))] == [(0, 2), (3, 0), (3, 0)]
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_a_nan_is_the_largest_value(exported, dtype):
     x = np.array([[1, np.nan, np.inf, np.nan, -2], [3, 3, -np.inf, 0, 3]], dtype)
