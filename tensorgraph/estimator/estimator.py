@@ -188,7 +188,8 @@ class Estimator:
             raise ValueError("There are no labels: input_fn must give pairs of features and labels.")
         if convert:
             features, labels = dict(as_columns(features)), as_columns(labels)
-            row_count(features, labels)
+            if not row_count(features, labels) and mode != ModeKeys.PREDICT:
+                raise ValueError("The input is empty: no column has a row.")
         return features, labels
 
     # The four verbs.
@@ -206,8 +207,10 @@ class Estimator:
         if steps is not None and max_steps is not None:
             raise ValueError("Give either steps or max_steps.")
         self._load()
-        if max_steps is not None and (steps := at_least(1, max_steps, "max_steps") - int(self._step)) <= 0:
-            return self
+        if max_steps is not None:
+            if at_least(1, max_steps, "max_steps") <= int(self._step):
+                return self
+            steps = max_steps if self._is_forest else max_steps - int(self._step)  # A forest starts from nothing.
         steps = steps if steps is None else at_least(1, steps, "steps")
         with self._seeded(int(self._step) + 1):
             batches = self._batches(input_fn, ModeKeys.TRAIN, steps, self._is_forest)

@@ -1,6 +1,7 @@
 """Random forests. The trees are arrays in variables, and prediction is a loop that walks all of them at once."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -107,6 +108,9 @@ class Forest(Estimator):
 
         if hooks:
             raise NotImplementedError("A forest is grown all at once, so it takes no hooks.")
+        if int(self._step):
+            message = f"This replaces the forest in {self.model_dir} with one that knows only the rows given now."
+            warnings.warn(message, stacklevel=3)
         columns, labels, weights = self._gathered(read := list(batches))
         (firsts, targets), step = self._targets(labels), int(self._step) + len(read)
         del read

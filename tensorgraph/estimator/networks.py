@@ -18,8 +18,7 @@ from tensorgraph.keras import layers, optimizers
 from tensorgraph.keras.configs import one_of
 from tensorgraph.training import StandardUpdater, Trainer, report, triggers
 
-# Without penalties and from weights of zero, FTRL takes the very steps of Adagrad.
-_OPTIMIZERS = {"Adagrad": "Adagrad", "Adam": "Adam", "Ftrl": "Adagrad", "RMSProp": "RMSprop", "SGD": "SGD"}
+_OPTIMIZERS = "Adagrad", "Adam", "Ftrl", "RMSprop", "SGD"
 
 
 class NanLossDuringTrainingError(RuntimeError):
@@ -35,7 +34,7 @@ class Network(Estimator):
     def _new_optimizer(self) -> Any:
         if isinstance(given := self._given_optimizer, str):
             spelt = next((name for name in _OPTIMIZERS if name.lower() == given.lower()), given)
-            kind = _OPTIMIZERS[one_of("optimizer", spelt, *_OPTIMIZERS)]
+            kind = one_of("optimizer", spelt, *_OPTIMIZERS)
             return getattr(optimizers, kind)(*[self._rates[kind]] if kind in self._rates else [])
         if not isinstance(given := given() if callable(given) else given, optimizers.Optimizer):
             raise ValueError(f"optimizer must be a name, an Optimizer or a function that makes one, not {given!r}.")
@@ -62,6 +61,11 @@ class Network(Estimator):
             source = tf.train.latest_checkpoint(path) if os.path.isdir(path) else None
             status = tf.train.Checkpoint(model=self._variables).read(source or path)
             status.expect_partial().assert_existing_objects_matched()
+        if isinstance(optimizer := self._optimizer, optimizers.Ftrl):
+            optimizer._by_rows = True
+            if (first or self._warm_start_from is not None) and not int(optimizer.iterations):
+                for variable in filter(lambda variable: variable.trainable, self._variables.values()):
+                    optimizer._adopt(variable)  # Its first step would otherwise wipe out what was learnt.
 
         def loss(features: Any, labels: Any) -> Any:
             given = {"features": features, "labels": self._head._own_labels(labels), "mode": ModeKeys.TRAIN}
@@ -118,12 +122,8 @@ class DNNEstimator(Network):
         warm_start_from: Any = None,
         batch_norm: bool = False,
     ) -> None:
-        self._units, self._activation, self._dropout, self._batch_norm = (
-            list(hidden_units),
-            activation_fn,
-            dropout,
-            batch_norm,
-        )
+        self._units, self._activation = list(hidden_units), activation_fn
+        self._dropout, self._batch_norm = dropout, batch_norm
         self._set_optimizer(optimizer, warm_start_from)
         self._set_up(head, feature_columns, model_dir, config)
 
@@ -157,7 +157,7 @@ class DNNEstimator(Network):
 class LinearEstimator(Network):
     """A weight for each number and each category, under any head. `sparse_combiner` joins an example's categories."""
 
-    _rates = dict.fromkeys(_OPTIMIZERS.values(), 0.2)
+    _rates = dict.fromkeys(_OPTIMIZERS, 0.2)
 
     def __init__(
         self,

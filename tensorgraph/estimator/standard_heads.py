@@ -172,6 +172,8 @@ class Classes(Standard):
             return tf.cast(labels, tf.int64)
         words, present = as_categories(labels, what, self._table.key_dtype)
         ids = self._table.lookup(words)
+        if labels.dtype.is_floating:  # A gap has become -1, which may be a class.
+            ids = tf.where(tf.math.is_nan(labels), -tf.ones_like(ids), ids)
         require((ids >= 0) | (~present & padded), f"The {what} has a value that label_vocabulary lacks:", labels)
         return ids
 

@@ -58,7 +58,8 @@ def as_categories(x: Any, what: str, dtype: Any) -> tuple[Any, Any]:
         return x, tf.strings.length(x) > 0
     if x.dtype.is_floating:
         x = tf.where(tf.math.is_nan(x), -tf.ones_like(x), x)
-        require((x == tf.floor(x)) & (abs(x) < 2.0**63), f"The {what} must hold integers, but has", x)
+        require(x == tf.floor(x), f"The {what} must hold integers, but has", x)
+        require(abs(x) < 2.0**53, f"The {what} must be read as text, since as floats it has lost digits of", x)
     x = tf.cast(x, tf.int64)
     return x, x != -1
 

@@ -230,6 +230,8 @@ class CrossedColumn(Categorical):
         for key in sorted(self.keys, key=lambda key: isinstance(key, str)):  # TensorFlow takes plain features last.
             if isinstance(key, str):
                 x, what = feature(features, key), f"column {key!r}"
+                if x.dtype.is_floating:  # TensorFlow drops the fraction.
+                    x = tf.sign(x) * tf.floor(abs(x))
                 x, present = as_categories(as_matrix(x, what), what, x.dtype if x.dtype == tf.string else tf.int64)
                 x, present = _fingerprint(x) if x.dtype == tf.string else x, tf.cast(present, tf.float32)
             else:

@@ -16,7 +16,7 @@ def is_missing(item: Any) -> bool:
 
 
 def _is_number(item: Any) -> bool:
-    return isinstance(item, numbers.Number | np.bool_)
+    return isinstance(item, numbers.Number | np.bool_) and not isinstance(item, complex)
 
 
 def as_array(values: Any) -> Any:
@@ -26,14 +26,16 @@ def as_array(values: Any) -> Any:
     array = np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
     if array.dtype.kind in "biuf":
         return array
-    array = (array.astype("datetime64[us]") if array.dtype.kind == "M" else array).astype(object)
+    if array.dtype.kind in "mM":  # In nanoseconds they would become integers.
+        array = array.astype(f"{array.dtype.kind}8[us]")
+    array = array.astype(object)
     if array.ndim == 1 and any(isinstance(row, list | tuple | set | np.ndarray) for row in array):
         rows = [list(row) if isinstance(row, list | tuple | set | np.ndarray) else [row] for row in array]
         width = max(1, *map(len, rows))
         array = np.array([row + [None] * (width - len(row)) for row in rows], object)
     items = [None if is_missing(item) else item for item in array.ravel().tolist()]
     if all(item is None or _is_number(item) for item in items):
-        whole = items and all(isinstance(item, numbers.Integral | np.bool_) for item in items)
+        whole = items and all(isinstance(x, numbers.Integral | np.bool_) and abs(int(x)) < 2**63 for x in items)
         return np.array(items, np.int64 if whole else np.float64).reshape(array.shape)
     texts = [b"" if item is None else item if isinstance(item, bytes) else str(item).encode() for item in items]
     return np.array(texts, object).reshape(array.shape)

@@ -175,6 +175,29 @@ def test_a_warm_start_and_a_new_learning_rate(tmp_path):
     assert (weights("b", 0.0, warm_start_from=tmp_path / "a") == first).all()
 
 
+@pytest.mark.parametrize("how", ["model_dir", "warm_start_from"])
+def test_ftrl_goes_on_from_weights_that_it_did_not_learn(how, tmp_path):
+    data, name = lambda: (FEATURES, SCORE), "linear/linear_model/x/weights"
+    before = estimator.LinearRegressor(X, tmp_path / "a", optimizer="SGD").train(data, steps=60)
+    expected, options = before.get_variable_value(name), {"model_dir": tmp_path / "b", how: before.model_dir}
+    after = estimator.LinearRegressor(X, **options).train(data, steps=1)
+    np.testing.assert_allclose(after.get_variable_value(name), expected, atol=1e-3)
+
+
+def test_ftrl_by_rows_takes_the_steps_of_keras(tmp_path):
+    ids, y = np.array([[0, 1, 1], [3, 0, 3]]), np.float32([[2, 0.01, 0], [-3, 1, -1]])
+    column, optimizer = fc.categorical_column_with_identity("k", 5), tf.optimizers.Ftrl(0.3, -0.5, 0.1, 0.5, 0.1)
+    model = estimator.LinearRegressor([column], tmp_path, optimizer=optimizer)
+    for _ in range(2):
+        model.train(lambda: tf.data.Dataset.from_tensor_slices(({"k": ids}, y)))
+    w, b = tf.Variable(tf.zeros([5])), tf.Variable(0.0)
+    for k in (0, 1, 0, 1):
+        optimizer.minimize(lambda k=k: tf.reduce_mean((tf.gather(w, ids[k]) + b - y[k]) ** 2), [w, b])
+    found = model.get_variable_value("linear/linear_model/k/weights")[:, 0]
+    np.testing.assert_allclose(found, w, atol=1e-6)
+    assert np.flatnonzero(found).tolist() == [0, 3]
+
+
 def test_a_failed_run_loses_nothing(tmp_path):
     model = estimator.LinearRegressor(X, tmp_path, optimizer="SGD").train(lambda: (FEATURES, SCORE), steps=1)
     before = model.evaluate(lambda: (FEATURES, SCORE))
@@ -210,6 +233,7 @@ def test_a_model_dir_with_words_in_another_order_is_refused(tmp_path):
         (estimator.multi_class_head(3), ["a", "b"], "label_vocabulary"),
         (estimator.multi_class_head(2, label_vocabulary=["a", "b"]), ["a", "c"], "lacks.*c"),
         (estimator.multi_class_head(2, label_vocabulary=["a", "b"]), ["a", None], "lacks"),
+        (estimator.multi_class_head(2, label_vocabulary=[-1, 1]), [1, None], "lacks.*nan"),
         (estimator.binary_classification_head(), [0, -1], r"\[0, 1\]"),
         (estimator.binary_classification_head(), [0, None], "nan"),
         (estimator.multi_label_head(3), [0, 1], "3 value"),
@@ -233,6 +257,7 @@ def test_an_error_names_the_label(head, labels, problem, tmp_path):
         (lambda m: m.train(lambda: (FEATURES | {"w": -FEATURES["w"]}, SCORE)), "weight column 'w'.*negative"),
         (lambda m: m.train(lambda: tf.data.Dataset.from_tensor_slices((FEATURES, SCORE))), "'x'"),
         (lambda m: m.train(lambda: tf.data.Dataset.from_tensors((FEATURES, SCORE)).take(0)), "empty"),
+        (lambda m: m.evaluate(lambda: ({"x": np.zeros((0, 2)), "w": []}, [])), "empty"),
         (lambda m: m.evaluate(estimator.inputs.numpy_input_fn(FEATURES, SCORE, num_epochs=None)), "endless"),
         (lambda m: m.export_saved_model(m.model_dir), "no trained model"),
         (lambda m: list(m.train(lambda: (FEATURES, SCORE)).predict(lambda: FEATURES, "nope")), "no prediction"),

@@ -127,6 +127,16 @@ def test_categories_and_importances_from_a_frame():
         estimator.TensorForestClassifier([tags]).train(lambda: (frame, labels == "yes"))
 
 
+def test_training_again_says_that_it_replaces_the_forest_and_reads_up_to_max_steps():
+    model = estimator.TensorForestRegressor([fc.numeric_column("x")], n_trees=5, base_random_seed=0)
+    x = np.repeat([0.0, 1, 2], 30)
+    model.train(estimator.inputs.numpy_input_fn({"x": x}, x, 30), max_steps=4)
+    with pytest.warns(UserWarning, match="replaces the forest"):
+        model.train(estimator.inputs.numpy_input_fn({"x": x}, -x, 30), max_steps=4)
+    assert (answers(model.train(None, max_steps=4), x) == -x).all()
+
+
+@pytest.mark.filterwarnings("ignore:This replaces the forest")
 def test_the_model_dir_is_read_only_when_it_changes(tmp_path, monkeypatch):
     reader = estimator.TensorForestRegressor([fc.numeric_column("x", 3)], tmp_path / "m")
     with pytest.raises(ValueError, match="no trained model"):

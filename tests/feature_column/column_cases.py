@@ -33,6 +33,7 @@ def cases(tf):
         "identity": fc.categorical_column_with_identity("ids", 4, default_value=1),
         "buckets of a vector": fc.bucketized_column(pair, [0, 1]),
         "cross of keys": fc.crossed_column(["city", "city"], 31),
+        "cross of floats": fc.crossed_column(["pair", "city"], 31),
         "cross with a key first": fc.crossed_column(["city", buckets], 31, hash_key=12345),
         "cross of rows": fc.crossed_column([tags, fc.bucketized_column(pair, [1])], 31),
         "cross of a cross": fc.crossed_column([fc.crossed_column([buckets, "city"], 5), words("job", ["cook"])], 31),

@@ -105,6 +105,10 @@ def test_padding_is_not_crossed_and_examples_parse_to_the_same_inputs():
         (fc.indicator_column(words("né à", ["a"])), [1.5, None], "must hold text"),
         (fc.indicator_column(words("né à", [1])), ["a", "b"], "must hold integers"),
         (fc.indicator_column(words("né à", [1])), [1, 1.5], "must hold integers"),
+        (fc.indicator_column(words("né à", [2**53])), [2**53 + 1, None], "lost digits"),
+        (fc.indicator_column(words("né à", [1])), [10**24, 1], "lost digits"),
+        (fc.numeric_column("né à"), [1j, 2], "holds text"),
+        (fc.numeric_column("né à"), [np.timedelta64(1, "ns")] * 2, "holds text"),
         (fc.indicator_column(fc.categorical_column_with_identity("né à", 3)), [0, 3], "not 3"),
     ],
 )

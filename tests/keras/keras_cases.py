@@ -222,12 +222,14 @@ OPTIMIZERS = {
     "rmsprop-centered": lambda: O.RMSprop(0.01, momentum=0.5, centered=True),
     "adagrad": lambda: O.Adagrad(0.1),
     "adadelta": lambda: O.Adadelta(1.0),
+    "ftrl": lambda: O.Ftrl(0.2),
+    "ftrl-penalties": lambda: O.Ftrl(0.5, -0.4, 0.2, 0.05, 0.1, 0.02, 0.3),
 }
 table("optimizer", optimizer_case, {name: [make] for name, make in OPTIMIZERS.items()})
 table(
     "sparse",
     optimizer_case,
-    {name: [OPTIMIZERS[name], True] for name in "sgd sgd-nesterov adam rmsprop adagrad".split()},
+    {name: [OPTIMIZERS[name], True] for name in "sgd sgd-nesterov adam rmsprop adagrad ftrl-penalties".split()},
 )
 table("optimizer", optimizer_case, {
     "clipnorm": [lambda: O.SGD(0.1, clipnorm=0.5)],
