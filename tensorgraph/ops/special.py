@@ -45,18 +45,21 @@ def _converge(step: Callable[..., Sequence[Tensor]], *state: Tensor) -> Sequence
     return loop(convert(True), state, body)[1:]
 
 
-def _continued_fraction(first: Tensor, terms: Callable[[Tensor], Sequence[tuple[Any, Any]]]) -> Tensor:
-    """1 / (first + a1 / (b1 + a2 / ...)) by Lentz's method. `terms(k)` gives the next pairs (a, b)."""
+def _continued_fraction(first: Tensor, terms: Callable[[Tensor], Sequence[tuple[Any, Any, Any]]]) -> Tensor:
+    """1 / (first + a1 / (b1 + a2 / ...)) by Lentz's method.
+
+    `terms(k)` gives the next triples (gap, rest, b), where a = gap * rest, and only the gap may pass through zero.
+    """
 
     def nonzero(x: Tensor) -> Tensor:
         return ew.where(x == 0, 1e-150, x)
 
     def step(k: Tensor, total: Tensor, c: Tensor, d: Tensor, change: Tensor) -> list[Tensor]:
-        for a, b in terms(k):
-            d = 1 / nonzero(b + a * d)
-            # A bound on c * d - 1. That itself is 0 after an `a` of 0, before the derivatives have settled.
-            change = views.stop_gradient(change * maximum(abs(a), 1e-3) * d / c)
-            c = nonzero(b + a / c)
+        for gap, rest, b in terms(k):
+            d = 1 / nonzero(b + gap * rest * d)
+            # A bound on c * d - 1. That itself is 0 after a gap of 0, before the derivatives have settled.
+            change = views.stop_gradient(change * maximum(abs(gap), 1) * rest * d / c)
+            c = nonzero(b + gap * rest / c)
             total = total * c * d
         return [change, total, c, d, change]
 
@@ -73,7 +76,7 @@ def _incomplete_gamma(a: Tensor, x: Tensor, upper: bool) -> Tensor:
         return [term / total, total + term, term]
 
     series = _converge(add_term, 1 / a, 1 / a)[0]
-    fraction = _continued_fraction(far_x + 1 - a, lambda k: [(k * (a - k), far_x + 2 * k + 1 - a)])
+    fraction = _continued_fraction(far_x + 1 - a, lambda k: [(a - k, k, far_x + 2 * k + 1 - a)])
     part = ew.where(x == math.inf, 0, ew.exp(a * ew.log(x) - x - lgamma(a)) * ew.where(far, fraction, series))
     return ew.where(a > 0, ew.where(far == upper, part, 1 - part), math.nan)
 
@@ -94,9 +97,9 @@ def _incomplete_beta(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
     swap = x * (a + b + 2) > a + 1
     a, b, x = ew.where(swap, b, a), ew.where(swap, a, b), ew.where(valid, ew.where(swap, 1 - x, x), math.nan)
 
-    def terms(k: Tensor) -> list[tuple[Any, Any]]:
-        odd = -(a + k - 1) * (a + b + k - 1) * x / ((a + 2 * k - 2) * (a + 2 * k - 1))
-        return [(odd, 1), (k * (b - k) * x / ((a + 2 * k - 1) * (a + 2 * k)), 1)]
+    def terms(k: Tensor) -> list[tuple[Any, Any, Any]]:
+        odd = -(a + k - 1) * x / ((a + 2 * k - 2) * (a + 2 * k - 1))
+        return [(a + b + k - 1, odd, 1), (b - k, k * x / ((a + 2 * k - 1) * (a + 2 * k)), 1)]
 
     scale = ew.exp(a * ew.log(x) + b * log1p(-x) + lgamma(a + b) - lgamma(a + 1) - lgamma(b))
     part = scale * _continued_fraction(ones_like(x), terms)

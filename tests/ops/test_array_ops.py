@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tensorgraph as tf
 from tensorgraph.graph.context import using
@@ -217,6 +218,12 @@ def test_derivatives_by_parameters(function, derivative):
     with tf.GradientTape() as tape:
         y = function(x)
     assert float(tape.gradient(y, x)) == pytest.approx(derivative, rel=1e-9)
+
+
+def test_betainc_of_very_unequal_parameters():
+    a, b = np.meshgrid(*[[1e-3, 0.5, 1, 3, 40.5, 2**20, 5e6]] * 2)
+    x = a / (a + b)
+    np.testing.assert_allclose(tf.math.betainc(a, b, x), scipy.special.betainc(a, b, x), atol=1e-7)
 
 
 @pytest.mark.parametrize(
