@@ -107,6 +107,27 @@ def test_moments(make, oracle, parameters):
 
 @each_dtype
 @each_case
+def test_cdf(make, oracle, parameters, dtype):
+    columns, x = np.array(parameters, float).T, np.array([*POINTS, INF, -INF, NAN])[:, None]
+    found = make(*columns.astype(dtype)).cdf(x).numpy()
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, oracle(*columns).cdf(x), 1e-6, 1e-7)
+
+
+@each_case
+def test_entropy_and_mode(make, oracle, parameters):
+    ours, frozen = make(*map(np.float64, parameters[0])), oracle(*parameters[0])
+    if not isinstance(ours, d.Binomial | d.NegativeBinomial | d.Poisson):
+        np.testing.assert_allclose(ours.entropy(), frozen.entropy())
+        assert make(*np.array(parameters, np.float32).T).entropy().shape == [len(parameters)]
+    if not isinstance(ours, d.Uniform):
+        assert ours.mode().dtype == ours.dtype
+        others = frozen.ppf(np.linspace(1e-4, 1 - 1e-4, 5000))
+        assert log_density(frozen, ours.mode().numpy()) >= log_density(frozen, others).max() - 1e-12
+
+
+@each_dtype
+@each_case
 def test_samples(make, oracle, parameters, dtype):
     draws = make(*np.array(parameters, dtype).T).sample(1500, seed=1).numpy()
     assert draws.shape == (1500, len(parameters))
@@ -136,8 +157,10 @@ def test_gradients(make, oracle, parameters):
     """Of the density, and of the expectation of a bounded function through the samples."""
     own, points = np.array(parameters[0], float), (np.arange(4000) + 0.5) / 4000
     x, tensors = oracle(*own).ppf(0.4), [tf.constant(value) for value in own]
+    middle = tf.constant(oracle(*own).median())
     with tf.GradientTape(persistent=True) as tape:
-        tape.watch(tensors)
+        tape.watch([*tensors, middle])
+        below = make(*tensors).cdf(middle)
         density, mean = make(*tensors).log_prob(x), tf.reduce_mean(tf.atan(make(*tensors).sample(8000, seed=0)))
     for found, function, tolerance in [
         (density, lambda p: oracle(*p).logpdf(x), 1e-6),
@@ -145,6 +168,7 @@ def test_gradients(make, oracle, parameters):
     ]:
         expected = [(function(own + h) - function(own - h)) / 2e-4 for h in 1e-4 * np.eye(len(own))]
         np.testing.assert_allclose(tape.gradient(found, tensors), expected, atol=tolerance)
+    np.testing.assert_allclose(tape.gradient(below, middle), oracle(*own).pdf(middle))
 
 
 def test_small_gradients_of_samples():
@@ -205,6 +229,8 @@ def test_vectors(make, oracle):
     np.testing.assert_allclose(ours.mean(), [mean] * 2)
     np.testing.assert_allclose(ours.variance(), [np.diag(covariance)] * 2)
     np.testing.assert_allclose(ours.covariance(), [covariance] * 2, atol=1e-12)
+    if not isinstance(ours, d.Multinomial):
+        np.testing.assert_allclose(ours.entropy(), [oracle.entropy()] * 2)
     x = ours.sample([3000], seed=0).numpy()
     density = getattr(oracle, "logpmf", None) or oracle.logpdf
     np.testing.assert_allclose(ours.log_prob(x[:4]), [[density(event) for event in row] for row in x[:4]])
@@ -232,6 +258,7 @@ def test_the_edges_of_vectors():
     np.testing.assert_allclose(found, [math.log(60 / 8), -INF, -INF, -INF], 1e-6)
     found = d.Multinomial(2, probs=[0.5, 0.5, 0]).log_prob([[1, 1, 0], [1, 0, 1], [1, 0, 0], [1.5, 0.5, 0]])
     np.testing.assert_allclose(found, [math.log(0.5), -INF, -INF, -INF], 1e-6)
+    np.testing.assert_allclose(d.Dirichlet([[2, 4], [0.5, 4]]).mode(), [[0.25, 0.75], [NAN, NAN]])
     shares = d.Dirichlet([1e-3] * 3).sample(900, seed=0).numpy()
     np.testing.assert_allclose(shares.sum(1), 1, 1e-6)
     np.testing.assert_allclose(shares.mean(0), 1 / 3, atol=0.06)
@@ -244,6 +271,8 @@ def test_categorical(ours):
     assert (ours.batch_shape, ours.event_shape, ours.dtype) == ([2], [], tf.int32)
     np.testing.assert_allclose(ours.prob([[-1], [0], [1], [1.5], [2], [3]])[:, 0], [0, 0, 0.25, 0, 0.75, 0], 1e-6)
     np.testing.assert_allclose([ours.mean(), ours.variance()], [[1.75] * 2, [3 / 16] * 2], 1e-6)
+    np.testing.assert_allclose(ours.cdf([[-1], [0], [1.5], [2]])[:, 0], [0, 0, 0.25, 1], 1e-6)
+    np.testing.assert_allclose([ours.mode(), ours.entropy()], [[2] * 2, [stats.entropy([1, 3])] * 2], 1e-6)
     np.testing.assert_allclose(np.bincount(ours.sample(2000, seed=0).numpy().ravel()) / 4000, [0, 0.25, 0.75], 0.1)
 
 
@@ -277,6 +306,7 @@ def checked_normal(covariance):
         (lambda: d.Cauchy(0, 1, allow_nan_stats=False).mean(), tf.errors.InvalidArgumentError, "undefined"),
         (lambda: d.Beta(1, 1, validate_args=True).log_prob(2), tf.errors.InvalidArgumentError, "outside the support"),
         (lambda: d.Normal(0, 1).sample(seed=0.5), TypeError, "A seed is an integer"),
+        (lambda: d.Poisson(1).entropy(), NotImplementedError, "Poisson has no formula for its entropy"),
         (lambda: d.Dirichlet([2, 2, 2]).log_prob([1]), ValueError, r"event of 'Dirichlet' has shape \(3,\)"),
         (lambda: d.Multinomial(3, [0]).log_prob([1, 2]), ValueError, "An event of"),
         (lambda: d.MultivariateNormalDiag([0, 0]).log_prob(1), ValueError, "An event of"),

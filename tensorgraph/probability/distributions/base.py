@@ -138,10 +138,13 @@ class Distribution(_Declared):
         """The support as a map from all real numbers, or None for a discrete distribution."""
         return self.support if isinstance(self.support, supports.Real) else None
 
+    def _dtype_for(self, value: Any) -> Any:
+        wider = self._own_dtype is None and tf.is_tensor(value) and value.dtype == tf.float64
+        return tf.float64 if wider else self._float
+
     def log_prob(self, value: Any) -> Any:
         """The log density or mass of each event: minus infinity outside the support, NaN for invalid parameters."""
-        wider = self._own_dtype is None and tf.is_tensor(value) and value.dtype == tf.float64
-        dtype = tf.float64 if wider else self._float
+        dtype = self._dtype_for(value)
         own = self._as(tf.float64 if self._wide else dtype)
         x = cast(value, own._float)
         if self.event_shape.rank and not x.shape[-1:].is_compatible_with(self.event_shape):
@@ -157,6 +160,18 @@ class Distribution(_Declared):
     def prob(self, value: Any) -> Any:
         """The density or mass of each event."""
         return tf.exp(self.log_prob(value))
+
+    def cdf(self, value: Any) -> Any:
+        """The probability of a number that is at most `value`."""
+        own, x = self._as(tf.float64), cast(value, tf.float64)
+        low, high = own.support.ends
+        inside = own._cdf(tf.floor(x) if isinstance(own.support, supports.Counts) else x)
+        result = tf.where(x >= high, 1, tf.where(x < low, 0, tf.where(x == x, inside, x)))
+        return tf.cast(own._if_valid(result), self._dtype_for(value))
+
+    def _cdf(self, x: Any) -> Any:
+        """In float64, like `_entropy`."""
+        raise NotImplementedError(f"{type(self).__name__} has no formula for its cdf.")
 
     def _log_prob(self, x: Any) -> Any:
         raise NotImplementedError
@@ -184,8 +199,8 @@ class Distribution(_Declared):
         """The mean and the variance, in any shapes that broadcast."""
         raise NotImplementedError
 
-    def _statistic(self, what: str, x: Any) -> Any:
-        x = tf.broadcast_to(cast(x, self._float), self._full_shape())
+    def _statistic(self, what: str, x: Any, dtype: Any = None) -> Any:
+        x = tf.broadcast_to(cast(x, dtype or self._float), self._full_shape())
         if not self.allow_nan_stats:
             tf.Assert(tf.reduce_all(x == x), [f"The {what} of {self.name!r} is undefined."])
         return x
@@ -201,6 +216,21 @@ class Distribution(_Declared):
     def stddev(self) -> Any:
         """The square root of the variance."""
         return tf.sqrt(self.variance())
+
+    def mode(self) -> Any:
+        """The most likely value, or NaN where the density has no peak."""
+        return self._statistic("mode", self._mode(), self.dtype)
+
+    def _mode(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no formula for its mode.")
+
+    def entropy(self) -> Any:
+        """The mean of minus `log_prob`, in nats."""
+        result = self._if_valid(cast(self._as(tf.float64)._entropy(), self._float))
+        return tf.broadcast_to(result, self.batch_shape_tensor())
+
+    def _entropy(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no formula for its entropy.")
 
     def _typical(self, shape: Any) -> Any:
         """A fixed value that has a positive density."""

@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 import tensorgraph as tf
-from tensorgraph.math import lgamma, log, log1p, log_sigmoid
+from tensorgraph.math import digamma, expm1, lgamma, log, log1p, log_sigmoid
 from tensorgraph.probability.distributions import numerics, supports
 from tensorgraph.probability.distributions.base import Distribution, cast
-from tensorgraph.probability.distributions.numerics import LOG_ROOT_TWO_PI, log1p_square, log_ndtr, times, uniform
+from tensorgraph.probability.distributions.numerics import LOG_ROOT_TWO_PI, log1p_square, log_ndtr, ndtr, times, uniform
+
+NEARLY_NORMAL = 1e7  # Degrees of freedom, beyond which rounding costs more than the difference is worth.
 
 
 class _LocationScale(Distribution):
@@ -18,6 +20,7 @@ class _LocationScale(Distribution):
     loc: Any
     scale: Any
     _standard_moments: ClassVar[tuple[float, float]]
+    _standard_entropy: ClassVar[float]
 
     def _standard_log_prob(self, z: Any) -> Any:
         raise NotImplementedError
@@ -34,11 +37,24 @@ class _LocationScale(Distribution):
     def _moments(self) -> tuple[Any, Any]:
         return self.loc + self.scale * self._standard_moments[0], tf.square(self.scale) * self._standard_moments[1]
 
+    def _standard_cdf(self, z: Any) -> Any:
+        raise NotImplementedError
+
+    def _cdf(self, x: Any) -> Any:
+        return self._standard_cdf((x - self.loc) / self.scale)
+
+    def _entropy(self) -> Any:
+        return self._standard_entropy + log(self.scale)
+
+    def _mode(self) -> Any:
+        return self.loc
+
 
 class Normal(_LocationScale):
     """The bell curve with the mean `loc` and the standard deviation `scale`."""
 
     _standard_moments = 0.0, 1.0
+    _standard_entropy = LOG_ROOT_TWO_PI + 0.5
 
     def _standard_log_prob(self, z: Any) -> Any:
         return -0.5 * z * z - LOG_ROOT_TWO_PI
@@ -46,11 +62,15 @@ class Normal(_LocationScale):
     def _standard_sample(self, shape: Any, seed: Any) -> Any:
         return tf.random.stateless_normal(shape, seed, dtype=self._float)
 
+    def _standard_cdf(self, z: Any) -> Any:
+        return ndtr(z)
+
 
 class Cauchy(_LocationScale):
     """Tails so heavy that there is no mean. The quartiles are `loc - scale` and `loc + scale`."""
 
     _standard_moments = math.nan, math.nan
+    _standard_entropy = math.log(4 * math.pi)
 
     def _standard_log_prob(self, z: Any) -> Any:
         return -math.log(math.pi) - log1p_square(z)
@@ -58,11 +78,15 @@ class Cauchy(_LocationScale):
     def _standard_sample(self, shape: Any, seed: Any) -> Any:
         return tf.tan(math.pi * (uniform(shape, seed) - 0.5))
 
+    def _standard_cdf(self, z: Any) -> Any:
+        return tf.atan2(tf.ones_like(z), -z) / math.pi
+
 
 class HalfCauchy(_LocationScale):
     """The half of a Cauchy distribution above `loc`."""
 
     _standard_moments = math.nan, math.nan
+    _standard_entropy = math.log(2 * math.pi)
     support = property(lambda self: supports.Above(self.loc))
 
     def _standard_log_prob(self, z: Any) -> Any:
@@ -71,11 +95,15 @@ class HalfCauchy(_LocationScale):
     def _standard_sample(self, shape: Any, seed: Any) -> Any:
         return tf.tan(math.pi / 2 * uniform(shape, seed))
 
+    def _standard_cdf(self, z: Any) -> Any:
+        return 2 / math.pi * tf.atan(z)
+
 
 class Laplace(_LocationScale):
     """A density that falls exponentially on both sides of `loc`."""
 
     _standard_moments = 0.0, 2.0
+    _standard_entropy = math.log(2) + 1
 
     def _standard_log_prob(self, z: Any) -> Any:
         return -abs(z) - math.log(2)
@@ -84,11 +112,15 @@ class Laplace(_LocationScale):
         u = uniform(shape, seed)
         return tf.where(u < 0.5, log(2 * u), -log(2 - 2 * u))
 
+    def _standard_cdf(self, z: Any) -> Any:
+        return tf.where(z < 0, tf.exp(z) / 2, 1 - tf.exp(-z) / 2)
+
 
 class Logistic(_LocationScale):
     """The distribution whose cumulative function is a sigmoid."""
 
     _standard_moments = 0.0, math.pi**2 / 3
+    _standard_entropy = 2.0
 
     def _standard_log_prob(self, z: Any) -> Any:
         return log_sigmoid(z) + log_sigmoid(-z)
@@ -97,17 +129,24 @@ class Logistic(_LocationScale):
         u = uniform(shape, seed)
         return log(u / (1 - u))
 
+    def _standard_cdf(self, z: Any) -> Any:
+        return tf.sigmoid(z)
+
 
 class Gumbel(_LocationScale):
     """The distribution of the largest of many samples."""
 
     _standard_moments = np.euler_gamma, math.pi**2 / 6
+    _standard_entropy = np.euler_gamma + 1
 
     def _standard_log_prob(self, z: Any) -> Any:
         return -tf.maximum(z, -1e3) - tf.exp(-z)  # Not infinity less infinity.
 
     def _standard_sample(self, shape: Any, seed: Any) -> Any:
         return -log(-log(uniform(shape, seed)))
+
+    def _standard_cdf(self, z: Any) -> Any:
+        return tf.exp(-tf.exp(-z))
 
 
 class StudentT(Distribution):
@@ -134,6 +173,21 @@ class StudentT(Distribution):
         variance = tf.where(self.df > 2, tf.square(self.scale) / (1 - 2 / self.df), math.inf)
         return tf.where(self.df > 1, self.loc, math.nan), tf.where(self.df > 1, variance, math.nan)
 
+    def _cdf(self, x: Any) -> Any:
+        df, z = tf.minimum(self.df, NEARLY_NORMAL), (x - self.loc) / self.scale
+        tail = tf.math.betainc(df / 2, 0.5, df / (df + z * z)) / 2
+        # Near the middle, where that has lost its digits and its slope, the curve is a straight line.
+        middle = 0.5 + z * tf.exp(-numerics.log_beta(df / 2, cast(0.5, df.dtype))) / tf.sqrt(df)
+        return tf.where(abs(z) < 1e-4, middle, tf.where(z < 0, tail, 1 - tail))
+
+    def _entropy(self) -> Any:
+        a = tf.minimum(self.df, NEARLY_NORMAL) / 2
+        width = log(2 * math.pi * a) / 2 - numerics.log_rising(a, 0.5) + log(self.scale)
+        return width + (a + 0.5) * (digamma(a + 0.5) - digamma(a))
+
+    def _mode(self) -> Any:
+        return self.loc
+
 
 class HalfNormal(Distribution):
     """The magnitude of a normal number of mean 0."""
@@ -149,6 +203,15 @@ class HalfNormal(Distribution):
 
     def _moments(self) -> tuple[Any, Any]:
         return self.scale * math.sqrt(2 / math.pi), tf.square(self.scale) * (1 - 2 / math.pi)
+
+    def _cdf(self, x: Any) -> Any:
+        return tf.math.erf(x / self.scale * math.sqrt(0.5))
+
+    def _entropy(self) -> Any:
+        return 0.5 * math.log(math.pi * math.e / 2) + log(self.scale)
+
+    def _mode(self) -> Any:
+        return 0.0
 
 
 class LogNormal(Distribution):
@@ -169,7 +232,16 @@ class LogNormal(Distribution):
 
     def _moments(self) -> tuple[Any, Any]:
         mean = tf.exp(self.loc + tf.square(self.scale) / 2)
-        return mean, tf.math.expm1(tf.square(self.scale)) * mean * mean
+        return mean, expm1(tf.square(self.scale)) * mean * mean
+
+    def _cdf(self, x: Any) -> Any:
+        return ndtr((log(x) - self.loc) / self.scale)
+
+    def _entropy(self) -> Any:
+        return Normal(self.loc, self.scale)._entropy() + self.loc
+
+    def _mode(self) -> Any:
+        return tf.exp(self.loc - tf.square(self.scale))
 
 
 class Uniform(Distribution):
@@ -190,6 +262,12 @@ class Uniform(Distribution):
 
     def _moments(self) -> tuple[Any, Any]:
         return (self.low + self.high) / 2, tf.square(self.high - self.low) / 12
+
+    def _cdf(self, x: Any) -> Any:
+        return (x - self.low) / (self.high - self.low)
+
+    def _entropy(self) -> Any:
+        return log(self.high - self.low)
 
 
 class TruncatedNormal(Distribution):
@@ -213,7 +291,7 @@ class TruncatedNormal(Distribution):
         low, high = self._standard(self.low), self._standard(self.high)
         sign = tf.where(low > 0, cast(-1, tf.float64), 1)
         a, b = tf.where(low > 0, -high, low), tf.where(low > 0, -low, high)
-        return sign, a, b, (upper := log_ndtr(b)) + log(-tf.math.expm1(log_ndtr(a) - upper))
+        return sign, a, b, (upper := log_ndtr(b)) + log(-expm1(log_ndtr(a) - upper))
 
     def _log_prob(self, x: Any) -> Any:
         standard = -0.5 * tf.square(self._standard(x)) - (self._interval()[3] + LOG_ROOT_TWO_PI)
@@ -236,6 +314,19 @@ class TruncatedNormal(Distribution):
         variance = tf.cast(1 + (a - mean) * at_a - (b - mean) * at_b, self._float)
         return self.loc + self.scale * tf.cast(sign * mean, self._float), tf.square(self.scale) * variance
 
+    def _cdf(self, x: Any) -> Any:
+        sign, a, _, log_mass = self._interval()
+        below = tf.exp(log_ndtr(sign * self._standard(x)) - log_mass) - tf.exp(log_ndtr(a) - log_mass)
+        return tf.where(sign > 0, below, 1 - below)
+
+    def _entropy(self) -> Any:
+        mean, variance = self._moments()
+        square = (variance + tf.square(mean - self.loc)) / tf.square(self.scale)
+        return square / 2 + self._interval()[3] + LOG_ROOT_TWO_PI + log(self.scale)
+
+    def _mode(self) -> Any:
+        return tf.minimum(tf.maximum(self.loc, self.low), self.high)
+
 
 class Exponential(Distribution):
     """The wait for an event that comes at a constant rate."""
@@ -251,6 +342,15 @@ class Exponential(Distribution):
 
     def _moments(self) -> tuple[Any, Any]:
         return 1 / self.rate, 1 / tf.square(self.rate)
+
+    def _cdf(self, x: Any) -> Any:
+        return -expm1(-self.rate * x)
+
+    def _entropy(self) -> Any:
+        return 1 - log(self.rate)
+
+    def _mode(self) -> Any:
+        return 0.0
 
 
 class _Gamma(Distribution):
@@ -274,6 +374,18 @@ class _Gamma(Distribution):
     def _moments(self) -> tuple[Any, Any]:
         a, rate = self._shape_and_rate()
         return a / rate, a / rate / rate
+
+    def _cdf(self, x: Any) -> Any:
+        a, rate = self._shape_and_rate()
+        return tf.math.igamma(a, rate * x)
+
+    def _entropy(self) -> Any:
+        a, rate = self._shape_and_rate()
+        return a - log(rate) + lgamma(a) + (1 - a) * digamma(a)
+
+    def _mode(self) -> Any:
+        a, rate = self._shape_and_rate()
+        return tf.where(a > 1, (a - 1) / rate, math.nan)
 
 
 class Gamma(_Gamma):
@@ -320,6 +432,16 @@ class InverseGamma(Distribution):
         mean = tf.where(a > 1, self.scale / (a - 1), math.nan)
         return mean, tf.where(a > 2, mean * mean / (a - 2), math.nan)
 
+    def _cdf(self, x: Any) -> Any:
+        return tf.math.igammac(self.concentration, self.scale / x)
+
+    def _entropy(self) -> Any:
+        a = self.concentration
+        return a + log(self.scale) + lgamma(a) - (1 + a) * digamma(a)
+
+    def _mode(self) -> Any:
+        return self.scale / (self.concentration + 1)
+
 
 class Beta(Distribution):
     """A number between 0 and 1, of mean `concentration1 / (concentration1 + concentration0)`."""
@@ -348,6 +470,17 @@ class Beta(Distribution):
         mean = self.concentration1 / total
         return mean, mean * (self.concentration0 / total) / (total + 1)
 
+    def _cdf(self, x: Any) -> Any:
+        return tf.math.betainc(self.concentration1, self.concentration0, x)
+
+    def _entropy(self) -> Any:
+        a, b = self.concentration1, self.concentration0
+        return numerics.log_beta(a, b) - sum((c - 1) * (digamma(c) - digamma(a + b)) for c in (a, b))
+
+    def _mode(self) -> Any:
+        a, b = self.concentration1 - 1, self.concentration0 - 1
+        return tf.where((a > 0) & (b > 0), a / (a + b), math.nan)
+
 
 class Weibull(Distribution):
     """A lifetime whose hazard is a power of the age."""
@@ -368,6 +501,15 @@ class Weibull(Distribution):
         first, second = (tf.exp(lgamma(1 + n / own.concentration)) for n in (1, 2))
         return own.scale * first, tf.square(own.scale) * (second - first * first)
 
+    def _cdf(self, x: Any) -> Any:
+        return -expm1(-((x / self.scale) ** self.concentration))
+
+    def _entropy(self) -> Any:
+        return np.euler_gamma * (1 - 1 / self.concentration) + log(self.scale / self.concentration) + 1
+
+    def _mode(self) -> Any:
+        return self.scale * tf.maximum(1 - 1 / self.concentration, 0) ** (1 / self.concentration)
+
 
 class Pareto(Distribution):
     """A power law that starts at `scale`."""
@@ -386,3 +528,12 @@ class Pareto(Distribution):
         a = self.concentration
         variance = tf.square(self.scale / (a - 1)) * a / (a - 2)
         return tf.where(a > 1, a * self.scale / (a - 1), math.inf), tf.where(a > 2, variance, math.inf)
+
+    def _cdf(self, x: Any) -> Any:
+        return -expm1(self.concentration * log(self.scale / x))
+
+    def _entropy(self) -> Any:
+        return log(self.scale / self.concentration) + 1 + 1 / self.concentration
+
+    def _mode(self) -> Any:
+        return self.scale

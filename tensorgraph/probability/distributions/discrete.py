@@ -51,6 +51,15 @@ class Bernoulli(_Trials):
         p, q = self._chances()
         return p, p * q
 
+    def _cdf(self, x: Any) -> Any:
+        return self._chances()[1]
+
+    def _entropy(self) -> Any:
+        return -sum(map(times, self._chances(), self._logs()))
+
+    def _mode(self) -> Any:
+        return self.logits_parameter() > 0
+
 
 class Binomial(_Trials):
     """The number of successes in `total_count` trials."""
@@ -73,6 +82,12 @@ class Binomial(_Trials):
         p, q = self._chances()
         return self.total_count * p, self.total_count * p * q
 
+    def _cdf(self, x: Any) -> Any:
+        return tf.math.betainc(self.total_count - x, x + 1, self._chances()[1])
+
+    def _mode(self) -> Any:
+        return tf.minimum(tf.floor((self.total_count + 1) * self.probs_parameter()), self.total_count)
+
 
 class Geometric(_Trials):
     """The number of failures before the first success."""
@@ -90,6 +105,15 @@ class Geometric(_Trials):
     def _moments(self) -> tuple[Any, Any]:
         p, q = self._chances()
         return q / p, q / p / p
+
+    def _cdf(self, x: Any) -> Any:
+        return -tf.math.expm1((x + 1) * self._logs()[1])
+
+    def _entropy(self) -> Any:
+        return -sum(map(times, self._chances(), self._logs())) / self.probs_parameter()
+
+    def _mode(self) -> Any:
+        return 0.0
 
 
 class NegativeBinomial(_Trials):
@@ -113,6 +137,12 @@ class NegativeBinomial(_Trials):
         p, q = self._chances()
         return self.total_count * p / q, self.total_count * p / q / q
 
+    def _cdf(self, x: Any) -> Any:
+        return tf.math.betainc(self.total_count, x + 1, self._chances()[1])
+
+    def _mode(self) -> Any:
+        return tf.floor(tf.maximum(self.total_count - 1, 0) * tf.exp(self.logits_parameter()))
+
 
 class Poisson(Distribution):
     """The number of independent events, of which `rate` are expected."""
@@ -134,6 +164,12 @@ class Poisson(Distribution):
 
     def _moments(self) -> tuple[Any, Any]:
         return self._rate(), self._rate()
+
+    def _cdf(self, x: Any) -> Any:
+        return tf.math.igammac(x + 1, self._rate())
+
+    def _mode(self) -> Any:
+        return tf.floor(self._rate())
 
 
 class _Choices(Distribution):
@@ -181,7 +217,16 @@ class Categorical(_Choices):
         return mean, tf.reduce_sum(p * tf.square(classes - mean[..., None]), -1)
 
     def _typical(self, shape: Any) -> Any:
-        return tf.broadcast_to(tf.argmax(self.logits_parameter(), -1), shape)
+        return tf.broadcast_to(self._mode(), shape)
+
+    def _cdf(self, x: Any) -> Any:
+        return tf.reduce_sum(tf.where(self._classes() > x[..., None], 0, self.probs_parameter()), -1)
+
+    def _entropy(self) -> Any:
+        return -tf.reduce_sum(times(self.probs_parameter(), self._logs()), -1)
+
+    def _mode(self) -> Any:
+        return tf.argmax(self.logits_parameter(), -1)
 
 
 class Multinomial(_Choices):
@@ -246,4 +291,13 @@ class Deterministic(Distribution):
         return self.loc, 0.0
 
     def _typical(self, shape: Any) -> Any:
-        return tf.broadcast_to(self.loc if self.dtype.is_floating else self._given["loc"], shape)
+        return tf.broadcast_to(self._mode(), shape)
+
+    def _cdf(self, x: Any) -> Any:
+        return tf.zeros_like(x)
+
+    def _entropy(self) -> Any:
+        return 0.0
+
+    def _mode(self) -> Any:
+        return self.loc if self.dtype.is_floating else self._given["loc"]

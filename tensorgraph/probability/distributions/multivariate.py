@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import tensorgraph as tf
-from tensorgraph.math import lbeta, log
+from tensorgraph.math import digamma, lbeta, log
 from tensorgraph.probability.distributions import numerics, supports
 from tensorgraph.probability.distributions.base import Distribution, cast
 
@@ -40,6 +40,14 @@ class Dirichlet(Distribution):
         """The covariance matrix of the shares."""
         mean, total = self.mean(), tf.reduce_sum(self.concentration, -1)[..., None, None]
         return (tf.linalg.diag(mean) - mean[..., None] * mean[..., None, :]) / (total + 1)
+
+    def _entropy(self) -> Any:
+        a, total = self.concentration, tf.reduce_sum(self.concentration, -1, keepdims=True)
+        return lbeta(a) - tf.reduce_sum((a - 1) * (digamma(a) - digamma(total)), -1)
+
+    def _mode(self) -> Any:
+        excess = self.concentration - 1
+        return tf.where(tf.reduce_all(excess > 0, -1, True), excess / tf.reduce_sum(excess, -1, True), np.nan)
 
 
 class _MultivariateNormal(Distribution):
@@ -99,6 +107,12 @@ class _MultivariateNormal(Distribution):
         """The covariance matrix."""
         factor = self._matrix()
         return tf.matmul(factor, factor, transpose_b=True) + tf.zeros(self._full_shape(), self._float)[..., None]
+
+    def _entropy(self) -> Any:
+        return 0.5 * tf.cast(self.event_shape_tensor()[0], self._float) - self._log_prob(self.mean())
+
+    def _mode(self) -> Any:
+        return self._mean()
 
 
 def _inverse(lower: Any) -> Any:

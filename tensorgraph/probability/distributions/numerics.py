@@ -31,12 +31,16 @@ def log_beta(a: Any, b: Any) -> Any:
     return lgamma(small) - log_rising(large, small)
 
 
+def ndtr(z: Any) -> Any:
+    return tf.math.erfc(z * -math.sqrt(0.5)) / 2
+
+
 def log_ndtr(z: Any) -> Any:
     """The logarithm of the standard normal distribution function, in float64."""
     w = 1 / (z * z)
     series = log1p(-w * (1 - 3 * w * (1 - 5 * w * (1 - 7 * w * (1 - 9 * w)))))
     far = series - z * z / 2 - log(-z) - LOG_ROOT_TWO_PI
-    return tf.where(z < -30, far, log(tf.math.erfc(z * -math.sqrt(0.5)) / 2))
+    return tf.where(z < -30, far, log(ndtr(z)))
 
 
 def as_seed(seed: Any) -> Any:

@@ -11,6 +11,7 @@ from tensorgraph.math import is_finite, log, log_sigmoid
 
 class Support:
     bounds: tuple[Any, ...] = ()  # The parameters that it depends on.
+    ends: Any = -math.inf, math.inf  # Of one that holds single numbers.
 
     def contains(self, x: Any) -> Any:
         """Whether each event is in the support."""
@@ -50,7 +51,7 @@ class RealVector(Real):
 
 class Above(Real):
     def __init__(self, low: Any = 0.0, closed: bool = True) -> None:
-        self.bounds, self._closed = (low,), closed
+        self.bounds, self.ends, self._closed = (low,), (low, math.inf), closed
 
     def contains(self, x: Any) -> Any:
         return (x >= self.bounds[0] if self._closed else x > self.bounds[0]) & (x < math.inf)
@@ -69,7 +70,7 @@ class Between(Real):
     """Either bound may be infinite."""
 
     def __init__(self, low: Any, high: Any) -> None:
-        self.bounds = low, high
+        self.bounds = self.ends = low, high
 
     def contains(self, x: Any) -> Any:
         return (x >= self.bounds[0]) & (x <= self.bounds[1]) & is_finite(x)
@@ -130,7 +131,7 @@ class Counts(Support):
     """The whole numbers from 0 to `most`."""
 
     def __init__(self, most: Any = math.inf) -> None:
-        self.bounds = (most,)
+        self.bounds, self.ends = (most,), (0, most)
 
     def contains(self, x: Any) -> Any:
         return (x >= 0) & (x <= self.bounds[0]) & (x - tf.floor(x) == 0)
@@ -145,7 +146,7 @@ class Partitions(Counts):
 
 class Point(Support):
     def __init__(self, at: Any) -> None:
-        self.bounds = (at,)
+        self.bounds, self.ends = (at,), (at, at)
 
     def contains(self, x: Any) -> Any:
         return x == self.bounds[0]
