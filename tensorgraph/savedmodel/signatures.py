@@ -1,7 +1,7 @@
 """Signatures: the functions that a server calls, from named tensors to named tensors."""
 
 import contextlib
-import re
+import keyword
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -51,12 +51,12 @@ class Signature:
 
 
 def _by_identifiers(specs: Sequence[TensorSpec]) -> dict[str, TensorSpec]:
-    """TensorFlow makes an identifier of each name in this way, and passes the inputs in their sorted order."""
+    """TensorFlow loads only names that a Python parameter can have, and passes the inputs in their sorted order."""
     found: dict[str, TensorSpec] = {}
     for spec in sorted(specs, key=lambda spec: not str(spec.name).isidentifier()):
-        key = re.sub(r"\W", "_", str(spec.name))
+        key = "".join(c if c.isalnum() and f"_{c}".isidentifier() else "_" for c in str(spec.name))
         key = key if key[:1].isalpha() else f"arg_{key}"
-        while key in found:
+        while key in found or keyword.iskeyword(key) or key == "self":
             key += "_"
         found[key] = spec
     return {key: found[key] for key in sorted(found)}

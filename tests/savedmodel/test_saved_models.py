@@ -386,6 +386,16 @@ def test_inputs_of_any_name_keep_their_places(reload):
     assert list(serve.structured_input_signature[1]) == ["B", "aa", "arg_1st", "xA", "x_a", "x_y", "x_z_0"]
 
 
+@pytest.mark.parametrize(("name", "key"), [("class", "class_"), ("self", "self_"), ("m²", "m_")])
+def test_an_input_is_stored_under_a_name_that_tensorflow_can_make_a_parameter_of(name, key, reload):
+    signature = reload(module(f=tf.function(lambda x: -x, [tf.TensorSpec([], name=name)]))).signatures[
+        "serving_default"
+    ]
+    assert list(signature.structured_input_signature[1]) == [key]
+    assert float(signature(**{key: 1.0})["output_0"]) == -1
+    assert name == "self" or float(signature(**{name: 1.0})["output_0"]) == -1
+
+
 def test_inputs_whose_names_make_one_identifier(reload):
     f = tf.function(lambda a, b: a - b, [tf.TensorSpec([], name=name) for name in ("a-b", "a_b")])
     assert float(reload(module(f=f)).signatures["serving_default"](**{"a-b": 5.0, "a_b": 1.0})["output_0"]) == 4
