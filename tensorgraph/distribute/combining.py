@@ -32,12 +32,13 @@ def sums(workers: Any, columns: Sequence[Sequence[Any]]) -> list[Any]:
     if workers is None:
         return totals
     for bucket in _buckets(totals):
-        flat = [views.reshape(totals[k], [-1]) for k in bucket]
-        whole = _sum_over(workers, slicing.Concat(0)(*flat) if len(flat) > 1 else flat[0], "add up tensors")
+        # The positions are part of the purpose, so workers that have None in different places raise.
+        flat, purpose = [views.reshape(totals[k], [-1]) for k in bucket], f"add up tensors {bucket}"
+        whole = _sum_over(workers, slicing.Concat(0)(*flat) if len(flat) > 1 else flat[0], purpose)
         counts = [dims(x)[0] for x in flat]
         for k, start, count in zip(bucket, itertools.accumulate(counts, initial=0), counts):
             totals[k] = views.reshape_like(slicing.slice_axis(whole, 0, start, count), totals[k])
-    return [_rows(workers, [x]) if isinstance(x, IndexedSlices) else x for x in totals]
+    return [_rows(workers, [x], k) if isinstance(x, IndexedSlices) else x for k, x in enumerate(totals)]
 
 
 def _local_sum(values: Sequence[Any]) -> Any:
@@ -46,10 +47,11 @@ def _local_sum(values: Sequence[Any]) -> Any:
     return functools.reduce(operator.add, map(convert, values)) if values else None
 
 
-def _rows(workers: Any, parts: Sequence[IndexedSlices]) -> IndexedSlices:
+def _rows(workers: Any, parts: Sequence[IndexedSlices], position: int = 0) -> IndexedSlices:
     """Rows add up by being listed together, so the cost is theirs and not that of the table."""
-    values, indices = zip(*[(x.values, x.indices) for x in parts])
-    return IndexedSlices(joined(workers, values, 0), joined(workers, indices, 0), parts[0].dense_shape)
+    columns = zip(*[(x.values, x.indices) for x in parts])
+    values, indices = (joined(workers, column, 0, f"add up the rows of tensor {position}") for column in columns)
+    return IndexedSlices(values, indices, parts[0].dense_shape)
 
 
 def _buckets(values: Sequence[Any]) -> Iterator[list[int]]:
@@ -75,7 +77,7 @@ def _sum_over(workers: Any, x: Tensor, purpose: str) -> Tensor:
     return cast(AllReduce(purpose, workers)(cast(x, wide)), x.dtype)
 
 
-def joined(workers: Any, values: Sequence[Any], axis: int) -> Tensor:
+def joined(workers: Any, values: Sequence[Any], axis: int, purpose: str = "gather tensors") -> Tensor:
     """The values of all replicas, one after another along an axis on which their sizes may differ."""
     tensors = list(map(convert, values))
     require(0 <= axis < rank(tensors[0]), "Cannot gather along axis {} of shape {}.", axis, tensors[0].dims)
@@ -83,8 +85,8 @@ def joined(workers: Any, values: Sequence[Any], axis: int) -> Tensor:
     if workers is None:
         return x
     ranks = np.arange(workers.size)
-    counts = _sum_over(workers, convert(1 * (ranks == workers.rank)) * dims(x)[axis], "gather tensors")
+    counts = _sum_over(workers, convert(1 * (ranks == workers.rank)) * dims(x)[axis], purpose)
     before, after = (reduce("add", counts * convert(1 * side)) for side in (ranks < workers.rank, ranks > workers.rank))
     none = [0] * rank(x)
     padded = slicing.Pad()(x, views.zeros([], x.dtype), *replaced(none, axis, before), *replaced(none, axis, after))
-    return views.reshape_like(_sum_over(workers, views.reshape(padded, [-1]), "gather tensors"), padded)
+    return views.reshape_like(_sum_over(workers, views.reshape(padded, [-1]), purpose), padded)

@@ -47,6 +47,15 @@ class DistributedDataset(Dataset):
     def __iter__(self) -> DistributedIterator:
         return DistributedIterator._wrap(super().__iter__()._handle, self._structure)
 
+    @property
+    def _order(self) -> list[Any]:
+        """What decides the shuffles of its next pass."""
+        return _order_of(self)
+
+    @_order.setter
+    def _order(self, order: Sequence[Any]) -> None:
+        _set_order(self, order, same_seeds=not self._handle._array.is_own)
+
     def _then(self, *args: Any, **kwargs: Any) -> Dataset:
         raise TypeError(
             "A distributed dataset can only be iterated over. Transform the dataset before distributing it."
@@ -134,6 +143,15 @@ def _in_steps(strategy: Any, datasets: Sequence[Dataset], is_own: bool) -> Distr
     return DistributedDataset._wrap(Handle(stage, OBJECT), Structure.declared(element))
 
 
+def _order_of(dataset: Dataset) -> list[Any]:
+    return [(seeds.pair, seeds.passes) for seeds in seeds_of(dataset._handle._array)]
+
+
+def _set_order(dataset: Dataset, order: Sequence[Any], same_seeds: bool = True) -> None:
+    for seeds, (pair, passes) in zip(seeds_of(dataset._handle._array), order):
+        seeds.pair, seeds.passes = pair if same_seeds else seeds.pair, passes
+
+
 def can_read_alike(workers: Any, dataset: Dataset) -> bool:
     """Gives every worker the chief's order, even without a seed, so that their parts of a batch do not overlap.
 
@@ -141,11 +159,9 @@ def can_read_alike(workers: Any, dataset: Dataset) -> bool:
     """
     if _is_sharded_by_hand(dataset):
         return False
-    found = seeds_of(dataset._handle._array)
-    mine = int(dataset.cardinality().numpy()), [(seeds.pair, seeds.passes) for seeds in found]
+    mine = int(dataset.cardinality().numpy()), _order_of(dataset)
     counts, orders = zip(*workers.share(mine, "distribute a dataset"))
-    for seeds, (pair, passes) in zip(found, orders[0]):
-        seeds.pair, seeds.passes = pair, passes
+    _set_order(dataset, orders[0])
     return len(set(counts)) == 1
 
 

@@ -101,6 +101,9 @@ class ReplicaContext(Place):
     def _replicas(self) -> int:
         return 1 if self._role == "mean" else self.num_replicas_in_sync
 
+    def _unshared(self) -> contextlib.AbstractContextManager[None]:
+        return at(self.strategy._contexts("mean")[self.index])
+
     def _total(self, count: Any) -> Any:
         if self._replicas() == 1:
             return count

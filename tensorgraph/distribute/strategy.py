@@ -181,11 +181,11 @@ class Strategy:
         """A block in which one replica assigns to every copy of a variable."""
         return contextlib.nullcontext() if place().index is None else at(self._across)
 
-    def _check_alike(self, variables: Sequence[Variable]) -> None:
+    def _check_alike(self, variables: Sequence[Variable], owner: str = "") -> None:
         for variable in variables if self._workers else ():
             if variable.distribute_strategy is None:
                 raise ValueError(
-                    f"{variable.name} was made outside strategy.scope(), so it may differ between workers."
+                    f"{variable.name}{owner} was made outside strategy.scope(), so it may differ between workers."
                 )
 
     def _agreed(self, values: Any) -> Any:

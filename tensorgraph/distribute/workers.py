@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import pickle
 import socket
@@ -30,6 +31,7 @@ with needs("mpi", "MultiWorkerMirroredStrategy"):
     from mpi4py import MPI
 
 _ENDED = 2**63 - 1
+_PATIENCE = 3.0  # Seconds for which a worker that saves while it handles an exception waits for the chief.
 
 
 class Workers:
@@ -66,17 +68,20 @@ class Workers:
         finally:
             self._clock.value += 1
             self._tell(self._clock.value)
-        if self.rank and self._hear(self._clock.value) == _ENDED:
+        # If only this worker has failed, the chief is not saving, but waiting for it in a step.
+        if self.rank and self._hear(self._clock.value, _PATIENCE if sys.exception() else math.inf) == _ENDED:
             raise RuntimeError(f"Worker {self.rank} is saving, but the chief, which alone writes, has ended without.")
 
     def _tell(self, now: int) -> None:
         self._unheard = [request for request in self._unheard if not request.Test()]
         self._unheard += [self._comm.Isend(np.array([now]), rank) for rank in range(1, self.size) if self.rank == 0]
 
-    def _hear(self, now: int) -> int:
-        while self._heard[0] < now:
-            request = self._comm.Irecv(self._heard, 0)
-            while not request.Test():
+    def _hear(self, now: int, seconds: float = math.inf) -> int:
+        deadline = time.monotonic() + seconds
+        while self._heard[0] < now and time.monotonic() < deadline:
+            if self._comm.Iprobe(0):
+                self._comm.Recv(self._heard, 0)
+            else:
                 time.sleep(NAP_MICROSECONDS / 1e6)
         return self._heard[0]
 

@@ -96,7 +96,8 @@ class Loss(Configurable):
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        values = tf.convert_to_tensor(converted(self.call)(*as_floats((y_true, y_pred), self.dtype)))
+        with replicas.unshared():
+            values = tf.convert_to_tensor(converted(self.call)(*as_floats((y_true, y_pred), self.dtype)))
         mask = mask_for(values, y_pred)
         weighted, weights = weights_for(values, sample_weight, mask)
         weighted = weighted if weights is None else weighted * weights

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 import tensorgraph as tf
+from tensorgraph.training.replicas import is_divided
 from tensorgraph.training.serialization import Serializer
 
 
@@ -49,11 +50,13 @@ class Epochs:
     """It reads one batch ahead, so that `is_new_epoch` is true right after the last batch of a pass."""
 
     def __init__(self, dataset: Iterable[Any]) -> None:
-        self.dataset, self.length = dataset, length(dataset)
+        self.dataset: Any = dataset
+        self.length = length(dataset)
         self.epoch, self.position, self.is_new_epoch = 0, 0, False
         self._batches: Iterator[Any] | None = None
         self._ahead: Any = None  # None between passes.
         self._random: dict[str, Any] | None = None  # At the start of this pass, if that may decide its order.
+        self._order: Any = None  # The same for the shuffles of a distributed dataset.
 
     def __iter__(self) -> Self:
         return self
@@ -74,11 +77,14 @@ class Epochs:
         if self._ahead is None:
             if not isinstance(self.dataset, tf.data.Dataset | list | tuple | Iterator):
                 self._random = random_state()
-            self._batches = iter(self.dataset)
+            self._order, self._batches = self._shuffles(), iter(self.dataset)
             if (first := next(self._batches, None)) is None:
                 raise empty(self.dataset, "training")
             self._ahead = first
         return self._ahead
+
+    def _shuffles(self) -> Any:
+        return self.dataset._order if is_divided(self.dataset) else None
 
     @property
     def progress(self) -> float:
@@ -95,7 +101,8 @@ class Epochs:
         if not serializer("started", self._batches is not None):
             return
         # The iterator of a distributed dataset would fit only one worker, so its batches are counted instead.
-        if isinstance(self.dataset, tf.data.Dataset) and not isinstance(self.dataset, tf.distribute.DistributedDataset):
+        order = serializer("order", self._shuffles() if self._ahead is None else self._order)
+        if isinstance(self.dataset, tf.data.Dataset) and not is_divided(self.dataset) and order is None:
             self._batches = serializer("iterator", iter(self.dataset) if serializer.loading else self._batches)
             flat = serializer("ahead", None if self._ahead is None else tf.nest.flatten(self._ahead))
             self._ahead = flat and tf.nest.pack_sequence_as(self.dataset.element_spec, flat)
@@ -104,6 +111,10 @@ class Epochs:
         if serializer.loading:
             if self._random is not None:  # The trainer then sets the state of the snapshot itself.
                 set_random_state(self._random)
+            if order is not None and is_divided(self.dataset):
+                self._order = self.dataset._order = order
             read = [self._ahead] if isinstance(self.dataset, Iterator) and self._ahead is not None else []
-            self._batches = itertools.islice(itertools.chain(read, self.dataset), self.position, None)
-            self._ahead = next(self._batches, None) if self.position else None
+            self._ahead = None
+            if self.position:
+                self._batches = itertools.chain(read, self.dataset) if read else iter(self.dataset)
+                self._ahead = next(itertools.islice(self._batches, self.position, None), None)

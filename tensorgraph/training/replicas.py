@@ -1,12 +1,13 @@
 """One step on a global batch, under a distribution strategy. The Trainer and `fit` both go this way."""
 
+import contextlib
 import contextvars
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import tensorgraph as tf
 
-_share = contextvars.ContextVar[Any]("share", default=None)
+_share = contextvars.ContextVar[Any]("share")
 
 
 class Parts(NamedTuple):
@@ -44,10 +45,9 @@ def rows(batch: Any) -> Any:
     return tf.shape(first)[0] if first.shape[0] is None else first.shape[0]
 
 
-def share(dtype: Any) -> Any:
-    """The part of the global batch that this replica has."""
-    known = _share.get()
-    return tf.cast(1 / tf.distribute.get_strategy().num_replicas_in_sync if known is None else known, dtype)
+def share(dtype: Any, default: float | None = None) -> Any:
+    """The part of the global batch that this replica has. In a user's own loop it is `default`, or an equal one."""
+    return tf.cast(_share.get(default or 1 / tf.distribute.get_strategy().num_replicas_in_sync), dtype)
 
 
 def weighted(mean: Any) -> Any:
@@ -61,6 +61,11 @@ def is_shared() -> bool:
     return context is not None and context._replicas() > 1
 
 
+def unshared() -> contextlib.AbstractContextManager[None]:
+    """A block whose losses are plain means. It goes around what is to be weighted later, which must happen once."""
+    return tf.distribute.get_replica_context()._unshared() if is_shared() else contextlib.nullcontext()  # type: ignore[union-attr]
+
+
 def total(count: Any) -> Any:
     """How many things all the replicas have, if this one has `count`."""
     return tf.distribute.get_replica_context()._total(count)  # type: ignore[union-attr]
@@ -68,11 +73,8 @@ def total(count: Any) -> Any:
 
 def unweighted(loss: Any) -> Any:
     """A loss as it would be if this replica's rows were the whole batch."""
-    return (
-        tf.math.divide_no_nan(loss, share(loss.dtype))
-        if is_shared() and tf.is_tensor(loss) and not loss.shape.rank
-        else loss
-    )
+    is_a_share = is_shared() and tf.is_tensor(loss) and not loss.shape.rank
+    return tf.math.divide_no_nan(loss, share(loss.dtype)) if is_a_share else loss
 
 
 def averaged(values: Any) -> Any:
@@ -85,7 +87,10 @@ def averaged(values: Any) -> Any:
     )
 
 
+def is_divided(data: Any) -> bool:
+    return isinstance(data, tf.distribute.DistributedDataset)
+
+
 def prepared(strategy: Any, data: Any) -> Any:
     """The data in the same order on all workers, or else as a distributed dataset if each of them has its own."""
-    plain = isinstance(data, tf.data.Dataset) and not isinstance(data, tf.distribute.DistributedDataset)
-    return strategy._prepared(data) if strategy and plain else data
+    return strategy._prepared(data) if strategy and isinstance(data, tf.data.Dataset) and not is_divided(data) else data

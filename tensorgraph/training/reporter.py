@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 import tensorgraph as tf
-from tensorgraph.training.replicas import Parts, averaged, on_replicas
+from tensorgraph.training.replicas import Parts, averaged, is_divided, on_replicas
 from tensorgraph.training.serialization import Serializer
 
 Observation = dict[str, Any]
@@ -125,8 +125,7 @@ class Step:
             if strategy is None:
                 function(*batch)
             else:
-                divided = isinstance(data, tf.distribute.DistributedDataset)
-                reports = on_replicas(strategy, in_replica, Parts(batch) if divided else batch, "mean")
+                reports = on_replicas(strategy, in_replica, Parts(batch) if is_divided(data) else batch, "mean")
                 reporter._traced = strategy.experimental_local_results(reports)[0]
             if len(self._compiled.concrete_functions()) + 1 == self.EXACT_TRACES:
                 self._compiled = general

@@ -107,6 +107,34 @@ def test_fit_resumes_from_a_backup(strategy, tmp_path, save_freq, steps):
         assert resumed.history["loss"] == fit().history["loss"][1:]
 
 
+@pytest.mark.parametrize("divided", ["both", "first", "second"])
+def test_a_snapshot_resumes_with_or_without_a_distributed_dataset(strategy, tmp_path, divided):
+    def run(which, folder, last=None):
+        own = strategy if divided in (which, "both") else tf.distribute.get_strategy()
+        trainer, target = training_cases.new_trainer(own, tmp_path / folder, 4, own.experimental_distribute_dataset)
+        seen = []
+        trainer.extend(lambda trainer: seen.append(trainer.updater.iteration))
+        trainer.extend(lambda trainer: trainer.updater.iteration == last and trainer.stop(), priority=-200)
+        trainer.run()
+        return seen, target.predictor.w
+
+    tf.config.run_functions_eagerly(True)  # It saves compiling.
+    try:
+        run("first", "stopped", 5), run("second", "stopped", 7)  # The snapshots are within an epoch, and between two.
+        (seen, found), (_, expected) = run("second", "stopped"), run("second", "whole")
+    finally:
+        tf.config.run_functions_eagerly(False)
+    assert seen == list(range(7, 13))
+    if divided == "both":
+        np.testing.assert_allclose(found, expected, 1e-5)
+
+
+def test_a_layer_that_adds_a_weight_as_its_loss_can_be_saved(tmp_path):
+    layer = layers.Layer()
+    layer.add_loss(layer.add_weight((), "ones"))
+    assert tf.train.Checkpoint(layer=layer).save(tmp_path / "a") and layer.losses == [1]
+
+
 def test_replicas_draw_their_own_numbers(strategy):
     with strategy.scope():
         mirrored = tf.random.Generator.from_seed(1)

@@ -93,10 +93,21 @@ def fit_on_arrays(strategy, folder):
     return [model.weights, history, model.evaluate(WORDS, X[:, :2, None], 8, verbose=0)]
 
 
+class Penalty(layers.Layer):
+    def call(self, x):
+        self.add_loss(tf.keras.losses.Huber()(tf.zeros_like(x), x))
+        return x
+
+
 def scalar_loss(strategy, folder):
+    """Losses and metrics that are means already, and of which some come from a Loss."""
+
+    def loss(y, p):
+        return tf.reduce_mean((y - p) ** 2) + tf.keras.losses.MeanAbsoluteError()(y, p)
+
     with strategy.scope():
-        model = seeded(tf.keras.Sequential([tf.keras.Input([3]), layers.Dense(3)]))
-        model.compile("sgd", lambda y, p: tf.reduce_mean((y - p) ** 2), run_eagerly=True)
+        model = seeded(tf.keras.Sequential([tf.keras.Input([3]), layers.Dense(3), Penalty()]))
+        model.compile("sgd", loss, metrics=[loss, tf.keras.losses.Huber()], run_eagerly=True)
     return [model.fit(batches(X, X), verbose=0).history, model.train_on_batch(X[:5], X[:5]), model.weights]
 
 
@@ -109,11 +120,11 @@ class Linear(tf.Module):
         return x @ self.w
 
 
-def new_trainer(strategy, folder, epochs):
+def new_trainer(strategy, folder, epochs, divide=lambda data: data):
     with strategy.scope():
         target = Classifier(Linear(), tf.keras.losses.SparseCategoricalCrossentropy(True))
     data = tf.data.Dataset.from_tensor_slices((X, Y)).shuffle(17, seed=1).batch(8)
-    trainer = Trainer(StandardUpdater(data, tf.optimizers.SGD(0.1, 0.5), target), (epochs, "epoch"), folder)
+    trainer = Trainer(StandardUpdater(divide(data), tf.optimizers.SGD(0.1, 0.5), target), (epochs, "epoch"), folder)
     trainer.extend(extensions.Evaluator(strategy.experimental_distribute_dataset(batches(X, Y)), target))
     trainer.extend(extensions.LogReport())
     trainer.extend(extensions.snapshot(autoload=True, n_retains=1), trigger=(2, "iteration"))

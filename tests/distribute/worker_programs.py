@@ -78,6 +78,12 @@ def workers_that_are_out_of_step_raise():
         model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1)])
     with pytest.raises(ValueError, match=r"the lengths are \[4, 5"):
         model.predict(np.zeros([4 + rank, 1]))
+    for value in (1.0, tf.IndexedSlices(tf.ones(1), tf.constant([0]), tf.constant([2]))):
+        with pytest.raises(tf.errors.AbortedError):  # One has a gradient where the other has none.
+            strategy.reduce("SUM", [value, None] if rank else [None, value], None)
+    model.compile(loss="mse", metrics=[tf.metrics.Precision()], run_eagerly=True)
+    with pytest.raises(ValueError, match="true_positives of a metric was made outside"):
+        model.evaluate(np.zeros([4, 1]), np.zeros([4, 1]), verbose=0)
     with pytest.raises(ValueError, match=r"made outside strategy\.scope"):
         strategy.run(tf.optimizers.SGD().apply_gradients, ([(1.0, tf.Variable(1.0))],))
 
@@ -127,6 +133,15 @@ def only_the_chief_writes():
     assert own.exists() == tf.distribute.is_chief() == (rank == 0)
 
 
+def a_callback_may_be_the_chiefs_alone():
+    with strategy.scope():
+        model = tf.keras.Sequential([tf.keras.layers.Dense(1, use_bias=False, kernel_initializer="zeros")])
+        model.compile(tf.optimizers.SGD(0.25), "mse")
+    callbacks = [] if rank else [tf.keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: None)]
+    model.fit(np.ones([8, 1], "float32"), np.ones([8, 1], "float32"), 4, verbose=0, callbacks=callbacks)
+    assert model.weights[0].numpy() == 0.75
+
+
 def cores_are_shared():
     cores = len(os.sched_getaffinity(0))
     assert (tf.config.threading.get_intra_op_parallelism_threads() or cores) == max(1, cores // size)
@@ -140,6 +155,7 @@ def agree(*names):
     a_worker_runs_out_of_data()
     each_example_is_used_once()
     only_the_chief_writes()
+    a_callback_may_be_the_chiefs_alone()
     cores_are_shared()
     found = {name: training_cases.numbers(getattr(training_cases, name), strategy, folder) for name in names}
     if rank == 0:
@@ -157,6 +173,8 @@ def fail(how):
     tf.config.run_functions_eagerly(True)  # It saves compiling.
     trainer, _ = training_cases.new_trainer(strategy, folder / "trainer", 3)
     trainer.extend(failing)
+    # A worker that saves after its own failure must not wait for the chief, which waits for it.
+    trainer.extend(tf.training.extensions.snapshot(filename="error", snapshot_on_error=True), trigger=(9, "epoch"))
     trainer.run()
 
 

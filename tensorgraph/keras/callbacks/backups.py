@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import tensorgraph as tf
-from tensorgraph.keras.callbacks.base import Callback
+from tensorgraph.keras.callbacks.steering import Saver
 
 
-class BackupAndRestore(Callback):
+class BackupAndRestore(Saver):
     """Saves the weights and the optimizer after each epoch, and starts `fit` from the latest such file.
 
     If `save_freq` is a number, it also saves every so many batches, and a restart takes that epoch's data from the
@@ -15,16 +15,9 @@ class BackupAndRestore(Callback):
     """
 
     backup_dir: Any
-    save_freq: Any = "epoch"
+    save_freq: Any
     double_checkpoint: bool = False
     delete_checkpoint: bool = True
-
-    def _setup(self) -> None:
-        self._batches = 0
-        if self.save_freq != "epoch":
-            if not isinstance(self.save_freq, int) or self.save_freq < 1:
-                raise ValueError(f"save_freq is 'epoch' or a number of batches, not {self.save_freq!r}.")
-            self.on_train_batch_end = self._count_batch
 
     def _backups(self) -> dict[int, Path]:
         """By how many epochs were complete."""
@@ -39,18 +32,11 @@ class BackupAndRestore(Callback):
             self.model.load_weights(backups[latest])
             self.params["resumed_epoch"] = latest
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._epoch = epoch
-
-    def _count_batch(self, batch: int, logs: Any) -> None:
-        self._batches += 1
-        if self._batches % self.save_freq == 0:
-            self._save(self._epoch)
-
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._save(epoch + 1)
+        self._save(logs)
 
-    def _save(self, epochs: int) -> None:
+    def _save(self, logs: Any, batch: int | None = None) -> None:
+        epochs = self._epoch + (batch is None)
         self.model.save_weights(Path(self.backup_dir, f"backup-{epochs}.weights.h5"))
         self._delete(but=epochs)
 

@@ -20,6 +20,11 @@ _GOALS = {  # By a part of a metric's name.
 }
 
 
+def _print(text: str) -> None:
+    if tf.distribute.is_chief():
+        print(text)
+
+
 class TerminateOnNaN(Callback):
     """Stops training when the loss is NaN or infinite."""
 
@@ -29,7 +34,7 @@ class TerminateOnNaN(Callback):
         if not math.isfinite(logs.get("loss", 0)):
             if self.raise_error:
                 raise RuntimeError(f"The loss is {logs['loss']} at batch {batch}.")
-            print(f"Batch {batch}: the loss is {logs['loss']}, so training stops.")
+            _print(f"Batch {batch}: the loss is {logs['loss']}, so training stops.")
             self.model.stop_training = True
 
 
@@ -63,8 +68,8 @@ class Monitor(Callback):
         return not math.isnan(value) if other is None else self._sign * (value - other) > abs(self.min_delta)
 
     def _say(self, epoch: int, text: str) -> None:
-        if self.verbose and tf.distribute.is_chief():
-            print(f"Epoch {epoch + 1}: {text}")
+        if self.verbose:
+            _print(f"Epoch {epoch + 1}: {text}")
 
 
 class EarlyStopping(Monitor):
@@ -133,23 +138,15 @@ class ReduceLROnPlateau(Monitor):
                 self._say(epoch, f"reducing the learning rate to {rate}")
 
 
-class ModelCheckpoint(Monitor):
-    """Saves after each epoch, or every `save_freq` batches. The path may have fields: "{epoch}-{val_loss:.2f}"."""
+class Saver(Callback):
+    """Knows the epoch, and if its `save_freq` is a number, calls `_save(logs, batch=...)` every so many batches."""
 
-    filepath: Any
-    monitor: str
-    verbose: int
-    save_best_only: bool = False
-    save_weights_only: bool = False
-    mode: str
     save_freq: Any = "epoch"
-    initial_value_threshold: float | None = None
+    _save: Any
 
     def _setup(self) -> None:
         super()._setup()
-        self.filepath, self.best, self._batches = os.fspath(self.filepath), self.initial_value_threshold, 0
-        if not (self.save_weights_only or self.filepath.endswith((".keras", ".h5"))):
-            raise ValueError(f"The file of a whole model ends in .keras, unlike {self.filepath}.")
+        self._batches = 0
         if self.save_freq != "epoch":
             if not isinstance(self.save_freq, int) or self.save_freq < 1:
                 raise ValueError(f"save_freq is 'epoch' or a number of batches, not {self.save_freq!r}.")
@@ -162,6 +159,25 @@ class ModelCheckpoint(Monitor):
         self._batches += 1
         if self._batches % self.save_freq == 0:
             self._save(logs, batch=batch + 1)
+
+
+class ModelCheckpoint(Saver, Monitor):
+    """Saves after each epoch, or every `save_freq` batches. The path may have fields: "{epoch}-{val_loss:.2f}"."""
+
+    filepath: Any
+    monitor: str
+    verbose: int
+    save_best_only: bool = False
+    save_weights_only: bool = False
+    mode: str
+    save_freq: Any
+    initial_value_threshold: float | None = None
+
+    def _setup(self) -> None:
+        super()._setup()
+        self.filepath, self.best = os.fspath(self.filepath), self.initial_value_threshold
+        if not (self.save_weights_only or self.filepath.endswith((".keras", ".h5"))):
+            raise ValueError(f"The file of a whole model ends in .keras, unlike {self.filepath}.")
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.save_freq == "epoch":
@@ -190,8 +206,8 @@ class LearningRateScheduler(Callback):
         given = epoch, float(self.model.optimizer.learning_rate)
         rate = float(self.schedule(*given[: len(inspect.signature(self.schedule).parameters)]))
         self.model.optimizer.learning_rate = rate
-        if self.verbose and tf.distribute.is_chief():
-            print(f"Epoch {epoch + 1}: setting the learning rate to {rate}")
+        if self.verbose:
+            _print(f"Epoch {epoch + 1}: setting the learning rate to {rate}")
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs["learning_rate"] = float(self.model.optimizer.learning_rate)

@@ -246,7 +246,7 @@ class Layer(Configurable, tf.Module):
         for term in tf.nest.flatten(loss):
             if not tf.is_tensor(term):
                 raise ValueError(f"add_loss takes tensors, in a layer's call method, but got {term!r}.")
-            self._latest_pass()[1].append(term)
+            self._latest_pass()[1].append(tf.convert_to_tensor(term))
 
     def _latest_pass(self) -> tuple[int, list[Any]]:
         """Replicas take turns in the middle of their passes, so each has its own."""

@@ -10,7 +10,7 @@ from tensorgraph.keras.backend import automatic_name, floatx
 from tensorgraph.keras.configs import Configurable, converted
 from tensorgraph.keras.losses import class_numbers, paired
 from tensorgraph.keras.weights import new_variable
-from tensorgraph.training.replicas import unweighted
+from tensorgraph.training.replicas import share, unshared
 
 
 def _of_all_replicas(result: Any) -> Any:
@@ -20,6 +20,8 @@ def _of_all_replicas(result: Any) -> Any:
     def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
         replica = tf.distribute.get_replica_context()
         if replica is not None and replica._role == "fit" and replica._all_get_here():
+            counts = [v for v in self.variables if v.synchronization is tf.VariableSynchronization.ON_READ]
+            replica.strategy._check_alike(counts, " of a metric")
             return replica.merge_call(lambda strategy: result(self, *args, **kwargs))
         return result(self, *args, **kwargs)
 
@@ -111,7 +113,8 @@ class Mean(Sum):
 
     def _add(self, values: Any, sample_weight: Any, mask: Any) -> None:
         values, weights = losses.weights_for(tf.cast(values, self.dtype), sample_weight, mask)
-        samples = tf.cast(tf.shape(values)[0] if values.ndim else 1, self.dtype)
+        once = share(self.dtype, 1) if weights is None else 1  # The scalars of all replicas are one value for a batch.
+        samples = tf.cast(tf.shape(values)[0] if values.ndim else once, self.dtype)
         if weights is None:
             total, count = tf.reduce_mean(values), tf.ones_like(samples)
         else:
@@ -144,8 +147,8 @@ class MeanMetricWrapper(_OfFunction):
         self.fn, self._options = tf.keras.metrics.get(fn), kwargs
 
     def _values(self, y_true: Any, y_pred: Any) -> Any:
-        values = converted(self.fn)(y_true, y_pred, **self._options)
-        return unweighted(values) if isinstance(self.fn, losses.Loss) else values
+        with unshared():
+            return converted(self.fn)(y_true, y_pred, **self._options)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | self._options

@@ -13,7 +13,7 @@ import tensorgraph as tf
 from tensorgraph.keras.backend import floatx
 from tensorgraph.keras.random import fresh_seed
 from tensorgraph.keras.utils import PyDataset, pack_x_y_sample_weight, unpack_x_y_sample_weight
-from tensorgraph.training.replicas import Parts, prepared
+from tensorgraph.training.replicas import Parts, is_divided, prepared
 
 
 def as_arrays(value: Any) -> Any:
@@ -136,7 +136,7 @@ class Feed:
         class_weight: Any = None,
     ) -> None:
         x = prepared(strategy, data[0])
-        self._divided_by = strategy if strategy and isinstance(x, tf.distribute.DistributedDataset) else None
+        self._divided_by = strategy if strategy and is_divided(x) else None
         self._start: Callable[[], Iterator[Any]]
         self.arrays: Arrays | None = None
         length: int | None = None

@@ -51,6 +51,8 @@ class Fitting(Updater):
         self.callbacks.on_epoch_begin(self.epoch, {})
         steps, eager = self.model._compiled_steps, self.model.run_eagerly or tf.config.functions_run_eagerly()
         unwatched = not (eager or feed.steps or self.callbacks.watch_batches("train"))
+        if strategy := self.model._replicated_by:  # A callback may be the chief's alone.
+            unwatched = all(strategy._share(unwatched, "begin an epoch"))
         many = stretches(steps, feed.arrays) if unwatched and feed.arrays else None
         self._calls = many or ((1, steps.train, (batch,)) for batch in feed.epoch())
         self._call = next(self._calls, None)

@@ -6,7 +6,7 @@ from typing import Any
 import tensorgraph as tf
 from tensorgraph.keras import losses, metrics
 from tensorgraph.keras.configs import converted, remade
-from tensorgraph.training.replicas import unweighted
+from tensorgraph.training.replicas import unshared, unweighted
 
 
 class Outputs:
@@ -92,7 +92,8 @@ class CompiledMetrics(metrics.Metric):
         for k, metric, weighted in self._members.values():
             y, predicted, weights = rows[k]
             options = {"sample_weight": weights} if weighted and weights is not None else {}
-            converted(metric.update_state)(y, predicted, **options)
+            with unshared():
+                converted(metric.update_state)(y, predicted, **options)
 
     def result(self) -> dict[str, Any]:
         return {name: converted(metric.result)() for name, (_, metric, _) in self._members.items()}

@@ -166,7 +166,8 @@ class Trainable(Layer):
     def _loss_and_outputs(self, data: Any, training: bool) -> tuple[Any, Any]:
         """The loss of a batch, and the arguments for `compute_metrics`."""
         x, y, sample_weight = unpack_x_y_sample_weight(data)
-        y_pred = self(x, training=training)
+        with replicas.unshared():  # For what layers pass to add_loss.
+            y_pred = self(x, training=training)
         mode = {"training": training} if "training" in inspect.signature(self.compute_loss).parameters else {}
         loss = converted(self.compute_loss)(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **mode)
         self._compiled().total.update_state(tf.reduce_mean(replicas.unweighted(loss)), batch_size_of(x))

@@ -10,7 +10,7 @@ import tensorgraph as tf
 from tensorgraph.training.classifier import call_on_batch
 from tensorgraph.training.epochs import as_arguments, empty, is_endless, length
 from tensorgraph.training.extension import PRIORITY_WRITER, Extension
-from tensorgraph.training.replicas import prepared, rows
+from tensorgraph.training.replicas import is_divided, prepared, rows
 from tensorgraph.training.reporter import Means, Reporter, Step, by_name, report, strategy_for
 from tensorgraph.training.serialization import Serializer
 from tensorgraph.training.trainer import Trainer
@@ -78,12 +78,12 @@ class Evaluator(Extension):
         return means.pop()
 
     def _size(self, arguments: Any) -> int:
-        if self._replicated_by and isinstance(self.dataset, tf.distribute.DistributedDataset):
+        if self._replicated_by and is_divided(self.dataset):
             return int(self._replicated_by.reduce("SUM", self._replicated_by.run(rows, (arguments,))))
         return (*np.shape(tf.nest.flatten(arguments)[0]), 1)[0]
 
     def serialize(self, serializer: Serializer) -> None:
         # The spent iterator knows how often its dataset has been shuffled.
-        divided = isinstance(self.dataset, tf.distribute.DistributedDataset)
-        if serializer("started", isinstance(self._batches, tf.data.Iterator) and not divided):
+        whole = not is_divided(self.dataset)
+        if serializer("started", whole and isinstance(self._batches, tf.data.Iterator)) and whole:
             self._batches = serializer("iterator", iter(self.dataset) if serializer.loading else self._batches)
