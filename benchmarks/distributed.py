@@ -3,11 +3,14 @@
     python benchmarks/distributed.py --peers-python /path/to/python
 
 Both libraries start from the same weights and take the same global batches, with plain gradient descent, so their
-weights must agree. A figure is the fastest of several epochs, and includes reading the data. All messages stay on
-loopback. The script also times all-reduce over shared memory and TCP, and from that estimates larger jobs.
+weights must agree. Epochs on one worker and on two take turns, so that they meet the same noise. The median counts,
+and includes reading the data. All messages stay on loopback.
+
+The script also times all-reduce over shared memory and TCP, and from that estimates larger jobs.
 """
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -33,13 +36,15 @@ def problem(args):
     return weights, random.random((count, 28, 28, 1), "float32"), random.integers(10, size=count)
 
 
-def fastest(work, rounds):
+def in_turns(works, meet, rounds):
+    """The median time of each function, until both workers are through with it. The first round is left out."""
     times = []
-    for _ in range(rounds):
+    for work in works * (rounds + 1):
         start = time.perf_counter()
         work()
+        meet()
         times.append(time.perf_counter() - start)
-    return min(times)
+    return np.median(np.reshape(times, (-1, len(works)))[1:], 0)
 
 
 def trainer(tf, strategy, args, size):
@@ -75,30 +80,28 @@ def with_tensorgraph(args):
 
     tf.config.threading.set_intra_op_parallelism_threads(1)
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    together, change = trainer(tf, strategy, args, args.batch)
-    if strategy.num_replicas_in_sync == 1:
-        return {"change": change, "step": fastest(together, args.epochs) / args.steps}
-    # Both cores are busy, but there are no messages. The two kinds of epoch alternate, to meet the same noise.
-    apart, _ = trainer(tf, tf.distribute.get_strategy(), args, args.batch // strategy.num_replicas_in_sync)
-    times = [[fastest(epoch, 1) / args.steps for epoch in (together, apart)] for _ in range(args.epochs)]
-    result = {"change": change, **dict(zip(("step", "apart"), np.min(times, 0)))}
+    chief, meet = tf.distribute.is_chief(), lambda: strategy.reduce("SUM", 0.0, None)
+    two, change = trainer(tf, strategy, args, args.batch)
+    one, change_alone = trainer(tf, tf.distribute.get_strategy(), args, args.batch)
+    apart, _ = trainer(tf, tf.distribute.get_strategy(), args, args.batch // 2)  # Two busy cores, but no messages.
+    times = in_turns([lambda: chief and one(), two, apart], meet, args.epochs) / args.steps
+    result = {"changes": [change, change_alone], **dict(zip(("one", "two", "apart"), times))}
 
     @tf.function
     def exchange(x, count):
         for _ in tf.range(count):
             strategy.reduce("SUM", x, None)
 
-    for size, count in [(1, 200), (WEIGHTS, 50), (LARGE, 5)]:
-        x, repeats = tf.zeros([size]), tf.constant(count)
-        result[size] = fastest(lambda x=x, repeats=repeats: exchange(x, repeats), 1 + args.epochs) / count
-    return result if tf.distribute.is_chief() else None
+    for size, count in [(1, 1000), (WEIGHTS, 200), (LARGE, 10)]:
+        work = functools.partial(exchange, tf.zeros([size]), tf.constant(count))
+        result[size] = in_turns([work], meet, args.epochs)[0] / count
+    return chief and result
 
 
-def with_torch(args):
+def torch_trainer(args, rank, ranks):
     import torch
     from torch import nn
 
-    torch.set_num_threads(1)
     weights, images, labels = problem(args)
     stages = [[nn.Conv2d(channels, 16, 5), nn.MaxPool2d(2), nn.ReLU()] for channels in (1, 16)]
     model = nn.Sequential(*stages[0], *stages[1], nn.Flatten(), nn.Linear(256, 50), nn.ReLU(), nn.Linear(50, 10))
@@ -106,24 +109,30 @@ def with_torch(args):
     for parameter, w in zip(model.parameters(), [*weights[:4], by_channel, *weights[5:]]):
         parameter.data = torch.tensor(w.transpose(3, 2, 0, 1) if w.ndim == 4 else w.T).contiguous()
     last, model = model[-1].weight, model.to(memory_format=torch.channels_last)  # It is the faster layout.
-    if args.ranks > 1:
-        torch.distributed.init_process_group("gloo", f"file://{args.meet}", world_size=args.ranks, rank=args.rank)
+    if ranks > 1:
         model = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    optimizer, own = torch.optim.SGD(model.parameters(), RATE), args.batch // args.ranks
+    optimizer, own = torch.optim.SGD(model.parameters(), RATE), args.batch // ranks
     images, labels = torch.tensor(images).permute(0, 3, 1, 2), torch.tensor(labels)
 
     def epoch():
-        for start in range(args.rank * own, len(images), args.batch):
+        for start in range(rank * own, len(images), args.batch):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images[start : start + own]), labels[start : start + own]).backward()
             optimizer.step()
 
     epoch()
-    change = (last.detach().numpy().T - weights[6]).tolist()
-    result = {"change": change, "step": fastest(epoch, args.epochs) / args.steps}
-    if args.ranks > 1:
-        torch.distributed.destroy_process_group()
-    return None if args.rank else result
+    return epoch, (last.detach().numpy().T - weights[6]).tolist()
+
+
+def with_torch(args):
+    import torch
+
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", f"file://{args.meet}", world_size=2, rank=args.rank)
+    (one, two), changes = zip(torch_trainer(args, 0, 1), torch_trainer(args, args.rank, 2))
+    times = in_turns([lambda: args.rank or one(), two], torch.distributed.barrier, args.epochs) / args.steps
+    torch.distributed.destroy_process_group()
+    return not args.rank and {"changes": changes, **dict(zip(("one", "two"), times))}
 
 
 def estimate(costs, workers, latency=0.0, bandwidth=math.inf):
@@ -132,7 +141,7 @@ def estimate(costs, workers, latency=0.0, bandwidth=math.inf):
     A round costs all of what two workers lose in a step beyond moving bytes: two messages, and waiting for each other.
     """
     step, moving = costs["apart"], max(costs[str(WEIGHTS)] - costs["1"], 0)
-    each_round = max(costs["step"] - step - moving, costs["1"]) + 2 * latency
+    each_round = max(costs["two"] - step - moving, costs["1"]) + 2 * latency
     passing = 2 * (workers - 1) / workers * (moving + 4 * WEIGHTS / bandwidth)
     return workers * step / (step + math.log2(workers) * each_round + passing)
 
@@ -143,7 +152,7 @@ def main():
     parser.add_argument("--batch", type=int, default=256, help="the size of a global batch")
     parser.add_argument("--steps", type=int, default=10, help="in an epoch")
     parser.add_argument("--epochs", type=int, default=30)
-    for name, kind in {"library": str, "meet": str, "rank": int, "ranks": int}.items():
+    for name, kind in {"library": str, "meet": str, "rank": int}.items():
         parser.add_argument(f"--{name}", type=kind, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.library:
@@ -157,33 +166,23 @@ def main():
         outputs = [job.communicate()[0] for job in jobs]
         return json.loads(outputs[0].splitlines()[-1])
 
-    def ours(ranks, **options):
-        launcher = shutil.which("mpiexec.gforker", path=sysconfig.get_path("scripts"))  # It listens on loopback alone.
-        return run([[launcher, "-n", str(ranks), sys.executable, __file__, "--library=tensorgraph"]], **options)
-
-    def theirs(ranks):
-        with tempfile.TemporaryDirectory() as folder:
-            command = [args.peers_python, __file__, "--library=torch", f"--ranks={ranks}", f"--meet={folder}/meet"]
-            return run([[*command, f"--rank={rank}"] for rank in range(ranks)])
-
-    one, memory, tcp = ours(1), ours(2), ours(2, **TCP)
-    peer_one, peer_two = theirs(1), theirs(2)
+    launcher = shutil.which("mpiexec.gforker", path=sysconfig.get_path("scripts"))  # It listens on loopback alone.
+    ours = [[launcher, "-n", "2", sys.executable, __file__, "--library=tensorgraph"]]
+    memory, tcp = run(ours), run(ours, **TCP)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [args.peers_python, __file__, "--library=torch", f"--meet={folder}/meet"]
+        peer = run([[*command, f"--rank={rank}"] for rank in range(2)])
     print(f"{f'images/s, batches of {args.batch}':36}{'1 worker':>10}{'2 workers':>11}{'speed-up':>10}{'vs DDP':>8}")
-    rows = {
-        "tensorgraph, shared memory": (one, memory),
-        "tensorgraph, TCP": (one, tcp),
-        "PyTorch, gloo": (peer_one, peer_two),
-    }
-    for name, pair in rows.items():
-        for result in pair:
-            np.testing.assert_allclose(result["change"], one["change"], atol=0.01 * np.abs(one["change"]).max())
-        a, b = (args.batch / result["step"] for result in pair)
-        print(f"{name:36}{a:10,.0f}{b:11,.0f}{b / a:9.2f}x{peer_two['step'] / pair[1]['step']:7.1f}x")
+    expected = peer["changes"][0]
+    for name, result in {"tensorgraph, shared memory": memory, "tensorgraph, TCP": tcp, "PyTorch, gloo": peer}.items():
+        np.testing.assert_allclose(result["changes"], [expected] * 2, atol=0.01 * np.abs(expected).max())
+        a, b = args.batch / result["one"], args.batch / result["two"]
+        print(f"{name:36}{a:10,.0f}{b:11,.0f}{b / a:9.2f}x{peer['two'] / result['two']:7.1f}x")
 
     titles = ["step apart", "together", "sum of 4 B", f"{4 * WEIGHTS // 1024} KiB", "4 MiB"]
     print(f"\n{'us, 2 workers':16}" + "".join(f"{title:>12}" for title in titles))
     for name, costs in {"shared memory": memory, "TCP on loopback": tcp}.items():
-        print(f"{name:16}" + "".join(f"{1e6 * costs[str(key)]:12,.0f}" for key in ("apart", "step", 1, WEIGHTS, LARGE)))
+        print(f"{name:16}" + "".join(f"{1e6 * costs[str(key)]:12,.0f}" for key in ("apart", "two", 1, WEIGHTS, LARGE)))
 
     counts = [2, 4, 8, 16, 32, 64]
     print(f"\nAn estimate, not a measurement: the speed-up with {args.batch // 2} images for each worker")
