@@ -33,7 +33,7 @@ from tensorgraph.savedmodel.objects import VARIABLE_VALUE
 from tensorgraph.savedmodel.parameters import decode_parameters
 from tensorgraph.savedmodel.restored import ANY_ARGUMENTS, RestoredFunction, SavedTrace, concrete_or_failing
 from tensorgraph.savedmodel.restoring import stored_objects
-from tensorgraph.savedmodel.signatures import SignatureMap
+from tensorgraph.savedmodel.signatures import ATTRIBUTE, SignatureMap
 from tensorgraph.savedmodel.structures import decode_structure
 
 _LIFE_CYCLE = ("_create_resource", "_initialize", "_destroy_resource")
@@ -103,7 +103,10 @@ class ObjectReader:
                     self.objects[number] = Variable(value, saved.trainable, name=name, dtype=saved.dtype, shape=shape)
                 elif f"{key}-keys" in bundle:
                     self._entries[number] = {f"table-{x}": bundle.read(f"{key}-{x}") for x in ("keys", "values")}
-        return self.object(0)
+        root = self.object(0)
+        if isinstance(root, Variable) and (signatures := self._children(self.nodes[0]).get(ATTRIBUTE)):
+            setattr(root, ATTRIBUTE, signatures())
+        return root
 
     def _twins(self, stored: Any) -> dict[int, Any]:
         """Finds each object among the bundle's by following the same edges, and then optimizers' slots."""

@@ -111,6 +111,8 @@ class Writer:
             for key, handle in handles.items()
             if key not in tracked
         }
+        if loose and isinstance(self.graph.objects[0], Variable):  # TensorFlow would not restore them.
+            raise ValueError("The signatures use more variables than the one that is saved. Save a tf.Module of all.")
         if loose:
             self.graph.attach(CAPTURED, list(loose.values()))
         return tracked | loose
@@ -274,7 +276,7 @@ def save(obj: Any, export_dir: PathLike, signatures: Any = None, options: SaveOp
     a dict of them by name.
     """
     folder = Path(as_path(export_dir))
-    if not isinstance(obj, Trackable):
+    if not isinstance(obj, Trackable | Variable):
         raise ValueError(f"Cannot save {obj!r}: the object must be trackable, as a tf.Module is.")
     graph = Objects(obj, {})
     mirrored = any(isinstance(x, Variable) and x.distribute_strategy for x in graph.objects)

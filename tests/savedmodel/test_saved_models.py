@@ -396,6 +396,15 @@ def test_an_input_is_stored_under_a_name_that_tensorflow_can_make_a_parameter_of
     assert name == "self" or float(signature(**{name: 1.0})["output_0"]) == -1
 
 
+def test_a_bare_variable_is_saved_with_its_signatures(reload):
+    v = tf.Variable([1.0, 2.0])
+    loaded = reload(v, signatures=tf.function(lambda x: x * v, [tf.TensorSpec([])]))
+    loaded.assign_add([1.0, 1.0])
+    assert loaded.signatures["serving_default"](x=10.0)["output_0"].numpy().tolist() == [20, 30]
+    with pytest.raises(ValueError, match="more variables than the one"):
+        reload(v, signatures=tf.function(lambda: v * loaded, []))
+
+
 def test_inputs_whose_names_make_one_identifier(reload):
     f = tf.function(lambda a, b: a - b, [tf.TensorSpec([], name=name) for name in ("a-b", "a_b")])
     assert float(reload(module(f=f)).signatures["serving_default"](**{"a-b": 5.0, "a_b": 1.0})["output_0"]) == 4
