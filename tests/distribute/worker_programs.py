@@ -65,6 +65,7 @@ def compiled_collectives_are_native_and_all_happen():
             text.getvalue()
         )
     assert np.array(found).tolist() == [[[size, 2 * size], [2 * size, 4 * size]]] * 2
+    (f if rank else f.profile)(x)  # A profile that repeated the call would find nobody to meet.
     with pytest.raises(ValueError, match="collective"):
         (module := tf.Module()).f = f
         f.get_concrete_function(x)

@@ -69,7 +69,8 @@ class Profile:
         log = Log(self._sites)
         run = program.instrumented(Timer, log.rows, sizes)
         before = {id(x._array): (x._array.array, x.spec.element) for x in args if x.spec.is_variable}
-        most = MOST_RUNS if _is_repeatable(specialised) else 1
+        # Only the traced graph still says that a native call meets other workers.
+        most = MOST_RUNS if _is_repeatable(specialised) and _is_repeatable(compiled.graph) else 1
         deadline = time.perf_counter() + PATIENCE
         with eagerly():
             self.result = pack(run(*args))
