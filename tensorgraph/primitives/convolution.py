@@ -23,6 +23,9 @@ from tensorgraph.primitives.families import Replaceable
 from tensorgraph.primitives.views import assume_rank
 from tensorgraph.primitives.windows import Geometry
 
+VECTOR_CHANNELS = 16
+UNCACHED = 2**20  # Elements of an input whose copy would not stay in the nearer caches.
+
 
 @dataclass(frozen=True)
 class Convolution(Replaceable):
@@ -50,7 +53,7 @@ class Convolution(Replaceable):
     def padded(self, x: Array, kernel: Shape, output: Shape) -> Array:
         """The input with its padding written out, so that the inner loops test nothing."""
         geometry, space = self.geometry, x.shape[1:-1]
-        if geometry.padding is not None and not any(map(any, geometry.padding)):
+        if not geometry.pads:
             return x
         needed = [(n - 1) * s + span for n, s, span in zip(output, geometry.strides, geometry.spans(kernel))]
         return _surrounded(x, geometry.before(space, kernel), needed)
@@ -60,6 +63,19 @@ class Convolution(Replaceable):
         steps = zip(output[1:], tap, self.geometry.strides, self.geometry.dilations)
         group = output[-1] // (w[-1] // (x.shape[-1] // w[-2]))
         return x[(output[0], *[o * s + k * d for o, k, s, d in steps], group * w[-2] + tap[-1])]
+
+
+def _is_large_depthwise(x: Shape, w: Shape) -> bool:
+    """Channels that never mix take so little arithmetic that a padded copy would double the time."""
+    depthwise = all(isinstance(size, int) for size in w) and w[-2] == 1 and x[-1] == w[-1]
+    return depthwise and likely(w[-1:]) >= VECTOR_CHANNELS and likely(x) >= UNCACHED
+
+
+def _within(start: Idx, step: int, count: Idx, size: Idx) -> tuple[Idx, Idx]:
+    """Of `count` positions from `start`, the first that lies inside an axis, and how many do."""
+    first = scalar.extreme("max", (step - 1 - start) // step, 0)
+    end = scalar.extreme("min", (size - start + step - 1) // step, count)
+    return first, scalar.extreme("min", scalar.extreme("max", end - first, 0), count)
 
 
 def _surrounded(x: Array, befores: Sequence[Idx], space: Sequence[Idx]) -> Array:
@@ -110,10 +126,29 @@ class Conv(Convolution):
         return batch.split(self(batch.merged(x, -1), batch.merged(w, -1)), dims(w)[-1], -1)
 
     def lower(self, shape: Shape, x: Array, w: Array) -> Array:
+        if self.geometry.pads and _is_large_depthwise(x.shape, w.shape):
+            return self._clipped(shape, x.stored(), w)
         x = self.padded(x, w.shape[:-2], shape[1:-1])
 
         def at(index: Shape) -> Expr:
             return scalar.dot(w.shape[:-1], lambda k: (self.input_at(x, w.shape, index, k), w[(*k, index[-1])]))
+
+        return Array(x.dtype, shape, at)
+
+    def _clipped(self, shape: Shape, x: Array, w: Array) -> Array:
+        """Each window stops at the edges of the input."""
+        space, kernel = x.shape[1:-1], w.shape[:-2]
+
+        def at(index: Shape) -> Expr:
+            corner = self.geometry.source(index[1:-1], (0,) * len(kernel), space, kernel)
+            firsts, counts = zip(*map(_within, corner, self.geometry.dilations, kernel, space))
+
+            def factors(step: Shape) -> tuple[Expr, Expr]:
+                tap = tuple(first + k for first, k in zip(firsts, step))
+                position = self.geometry.source(index[1:-1], tap, space, kernel)
+                return x[(index[0], *position, index[-1])], w[(*tap, 0, index[-1])]
+
+            return scalar.dot(counts, factors)
 
         return Array(x.dtype, shape, at)
 
@@ -207,6 +242,8 @@ class ConvInputGrad(Convolution):
             in_phases = all(size % stride == 0 for size, stride in zip(x[1:], strides))
             # Exact bounds leave only the batch for the rows of a tile, so they need a batch, and something to gain.
             wasted = likely(x[1:-1]) / max(1, likely(y.shape[1:-1]) * (likely(strides) if in_phases else 1))
+            if _is_large_depthwise(x, w):
+                return y.stored(), self._reach_exactly
             if likely(x[:1]) >= 8 and wasted > 1.3:
                 return y, self._reach_exactly
             if in_phases:

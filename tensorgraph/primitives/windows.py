@@ -29,6 +29,10 @@ class Geometry:
     def rank(self) -> int:
         return len(self.strides) + 2
 
+    @property
+    def pads(self) -> bool:
+        return self.padding is None or any(map(any, self.padding))
+
     def spans(self, kernel: Sequence[Any]) -> list[Any]:
         return [(size - 1) * dilation + 1 for size, dilation in zip(kernel, self.dilations)]
 

@@ -11,6 +11,7 @@ from tensorgraph.kernels.cpu import target
 from tensorgraph.kernels.cpu.program import emit_program
 from tensorgraph.kernels.loader import compile_program
 from tensorgraph.passes.pipeline import optimise
+from tensorgraph.primitives import convolution
 
 HOST = target.host()
 
@@ -32,9 +33,9 @@ def with_gradients(op):
 def assert_compiles_right(function, *inputs, general=False):
     with using(interpreting=True):
         expected = function(*[tf.cast(x, tf.float64) for x in inputs])
-    compiled = tf.function(function, reduce_retracing=general)
-    if general:  # Another batch size comes first.
-        compiled(inputs[0][1:], *inputs[1:])
+    compiled = tf.function(function, reduce_retracing=general is not False)
+    if general is not False:  # Another batch size comes first, or the given input.
+        compiled(inputs[0][1:] if general is True else general, *inputs[1:])
     for got, want in zip(compiled(*inputs), expected, strict=True):
         np.testing.assert_allclose(got, want, atol=2e-5 * np.abs(want).max())
 
@@ -82,6 +83,19 @@ def test_convolution(name, general):
     x, w, stride, padding, dilation = CONVOLUTIONS[name]
     op = with_gradients(lambda x, w: tf.nn.conv2d(x, w, stride, padding, dilations=dilation))
     assert_compiles_right(op, normal(*x), normal(*w), general=general)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_depthwise_windows_that_stop_at_the_edges(seed, monkeypatch):
+    monkeypatch.setattr(convolution, "UNCACHED", 0)
+    pick = np.random.default_rng(seed).integers
+    channels, space, kernel = pick(16, 70), pick(1, 9, 2), pick(1, 6, 2)
+    strides, dilations = pick(1, 4, 2).tolist(), pick(1, 4 if seed % 2 else 2, 2).tolist()
+    reach = (kernel - 1) * dilations  # With one more, a window lies wholly in the padding.
+    padding = "SAME" if seed % 3 else [[0, 0], *[[int(n) + 1, int(pick(3))] for n in reach], [0, 0]]
+    op = with_gradients(lambda x, w: tf.nn.conv2d(x, w, strides, padding, dilations=dilations))
+    x, w = normal(3, *space, channels), normal(*kernel, 1, channels)
+    assert_compiles_right(op, x, w, general=tf.pad(x, [[1, 0], [2, 0], [1, 0], [0, 0]]) if seed % 4 > 1 else False)
 
 
 def test_a_factor_or_an_epilogue_whose_columns_are_not_adjacent():

@@ -9,6 +9,7 @@ from gpu_support import GPU
 import tensorgraph as tf
 from tensorgraph.graph.context import using
 from tensorgraph.kernels.cuda import device
+from tensorgraph.primitives import convolution
 
 BLOCK = GPU.geometry.block
 RNG = np.random.default_rng(0)
@@ -214,6 +215,12 @@ CONVOLUTIONS = {
 def test_convolution_and_its_gradients(name):
     x, w, options = CONVOLUTIONS[name]
     assert_like_numpy(functools.partial(convolved, **options), data(x), data(w))
+
+
+def test_a_depthwise_convolution_that_makes_no_padded_copy(monkeypatch):
+    monkeypatch.setattr(convolution, "UNCACHED", 0)
+    x, w = data((1, 3, 2, 16), "int32"), data((3, 2, 1, 16), "int32")  # cuDNN would take floats.
+    assert_like_numpy(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), x, w)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
