@@ -11,7 +11,7 @@ from tensorgraph.loops.expr import Expr, as_index, new_var, substitution, vars_o
 from tensorgraph.loops.nest import extents, likely, regrouped, runs_along_rows
 
 ROW_CHUNK, COLUMN_CHUNK, PRODUCT_CHUNK = 8192, 128, 1024  # Elements that go into one partial result.
-SUM_CHUNK = 1024  # Of a huge sum along a row. Each lane adds so few terms in turn that it is as accurate as NumPy's.
+SUM_CHUNK = 512  # Of a huge sum along a row. Each lane adds so few terms in turn that it is as accurate as NumPy's.
 FEW = 64  # With fewer results than this, threads cannot share them out well.
 PARTIALS = 2**21  # The most partial results that a product may need.
 
