@@ -1,9 +1,12 @@
 """Reading one column of a batch, with errors that name it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 import tensorgraph as tf
+from tensorgraph.feature_column.tables import as_array, is_table
 
 
 def require(holds: Any, problem: str, shown: Any = None) -> None:
@@ -18,13 +21,14 @@ def require(holds: Any, problem: str, shown: Any = None) -> None:
 
 def feature(features: Any, key: str, rows: slice | None = None) -> Any:
     """The tensor of a column, which has a row for each example."""
-    if not isinstance(features, Mapping):
-        raise ValueError(f"The features must be a dict of columns, such as dict(frame), to find {key!r} in.")
+    if not is_table(features):
+        raise ValueError(f"The features must be a dict of columns or a DataFrame, to find {key!r} in.")
     if key not in features:
         raise ValueError(f"The column {key!r} is missing. The features are {', '.join(map(repr, features))}.")
-    if getattr(features[key], "ndim", None) == 0:
+    if getattr(x := features[key], "ndim", None) == 0:
         raise ValueError(f"The column {key!r} is a scalar, but needs a row for each example. Batch the dataset.")
-    return tf.convert_to_tensor(features[key] if rows is None else features[key][rows])
+    x = as_array(x) if hasattr(x, "iloc") or np.ma.is_masked(x) else x
+    return tf.convert_to_tensor(x if rows is None else x[rows])
 
 
 def as_matrix(x: Any, what: str, width: int | None = None) -> Any:

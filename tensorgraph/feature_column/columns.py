@@ -71,8 +71,11 @@ class NumericColumn(Column):
     def _values(self, features: Any) -> Any:
         """float32[batch, size], in which NaN is a missing value."""
         what = f"column {self.key!r}"
-        x = as_matrix(feature(features, self.key), what, self.size)
-        x = as_numbers(x, what, tf.float32 if x.dtype.is_floating and self.dtype.is_integer else self.dtype)
+        given = as_matrix(feature(features, self.key), what, self.size)
+        x = as_numbers(given, what, tf.float32 if given.dtype.is_floating and self.dtype.is_integer else self.dtype)
+        if x.dtype.is_integer and x.dtype != given.dtype:
+            fits = tf.cast(x, tf.float64) == tf.cast(given, tf.float64)
+            require(fits, f"The {what} has the dtype {x.dtype.name}, which cannot hold", given)
         if self.default_value is not None and x.dtype.is_floating:
             x = tf.where(tf.math.is_nan(x), tf.constant(np.ravel(self.default_value), x.dtype), x)
         if self.normalizer_fn is not None:

@@ -44,7 +44,11 @@ def vocabulary(words: Any, what: str) -> tuple[Any, ...]:
     """Distinct strings or integers. Gaps are left out, so that a Series' `unique()` will do."""
     if isinstance(words, str):
         raise ValueError(f"{what} must be a list of strings or of integers, not the string {words!r}.")
-    words = [word for word in (sorted(words) if isinstance(words, set) else words) if not is_missing(word)]
+    given = np.asarray(words) if tf.is_tensor(words) else words
+    if getattr(given, "ndim", 1) != 1:
+        raise ValueError(f"{what} must be a flat list, not one of shape {given.shape}.")
+    words = [word for word in given if not is_missing(word)]
+    words = sorted(words) if isinstance(given, set) else words
     array = as_array(words)
     if not words or (array.dtype.kind == "f" and (array % 1).any()):
         raise ValueError(f"{what} must be a list of strings or of integers, not {words!r}.")

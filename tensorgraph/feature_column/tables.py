@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 import tensorgraph as tf
+from tensorgraph.graph.tensor import TensorLike
+
+_ARRAYS, _ROWS = (TensorLike, np.ndarray), (list, tuple, set)
 
 
 def is_missing(item: Any) -> bool:
     """None, NaN, and pandas's NA and NaT."""
     return item is None or ((item == item) is not True and (item == item) is not np.True_)
+
+
+def _plain(item: Any) -> Any:
+    """A tensor or an array as Python values, so that it is not taken for a gap."""
+    return np.asarray(item).tolist() if isinstance(item, _ARRAYS) else item
 
 
 def _is_number(item: Any) -> bool:
@@ -23,17 +31,19 @@ def as_array(values: Any) -> Any:
     """Numbers with NaN for a gap, or else text with "". Rows that are lists are padded with gaps."""
     if tf.is_tensor(values) or (type(values) is np.ndarray and values.dtype.kind in "biuf"):
         return values
+    if np.ma.is_masked(values):
+        values = values.tolist()
     array = np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.kind in "mM":  # In nanoseconds they would become integers.
         array = array.astype(f"{array.dtype.kind}8[us]")
     array = array.astype(object)
-    if array.ndim == 1 and any(isinstance(row, list | tuple | set | np.ndarray) for row in array):
-        rows = [list(row) if isinstance(row, list | tuple | set | np.ndarray) else [row] for row in array]
+    if array.ndim == 1 and any(isinstance(row, _ROWS) for row in map(_plain, array)):
+        rows = [list(row) if isinstance(row, _ROWS) else [row] for row in map(_plain, array)]
         width = max(1, *map(len, rows))
         array = np.array([row + [None] * (width - len(row)) for row in rows], object)
-    items = [None if is_missing(item) else item for item in array.ravel().tolist()]
+    items = [None if is_missing(item) else item for item in map(_plain, array.ravel().tolist())]
     if all(item is None or _is_number(item) for item in items):
         whole = items and all(isinstance(x, numbers.Integral | np.bool_) and abs(int(x)) < 2**63 for x in items)
         return np.array(items, np.int64 if whole else np.float64).reshape(array.shape)

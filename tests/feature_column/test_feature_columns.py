@@ -143,3 +143,37 @@ def test_a_dataset_names_the_column_that_cannot_be_a_tensor(kind):
 def test_bad_arguments(make, problem):
     with pytest.raises(ValueError, match=problem):
         make()
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (np.ma.array([1.0, -999.0], mask=[False, True]), [[1], [7]]),
+        ([tf.constant(1.0), tf.constant(2.0)], [[1], [2]]),
+        ([np.array(1.0), None], [[1], [7]]),
+        ([tf.constant([1.0]), tf.constant([2.0, 3.0])], [[1, 7], [2, 3]]),
+    ],
+)
+def test_masks_are_gaps_and_tensors_are_not(values, expected):
+    assert dense(fc.numeric_column("x", len(expected[0]), default_value=7), {"x": values}) == expected
+
+
+@pytest.mark.parametrize("given", [tf.constant(["a", "b"]), {"b", np.nan, "a"}])
+def test_a_vocabulary_from_a_tensor_or_a_set_with_a_gap(given):
+    assert dense(fc.indicator_column(words("x", given)), {"x": ["b", "a"]}) == [[0, 1], [1, 0]]
+    with pytest.raises(ValueError, match=r"'x' must be a flat list.*\(2, 1\)"):
+        words("x", np.array([["a"], ["b"]]))
+
+
+@pytest.mark.parametrize("form", [dict, pd.DataFrame])
+def test_dense_features_take_pandas_columns_with_gaps(form):
+    frame = pd.DataFrame({"c": pd.Categorical(["b", None]), "n": pd.array([None, 2], "Int64")})
+    layer = fc.DenseFeatures([fc.indicator_column(words("c", ["a", "b"])), fc.numeric_column("n", default_value=7)])
+    assert layer(form(frame)).numpy().tolist() == [[0, 1, 7], [0, 0, 2]]
+
+
+def test_an_integer_does_not_wrap_around():
+    column = fc.numeric_column("n", dtype=tf.uint8)
+    assert dense(column, {"n": [0, 255]}) == [[0], [255]]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="'n' has the dtype uint8, which cannot hold 300"):
+        dense(column, {"n": [0, 300]})
