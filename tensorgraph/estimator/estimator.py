@@ -183,7 +183,10 @@ class Estimator:
     def _pair(self, batch: Any, mode: str, convert: bool) -> Batch:
         features, labels = batch if isinstance(batch, tuple) and len(batch) == 2 else (batch, None)
         if not is_table(features):
-            raise ValueError(f"The features must be a dict of columns, as dict(frame) is, with the keys {self._keys}.")
+            raise ValueError(
+                "input_fn must give tuples `(features, labels)` whose features are a dict of columns or a DataFrame, "
+                f"not a {type(features).__name__}. The columns are {self._keys}."
+            )
         if labels is None and mode != ModeKeys.PREDICT:
             raise ValueError("There are no labels: input_fn must give pairs of features and labels.")
         if convert:

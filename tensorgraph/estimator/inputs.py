@@ -1,6 +1,6 @@
 """`tf.estimator.inputs`: an `input_fn` for a table in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tensorgraph as tf
@@ -39,7 +39,8 @@ def pandas_input_fn(
     target_column: str = "target",
 ) -> Callable[[], Any]:
     """The same, for a DataFrame and labels that have the same index. `target_column` is a hint."""
-    if hasattr(getattr(x, "index", None), "equals") and hasattr(y, "iloc") and not x.index.equals(y.index):
+    labels = y.values() if isinstance(y, Mapping) else [y]
+    if hasattr(x, "iloc") and not all(x.index.equals(own.index) for own in labels if hasattr(own, "iloc")):
         raise ValueError("The features and the labels have different indexes, so their rows may not belong together.")
     return numpy_input_fn(x, y, batch_size, num_epochs, shuffle)
 

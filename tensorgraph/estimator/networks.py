@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorgraph as tf
@@ -122,6 +122,8 @@ class DNNEstimator(Network):
         warm_start_from: Any = None,
         batch_norm: bool = False,
     ) -> None:
+        if not isinstance(hidden_units, Iterable):
+            raise TypeError(f"hidden_units must be a list of the layers' sizes, not {hidden_units!r}.")
         self._units, self._activation = list(hidden_units), activation_fn
         self._dropout, self._batch_norm = dropout, batch_norm
         self._set_optimizer(optimizer, warm_start_from)

@@ -174,7 +174,8 @@ class Classes(Standard):
         ids = self._table.lookup(words)
         if labels.dtype.is_floating:  # A gap has become -1, which may be a class.
             ids = tf.where(tf.math.is_nan(labels), -tf.ones_like(ids), ids)
-        require((ids >= 0) | (~present & padded), f"The {what} has a value that label_vocabulary lacks:", labels)
+        problem = f"The {what} has a gap, or a value that label_vocabulary lacks:"
+        require((ids >= 0) | (~present & padded), problem, labels)
         return ids
 
     def _fractions(self, labels: Any, what: str) -> Any:

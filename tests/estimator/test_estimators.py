@@ -277,3 +277,16 @@ def test_stored_model_dirs_keep_opening(name, tmp_path):
     model = estimator_tables.MODELS[name](shutil.copytree(stored / name, tmp_path / name))
     expected = json.loads((stored / "expected.json").read_text())[name]
     np.testing.assert_allclose(estimator_tables.probabilities(model), expected, atol=1e-5)
+
+
+def test_the_labels_of_each_head_must_have_the_index_of_the_features():
+    frame = pd.DataFrame({"x": [1.0, 2.0]})
+    with pytest.raises(ValueError, match="different indexes"):
+        estimator.inputs.pandas_input_fn(frame, {"a": frame.x, "b": frame.x[::-1]})
+
+
+def test_an_error_says_what_was_given_instead(tmp_path):
+    with pytest.raises(TypeError, match=r"hidden_units must be a list.*not 4"):
+        estimator.DNNRegressor(4, X, tmp_path)
+    with pytest.raises(ValueError, match=r"must give tuples.*not a list"):
+        estimator.LinearRegressor(X, tmp_path).train(lambda: [FEATURES, SCORE])
