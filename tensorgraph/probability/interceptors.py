@@ -187,5 +187,6 @@ def run(
     collector = _Run(values, default)
     around = [part for part in state.trace_context if part not in own and not getattr(part, "inlines", False)]
     with using(trace_context=(_Active(collector), *around, _Active(without_value), *own)):
-        model()
+        if inspect.isgenerator(model()):
+            raise TypeError("A model is a plain function. Leave out `yield`: a constructor returns its variable.")
     return collector.result

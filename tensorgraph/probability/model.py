@@ -39,6 +39,10 @@ def _converted(function: Callable[..., Any]) -> Callable[..., Any]:
     return function if tf.executing_eagerly() else tf.autograph.to_graph(function)
 
 
+def _typical(name: str, distribution: Any, shape: Any) -> Any:
+    return distribution._typical(shape)
+
+
 def _missing(name: str, distribution: Any, shape: Any) -> Any:
     if not isinstance(distribution, Deterministic):
         raise ValueError(f"The log density needs a value for the random variable {name!r}.")
@@ -62,7 +66,7 @@ class Model:
 
     def __init__(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         if not callable(function):
-            raise TypeError(f"A Model needs a function that makes random variables, not {function!r}.")
+            raise TypeError(f"A Model needs a function that makes random variables, not a {type(function).__name__}.")
         self._function = lambda: _converted(function)(*args, **kwargs)
         self._interceptors = changing()
         self._survey({})
@@ -123,7 +127,7 @@ class Model:
 
     def test_point(self) -> dict[str, np.ndarray]:
         """A plain value for each unobserved variable: about its prior mean, given those before it."""
-        found = self._run(self._observations, lambda name, distribution, shape: distribution._typical(shape))
+        found = self._run(self._observations, _typical)
         return {name: np.asarray(found[name]) for name in self._free()}
 
     def log_prob(self, /, **values: Any) -> Any:
@@ -160,11 +164,12 @@ class Model:
     def _simulate(self, given: Values, count: int, seed: Any) -> dict[str, np.ndarray]:
         """Draws, in one compiled loop, the variables that are not given."""
         names = [name for name in self.variables if name not in given]
+        current = self._run(self._observations, _typical)  # What the function reads may have changed its shape.
 
         def once(seed: Any, values: Values) -> list[Any]:
             draw = sampler(seed)
             # In the shapes of the data, which may have more axes than a draw.
-            drawn = {name: lambda d, _, name=name: draw(name, d, self.variables[name].shape) for name in names}
+            drawn = {name: lambda d, _, name=name: draw(name, d, current[name].shape) for name in names}
             found = self._run(drawn | values, draw)
             return [found[name].value for name in names]
 

@@ -24,6 +24,7 @@ class Posterior:
     def __init__(self, model: Model, jacobian: bool = True) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"Inference needs a Model, such as Model(function).observe(y=data), not {model!r}.")
+        model = model.observe()  # Anew, since the data that its function reads may have changed.
         self.model, self.data, self._jacobian = model, list(model._observations.values()), jacobian
         self.free: dict[str, Any] = {}  # The TensorSpec of each one's real numbers.
         self.recorded: dict[str, Any] = {}  # That of each free or deterministic variable.

@@ -317,3 +317,31 @@ def test_mean_field_takes_the_conditional_spread_of_correlated_variables():
     model = prob.Model(lambda: prob.MultivariateNormalFullCovariance([3, -3], covariance, name="x"))
     x = prob.fit(model, seed=0).sample(20_000, seed=0)["x"][0]
     np.testing.assert_allclose([x.mean(0), x.std(0)], [[3, -3], [0.19**0.5] * 2], 0.04)
+
+
+def test_a_model_follows_the_data_that_its_function_reads():
+    state = {"counts": [1, 2], "x": [1.0, 2.0, 3.0]}
+
+    def function():
+        rate = prob.Gamma(1.0, 1.0, name="rate")
+        prob.Poisson(rate, value=state["counts"], name="counts")
+        prob.Normal(rate * state["x"], 1e-6, name="y")
+
+    model = prob.Model(function)
+    state["x"] = [5.0]
+    found = model.sample_posterior_predictive({"rate": np.full([1, 1], 2.0)}, seed=0)
+    assert found["y"].shape == (1, 1, 1) and found["y"].item() == pytest.approx(10, abs=1e-3)
+    state["counts"] = [3, -1]
+    with pytest.raises(ValueError, match=r"counts\[1\] is -1"):
+        prob.find_map(model)
+    state["counts"] = [3, 4, 5]
+    assert posterior.Posterior(model).model.observed["counts"].numpy().tolist() == [3, 4, 5]
+
+
+def test_a_generator_is_no_model():
+    def function():
+        yield prob.Normal(0.0, 1.0, name="x")
+
+    for use in prob.Model, lambda f: prob.make_log_joint_fn(f)():
+        with pytest.raises(TypeError, match="Leave out `yield`"):
+            use(function)
