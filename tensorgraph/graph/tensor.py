@@ -19,6 +19,7 @@ class TensorLike:
 
     __slots__ = ("__weakref__",)
     __array_priority__ = 100  # NumPy then leaves `array + tensor` to us.
+    __pandas_priority__ = 5000  # And pandas `series + tensor`. A DataFrame's is 4000.
     dtype: DType
     weak = False  # Stands for what is a Python number when the same code runs eagerly: see `as_number`.
 

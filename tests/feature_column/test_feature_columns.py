@@ -177,3 +177,9 @@ def test_an_integer_does_not_wrap_around():
     assert dense(column, {"n": [0, 255]}) == [[0], [255]]
     with pytest.raises(tf.errors.InvalidArgumentError, match="'n' has the dtype uint8, which cannot hold 300"):
         dense(column, {"n": [0, 300]})
+
+
+def test_a_series_leaves_arithmetic_to_a_tensor():
+    series = pd.Series([1.0, 2.0])
+    assert (series * tf.Variable(2.0)).numpy().tolist() == [2, 4]
+    assert (series > tf.constant(1.0)).numpy().tolist() == [False, True]
