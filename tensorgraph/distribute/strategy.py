@@ -212,7 +212,7 @@ def _divided(total: Any, count: int) -> Any:
 
 def _terms(x: Any, total: Any) -> Any:
     """How many elements went into each of a sum's."""
-    return size(x, int64) // maximum(size(total, int64), 1)
+    return size(x, int64) // maximum(size(total, int64), convert(1, int64))
 
 
 class OneDeviceStrategy(Strategy):

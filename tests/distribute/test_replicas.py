@@ -69,6 +69,12 @@ def test_batch_norm_goes_by_each_replicas_rows(strategy, nested):
     assert local(strategy, layer.moving_variance)[:, 0].tolist() == ([1, 4, 1] if nested else [2.5] * 3)
 
 
+def test_a_mean_along_an_axis_compiles(strategy):
+    dataset = strategy.experimental_distribute_dataset(tf.data.Dataset.range(5, output_type=tf.float32).batch(4))
+    mean = tf.function(lambda batch: strategy.reduce("MEAN", batch, 0), input_signature=[dataset.element_spec])
+    assert [float(mean(batch)) for batch in dataset] == [1.5, 4]
+
+
 def test_each_replica_stays_on_its_device():
     command = [sys.executable, Path(__file__).with_name("simulated_gpu.py"), "CPU:0", "GPU:0"]
     subprocess.run(command, env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}, check=True, timeout=400)
