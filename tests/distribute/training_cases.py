@@ -111,6 +111,26 @@ def scalar_loss(strategy, folder):
     return [model.fit(batches(X, X), verbose=0).history, model.train_on_batch(X[:5], X[:5]), model.weights]
 
 
+class OwnStep(tf.keras.Sequential):
+    def train_step(self, data):
+        with tf.GradientTape() as tape:
+            loss = self.compute_loss(y=data[1], y_pred=self(data[0]))
+        self.optimizer.minimize(loss, self.trainable_weights, tape)
+        self.metrics[0].update_state(loss)
+        return self.get_metrics_result()
+
+
+def logged_losses(strategy, folder):
+    """That of a step of one's own, and one that is not reduced."""
+    found = []
+    for kind, reduction in (OwnStep, "mean"), (tf.keras.Sequential, None):
+        with strategy.scope():
+            model = seeded(kind([tf.keras.Input([3]), layers.Dense(3)]))
+            model.compile("sgd", tf.keras.losses.MeanSquaredError(reduction=reduction), run_eagerly=True)
+        found += [model.fit(batches(X, X), verbose=0).history, model.weights]
+    return found
+
+
 class Linear(tf.Module):
     def __init__(self):
         self.w = tf.Variable(X[:3, :2])
@@ -141,7 +161,7 @@ def trainer(strategy, folder):
     return [target.predictor.w, log]
 
 
-QUICK, LONG = [custom_loop, fit, scalar_loss], [compiled_fit, trainer]
+QUICK, LONG = [custom_loop, fit, scalar_loss, logged_losses], [compiled_fit, trainer]
 
 
 def numbers(case, strategy, folder):

@@ -103,6 +103,18 @@ class CompiledMetrics(metrics.Metric):
             metric.reset_state()
 
 
+class MeanLoss(metrics.Mean):
+    """It is given losses as a step has them, which under a strategy are the replicas' shares."""
+
+    def update_state(self, values: Any, sample_weight: Any = None) -> Any:
+        super().update_state(unweighted(values), sample_weight)
+
+    def add_batch(self, loss: Any, batch: Any) -> None:
+        """A batch counts by its rows. Without any, the mean of its losses is NaN."""
+        rows = tf.shape(next(x for x in tf.nest.flatten(batch) if x is not None))[0]
+        super().update_state(tf.where(rows > 0, tf.reduce_mean(unweighted(loss)), 0), rows)
+
+
 class Objectives:
     """A model's losses and metrics. They are not part of its checkpoints."""
 
@@ -110,7 +122,7 @@ class Objectives:
         self.config = {"loss": loss, "loss_weights": loss_weights, "metrics": plain, "weighted_metrics": weighted}
         self.losses, self.loss_weights = tf.nest.map_structure(_as_loss, loss), loss_weights
         self.output_names = output_names
-        self.total = metrics.Mean("loss")
+        self.total = MeanLoss("loss")
         self.parts: dict[str, Any] = {}  # The mean loss of each output, if there are several.
         self.compiled = CompiledMetrics(plain, weighted, output_names) if plain or weighted else None
 
@@ -132,11 +144,7 @@ class Objectives:
             value = loss(*row)
             if sum(other is not None for other in functions) > 1:
                 if name not in self.parts:
-                    self.parts[name] = metrics.Mean(f"{name}_loss")
-                self.parts[name].update_state(tf.reduce_mean(unweighted(value)), batch_size_of(row[0]))
+                    self.parts[name] = MeanLoss(f"{name}_loss")
+                self.parts[name].add_batch(value, row[0])
             terms.append(value if factor is None else value * tf.cast(factor, value.dtype))
         return terms
-
-
-def batch_size_of(structure: Any) -> Any:
-    return tf.shape(next(x for x in tf.nest.flatten(structure) if x is not None))[0]

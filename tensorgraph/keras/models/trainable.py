@@ -14,7 +14,7 @@ from tensorgraph.keras.configs import converted
 from tensorgraph.keras.layers.layer import Layer, each
 from tensorgraph.keras.models.feeding import Feed, as_arrays, is_stream, split_off, with_class_weights
 from tensorgraph.keras.models.fitting import Fitting, one_pass
-from tensorgraph.keras.models.objectives import Objectives, batch_size_of
+from tensorgraph.keras.models.objectives import Objectives
 from tensorgraph.keras.models.stretches import run_stretch
 from tensorgraph.keras.utils import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from tensorgraph.keras.weights import distinct
@@ -170,7 +170,7 @@ class Trainable(Layer):
             y_pred = self(x, training=training)
         mode = {"training": training} if "training" in inspect.signature(self.compute_loss).parameters else {}
         loss = converted(self.compute_loss)(x=x, y=y, y_pred=y_pred, sample_weight=sample_weight, **mode)
-        self._compiled().total.update_state(tf.reduce_mean(replicas.unweighted(loss)), batch_size_of(x))
+        self._compiled().total.add_batch(loss, x)
         return loss, (x, y, y_pred, sample_weight)
 
     def train_step(self, data: Any) -> Any:
