@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+import tensorgraph as tf
 from tensorgraph.graph.absent import absent
 from tensorgraph.training.reporter import Means
 from tensorgraph.training.serialization import Serializer
@@ -190,7 +191,7 @@ class EarlyStoppingTrigger(BestValueTrigger):
         if trainer.updater.iteration and (improved := self._improved(trainer)) is not None:
             self.count = 0 if improved else self.count + 1
             if not improved and self.count >= self.patience:
-                if self.verbose:
+                if self.verbose and tf.distribute.is_chief():
                     print(f"Stopping early at epoch {trainer.updater.epoch}: the best {self._key} was {self._best}.")
                 return True
         return getattr(self._limit, "reached", self._limit)(trainer)

@@ -143,6 +143,25 @@ def a_callback_may_be_the_chiefs_alone():
     assert model.weights[0].numpy() == 0.75
 
 
+def only_the_chief_prints():
+    trainer, target = training_cases.new_trainer(strategy, folder / "quiet", 1)
+    trainer.stop_trigger = tf.training.triggers.EarlyStoppingTrigger((1, "iteration"), "level", 1, verbose=True)
+    trainer.extend(lambda trainer: trainer.observation.update(level=1.0))
+    data = training_cases.batches(training_cases.X, training_cases.Y)
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as bar:
+        trainer.run()
+        tf.training.extensions.Evaluator(data, target, progress_bar=True)()
+    assert ("Stopping early" in out.getvalue()) == ("0/3" in bar.getvalue()) == (rank == 0)
+
+
+def a_layer_adapts_to_the_data_of_all():
+    with strategy.scope():
+        layer = tf.keras.layers.Normalization()
+        layer.adapt(np.arange(rank + 1.0)[:, None])
+    whole = np.concatenate([np.arange(k + 1.0) for k in range(size)])
+    np.testing.assert_allclose([layer.mean[0], layer.variance[0]], [whole.mean(), whole.var()], 1e-6)
+
+
 def cores_are_shared():
     cores = len(os.sched_getaffinity(0))
     assert (tf.config.threading.get_intra_op_parallelism_threads() or cores) == max(1, cores // size)
@@ -157,6 +176,10 @@ def agree(*names):
     each_example_is_used_once()
     only_the_chief_writes()
     a_callback_may_be_the_chiefs_alone()
+    a_layer_adapts_to_the_data_of_all()
+    tf.config.run_functions_eagerly(True)  # It saves compiling.
+    only_the_chief_prints()
+    tf.config.run_functions_eagerly(False)
     cores_are_shared()
     found = {name: training_cases.numbers(getattr(training_cases, name), strategy, folder) for name in names}
     if rank == 0:

@@ -1,5 +1,6 @@
 """Normalizations."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY
 from typing import Any
 
@@ -127,6 +128,15 @@ class UnitNormalization(Along):
         return tf.math.l2_normalize(inputs, self._axes, 1e-24)
 
 
+def _pooled(parts: Iterable[tuple[Any, Any, Any]]) -> tuple[Any, Any, Any]:
+    """The count, the mean and the variance of a whole, from those of its parts."""
+    count, mean, spread = 0, 0.0, 0.0
+    for n, own_mean, variance in parts:
+        shift, count = own_mean - mean, count + n
+        mean, spread = mean + shift * n / count, spread + n * (variance + shift**2 * (1 - n / count))
+    return count, mean, spread / max(count, 1)
+
+
 class Normalization(Along):
     """Standardizes features by a mean and a variance that are given, or that `adapt` takes from data."""
 
@@ -148,20 +158,21 @@ class Normalization(Along):
             self.count = self.add_weight((), "zeros", tf.int64, trainable=False, name="count")
 
     def adapt(self, data: Any) -> None:
-        """Takes the moments from an array, or from a dataset of batches."""
+        """Takes the moments from an array, or from a dataset of batches. Workers pool theirs."""
         if not self._adapts:
             raise ValueError("A Normalization that was given its mean and variance cannot adapt.")
-        count, mean, spread = 0, 0.0, 0.0
-        for batch in data if isinstance(data, tf.data.Dataset) else [data]:
-            x = np.asarray(batch, np.float64)
-            if not self.built:
-                self.build(x.shape)
-            axes, n = tuple(self._others), x.size // np.prod(self._shape, dtype=int)
-            shift, count = x.mean(axes) - mean, count + n
-            mean, spread = mean + shift * n / count, spread + n * (x.var(axes) + shift**2 * (1 - n / count))
-        if not count:
+        moments = _pooled(map(self._moments, data if isinstance(data, tf.data.Dataset) else [data]))
+        if not moments[0]:
             raise ValueError("Normalization cannot adapt to empty data.")
-        self.set_weights([mean, spread / count, 0])
+        if strategy := self.count.distribute_strategy:
+            moments = _pooled(strategy._share(moments, "adapt a layer"))
+        self.set_weights([*moments[1:], 0])
+
+    def _moments(self, batch: Any) -> tuple[Any, Any, Any]:
+        x = np.asarray(batch, np.float64)
+        if not self.built:
+            self.build(x.shape)
+        return x.size // np.prod(self._shape, dtype=int), x.mean(tuple(self._others)), x.var(tuple(self._others))
 
     def call(self, inputs: Any) -> Any:
         mean, variance = (

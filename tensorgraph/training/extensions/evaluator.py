@@ -64,7 +64,8 @@ class Evaluator(Extension):
         if self.eval_hook:
             self.eval_hook(self)
         means, seen, self._batches = Means(), 0, iter(self.dataset)
-        batches = tqdm(self._batches, self.name, length(self.dataset), leave=False) if self._progress_bar else None
+        shown = self._progress_bar and tf.distribute.is_chief()
+        batches = tqdm(self._batches, self.name, length(self.dataset), leave=False) if shown else None
         with tf.device(self.device) if self.device else contextlib.nullcontext(), Reporter() as reporter:
             for batch in self._batches if batches is None else batches:
                 arguments = as_arguments(batch, self.converter, self.device)
