@@ -66,6 +66,8 @@ class CheckpointManager:
         with saving_in(self.directory) as writes:  # Throughout, so that the list's latest always exists.
             if writes:
                 _settle_dead_saves(stem)
+            else:  # A program for TensorFlow gives each worker a folder, and deletes it after every save.
+                os.makedirs(self.directory, exist_ok=True)
             prefix = self.checkpoint._write_next(stem, checkpoint_number, options)
             self._record(prefix, writes)
         self._last_step = step

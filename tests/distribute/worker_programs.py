@@ -132,6 +132,12 @@ def only_the_chief_writes():
         tf.summary.scalar("x", 1.0, 0)
     assert (folder / "of 0" / "b" / "saved_model.pb").exists()
     assert own.exists() == tf.distribute.is_chief() == (rank == 0)
+    manager = tf.train.CheckpointManager(checkpoint, own / "d", 1)
+    for _ in range(2):
+        manager.save()
+        if rank:
+            assert not tf.io.gfile.listdir(own / "d")
+            tf.io.gfile.rmtree(own / "d")
 
 
 def a_callback_may_be_the_chiefs_alone():

@@ -310,3 +310,8 @@ def test_a_loop_counted_by_a_constant_tensor_is_not_unrolled():
 def test_explain_prints_the_compiled_graph(capsys):
     tf.function(lambda x: tf.exp(x)).explain(tf.ones(3))
     assert "exp" in capsys.readouterr().out
+
+
+def test_a_lambda_with_star_arguments_inside_another_on_its_line():
+    assert int(tf.function((lambda c: lambda *xs: xs[0] + c if xs[0] > 0 else c)(1))(tf.constant(2))) == 3
+    assert int(tf.function((lambda: lambda **xs: xs["x"] if xs["x"] > 0 else 0)())(x=tf.constant(2))) == 2

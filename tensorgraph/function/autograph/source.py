@@ -5,6 +5,7 @@ import __future__
 import ast
 import dis
 import functools
+import inspect
 import linecache
 import types
 import warnings
@@ -105,6 +106,8 @@ def _compiles_to(node: FunctionNode, code: types.CodeType) -> bool:
     try:
         compiled = compile_like(node, code)
     except SyntaxError:
+        return False
+    if (compiled.co_flags ^ code.co_flags) & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
         return False
     if compiled.replace(co_name=code.co_name, co_flags=code.co_flags) == code:
         return True
