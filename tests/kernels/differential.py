@@ -199,7 +199,7 @@ def work(pipe, prepare, share_optimised):
     os.environ["TENSORGRAPH_VERIFY"] = "1"
     reach.record()
     prepare()
-    warnings.filterwarnings("ignore", "Every gradient is None")
+    warnings.filterwarnings("ignore", "Every gradient is None|The model uses the custom ops")
     gc.freeze()
     gc.set_threshold(50_000)  # A program's objects live until it is done.
     while (seed := pipe.recv()) is not None:

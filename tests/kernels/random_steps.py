@@ -688,3 +688,32 @@ def list_gradient(c, x):
 @step(0.2, "f")
 def custom_gradient(c, x):
     return tf.custom_gradient(lambda x: (x * 2, lambda cotangent: cotangent * 3))(x)
+
+
+@tf.extend.scalar_op
+def gap_if_positive(x, y):
+    return x - y if x > 0 else y
+
+
+@gap_if_positive.gradient
+def _(upstream, result, x, y):
+    return tf.where(x > 0, upstream, 0), tf.where(x > 0, -upstream, upstream)
+
+
+@tf.extend.array_op("(n)->(n)")
+def mirrored_row(x, out):
+    for i in range(len(x)):
+        out[i] = x[len(x) - 1 - i]
+
+
+mirrored_row.gradient(lambda upstream, result, x: mirrored_row(upstream))
+
+
+@step(0.2, "f", turns=2)
+def custom_scalar_op(c, x):
+    return gap_if_positive(x, c.partner()) if c.dtype.size >= 4 else None
+
+
+@step(0.2, "f", WITH_AXES, turns=2)
+def custom_array_op(c, x):
+    return mirrored_row(x) if c.dtype.size >= 4 else None

@@ -12,10 +12,12 @@ from tensorgraph.primitives.elementwise import Elementwise
 
 # These work on strings, files, tables or Python objects, or only report. Any other file counts, a new one too.
 NOT_NUMERIC = {"files", "host", "parsing", "reports", "strings", "tables"}
+# These need several workers or devices, which tests/distribute and tests/kernels/cuda have.
+NOT_ALONE = {"collectives", "devices"}
 # Bases of other primitives, and what is gone before a graph is compiled unless a rank is unknown.
 NOT_OPS = {"Averaging", "Bilinear", "Composite", "Control", "Convolution", "Elementwise", "Factorization"}
 NOT_OPS |= {"Extreme", "FirstMaximum", "Fourier", "Indexed", "Linear", "MakeComplex", "Pointwise", "Pool", "View"}
-NOT_OPS |= {"Call", "Deferred", "Fused"}
+NOT_OPS |= {"Call", "Deferred", "Fused", "Replaceable"}
 VARIANTS = {
     "Reduce": "add mul max min",
     "ArgReduce": "max min",
@@ -31,7 +33,7 @@ def label(primitive):
 
 
 def everything():
-    names = [module.name for module in pkgutil.iter_modules(primitives.__path__) if module.name not in NOT_NUMERIC]
+    names = {module.name for module in pkgutil.iter_modules(primitives.__path__)} - NOT_NUMERIC - NOT_ALONE
     modules = [importlib.import_module(f"{primitives.__name__}.{name}") for name in names]
     things = [(module, thing) for module in modules for thing in vars(module).values()]
     classes = {
