@@ -19,6 +19,7 @@ from tensorgraph.primitives import lists, stacking
 from tensorgraph.primitives.branch import If
 from tensorgraph.primitives.host import Raise
 from tensorgraph.primitives.loop import While
+from tensorgraph.primitives.native import Succeeded
 from tensorgraph.primitives.reports import Fail
 from tensorgraph.savedmodel.onnx import terms
 from tensorgraph.savedmodel.onnx.forms import Site, declared, every, form, held, place, translate
@@ -29,7 +30,7 @@ Parts = tuple[Term, ...]
 holds = functools.partial(form, keeps=every, kinds="biufsc")
 
 
-@form(Check, Raise, Fail, keeps=every)
+@form(Check, Succeeded, Raise, Fail, keeps=every)
 def _check(site: Site, condition: Term | None = None, *numbers: Any) -> list[Term]:
     """ONNX has no assertion. This reads past the end of a vector, in a node whose name the runtime's error shows."""
     varies = condition is not None and condition.array is None  # Else it would fail while constants are folded.

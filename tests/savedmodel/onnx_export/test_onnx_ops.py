@@ -21,6 +21,7 @@ pytestmark = [pytest.mark.usefixtures("interpreted"), pytest.mark.filterwarnings
 FULL = bool(os.environ.get("TENSORGRAPH_FULL_SWEEP"))
 # All that the tables and the random programs have which is refused.
 REFUSED = ("Eig", "Lu", "Qr", "Svd", "on complex", "only a run can tell", "a change to a variable")
+REFUSED += ("gap_if_positive", "mirrored_row")  # Custom ops.
 
 
 def unless_refused(exported, function):
