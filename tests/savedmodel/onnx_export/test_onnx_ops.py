@@ -57,6 +57,8 @@ def test_random_programs(exported, seed):
 
     function = tf.function(portable, specs, autograph=False)
     file = unless_refused(exported, function)
+    if program.dtype.is_floating and "bitcast" in str(program):  # ONNX Runtime's Where turns -0.0 into 0.0.
+        inputs = [x + 0 for x in inputs]
     tolerance = Tolerance(run := lambda: [y.numpy() for y in function(*inputs)], expected := run())
     for k, (got, want) in enumerate(zip(file(*inputs, like=[y.dtype for y in expected]), expected, strict=True)):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
