@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 import tensorgraph as tf
-from tensorgraph.graph.tensor import TensorLike
 
-_ARRAYS, _ROWS = (TensorLike, np.ndarray), (list, tuple, set)
+_ARRAYS, _ROWS = (tf.Tensor, tf.Variable, np.ndarray), (list, tuple, set)
 
 
 def is_missing(item: Any) -> bool:
