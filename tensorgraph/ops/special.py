@@ -56,10 +56,11 @@ def _continued_fraction(first: Tensor, terms: Callable[[Tensor], Sequence[tuple[
 
     def step(k: Tensor, total: Tensor, c: Tensor, d: Tensor, change: Tensor) -> list[Tensor]:
         for gap, rest, b in terms(k):
-            d = 1 / nonzero(b + gap * rest * d)
+            a = gap * rest
+            d = 1 / nonzero(b + a * d)
             # A bound on c * d - 1. That itself is 0 after a gap of 0, before the derivatives have settled.
             change = views.stop_gradient(change * maximum(abs(gap), 1) * rest * d / c)
-            c = nonzero(b + gap * rest / c)
+            c = nonzero(b + a / c)
             total = total * c * d
         return [change, total, c, d, change]
 

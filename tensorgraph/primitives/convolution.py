@@ -71,11 +71,14 @@ def _is_large_depthwise(x: Shape, w: Shape) -> bool:
     return depthwise and likely(w[-1:]) >= VECTOR_CHANNELS and likely(x) >= UNCACHED
 
 
-def _within(start: Idx, step: int, count: Idx, size: Idx) -> tuple[Idx, Idx]:
-    """Of `count` positions from `start`, the first that lies inside an axis, and how many do."""
+def _within(start: Idx, step: int, count: Idx, size: Idx, most: Idx) -> tuple[Idx, Idx]:
+    """Of `count` positions from `start`, the first that lies inside an axis, and how many do.
+
+    `most` is a fixed bound on how many, which the compiler needs to size the loop.
+    """
     first = scalar.extreme("max", (step - 1 - start) // step, 0)
     end = scalar.extreme("min", (size - start + step - 1) // step, count)
-    return first, scalar.extreme("min", scalar.extreme("max", end - first, 0), count)
+    return first, scalar.extreme("min", scalar.extreme("max", end - first, 0), most)
 
 
 def _surrounded(x: Array, befores: Sequence[Idx], space: Sequence[Idx]) -> Array:
@@ -141,7 +144,7 @@ class Conv(Convolution):
 
         def at(index: Shape) -> Expr:
             corner = self.geometry.source(index[1:-1], (0,) * len(kernel), space, kernel)
-            firsts, counts = zip(*map(_within, corner, self.geometry.dilations, kernel, space))
+            firsts, counts = zip(*map(_within, corner, self.geometry.dilations, kernel, space, kernel))
 
             def factors(step: Shape) -> tuple[Expr, Expr]:
                 tap = tuple(first + k for first, k in zip(firsts, step))
@@ -239,11 +242,11 @@ class ConvInputGrad(Convolution):
         """The output in one of three forms, and the method that finds an input's terms in it."""
         strides = self.geometry.strides
         if max(self.geometry.dilations) == 1 and all(isinstance(size, int) for size in w):
+            if _is_large_depthwise(x, w):
+                return y.stored(), self._reach_exactly
             in_phases = all(size % stride == 0 for size, stride in zip(x[1:], strides))
             # Exact bounds leave only the batch for the rows of a tile, so they need a batch, and something to gain.
             wasted = likely(x[1:-1]) / max(1, likely(y.shape[1:-1]) * (likely(strides) if in_phases else 1))
-            if _is_large_depthwise(x, w):
-                return y.stored(), self._reach_exactly
             if likely(x[:1]) >= 8 and wasted > 1.3:
                 return y, self._reach_exactly
             if in_phases:
@@ -270,9 +273,8 @@ class ConvInputGrad(Convolution):
     def _reach_exactly(self, axis: int, i: Idx, x: Shape, y: Shape, w: Shape) -> tuple[Idx, Any]:
         """How many outputs along an axis an input reaches, and for each its position and the filter's."""
         moved, stride = i + self.geometry.before(x[1:-1], w[:-2])[axis], self.geometry.strides[axis]
-        first = scalar.extreme("max", (moved - w[axis] + stride) // stride, 0)
-        last = scalar.extreme("min", moved // stride, y[1 + axis] - 1)
-        count = scalar.extreme("min", scalar.extreme("max", last - first + 1, 0), -(-w[axis] // stride))
+        mirrored = w[axis] - 1 - moved  # Where the first output meets it, from the filter's far end.
+        first, count = _within(mirrored, stride, y[1 + axis], w[axis], -(-w[axis] // stride))
         return count, lambda k: (first + k, moved - (first + k) * stride)
 
     def _reach_spread(self, axis: int, i: Idx, x: Shape, y: Shape, w: Shape) -> tuple[Idx, Any]:

@@ -30,12 +30,12 @@ def with_gradients(op):
     return run
 
 
-def assert_compiles_right(function, *inputs, general=False):
+def assert_compiles_right(function, *inputs, after=None):
     with using(interpreting=True):
         expected = function(*[tf.cast(x, tf.float64) for x in inputs])
-    compiled = tf.function(function, reduce_retracing=general is not False)
-    if general is not False:  # Another batch size comes first, or the given input.
-        compiled(inputs[0][1:] if general is True else general, *inputs[1:])
+    compiled = tf.function(function, reduce_retracing=after is not None)
+    if after is not None:  # A first input of another shape, so that the program takes those sizes at run time.
+        compiled(after, *inputs[1:])
     for got, want in zip(compiled(*inputs), expected, strict=True):
         np.testing.assert_allclose(got, want, atol=2e-5 * np.abs(want).max())
 
@@ -82,7 +82,7 @@ CONVOLUTIONS = {
 def test_convolution(name, general):
     x, w, stride, padding, dilation = CONVOLUTIONS[name]
     op = with_gradients(lambda x, w: tf.nn.conv2d(x, w, stride, padding, dilations=dilation))
-    assert_compiles_right(op, normal(*x), normal(*w), general=general)
+    assert_compiles_right(op, normal(*x), normal(*w), after=normal(*x)[1:] if general else None)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -95,7 +95,7 @@ def test_depthwise_windows_that_stop_at_the_edges(seed, monkeypatch):
     padding = "SAME" if seed % 3 else [[0, 0], *[[int(n) + 1, int(pick(3))] for n in reach], [0, 0]]
     op = with_gradients(lambda x, w: tf.nn.conv2d(x, w, strides, padding, dilations=dilations))
     x, w = normal(3, *space, channels), normal(*kernel, 1, channels)
-    assert_compiles_right(op, x, w, general=tf.pad(x, [[1, 0], [2, 0], [1, 0], [0, 0]]) if seed % 4 > 1 else False)
+    assert_compiles_right(op, x, w, after=tf.pad(x, [[1, 0], [2, 0], [1, 0], [0, 0]]) if seed % 4 > 1 else None)
 
 
 def test_a_factor_or_an_epilogue_whose_columns_are_not_adjacent():
