@@ -113,7 +113,7 @@ def sample(
             "or reparameterise the model.",
             stacklevel=2,
         )
-    return Draws(posterior.unpacked(rows), stats, model)
+    return Draws(posterior.unpacked(rows), stats, posterior.model)
 
 
 def _run(chains: list[_Chain], cores: int, progressbar: bool, *args: Any) -> None:

@@ -5,6 +5,7 @@ import itertools
 import os
 import signal
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -336,6 +337,10 @@ def test_a_model_follows_the_data_that_its_function_reads():
         prob.find_map(model)
     state["counts"] = [3, 4, 5]
     assert posterior.Posterior(model).model.observed["counts"].numpy().tolist() == [3, 4, 5]
+    state["x"] = [0.0]
+    with warnings.catch_warnings(action="ignore"):  # So few draws may diverge.
+        draws = prob.sample(model, 2, 2, 1, seed=0, progressbar=False)
+    assert draws._observed["counts"].tolist() == [3, 4, 5]
 
 
 def test_a_generator_is_no_model():
